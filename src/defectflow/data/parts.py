@@ -1,0 +1,35 @@
+"""A labelled image as training and evaluation see it, after validation."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Part:
+    root: Path
+    file: str
+    """Relative to `root`, with forward slashes."""
+    digest: str
+    """Of the file's bytes."""
+    group: str
+    """Shared by copies of one picture and by pictures of one physical part."""
+    width: int
+    height: int
+    bits: int
+    boxes: NDArray[np.float32]
+    """[n, 4] as x0, y0, x1, y1, in pixels of the upright image."""
+    classes: NDArray[np.str_]
+    ignored: NDArray[np.bool_]
+    """Difficult or crowd boxes: they make a part defective, but count neither for nor against AP."""
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.file
+
+    def defect_classes(self, good_classes: Collection[str]) -> set[str]:
+        """Empty for a good part."""
+        return set(self.classes.tolist()).difference(good_classes)

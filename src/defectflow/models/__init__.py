@@ -1,0 +1,1 @@
+"""The detector: its recipe, network, assigner and loss."""

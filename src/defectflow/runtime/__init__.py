@@ -1,0 +1,12 @@
+"""Image in, verdict out: all that a factory PC needs.
+
+A copy of this package goes into every model folder as `defectflow_runtime`. So it imports only NumPy,
+OpenCV and ONNX Runtime, and its own modules by relative name.
+"""
+
+from .card import Card, ModelError
+from .detections import Detections
+from .images import ImageError
+from .inspector import Inspection, Inspector
+
+__all__ = ["Card", "Detections", "ImageError", "Inspection", "Inspector", "ModelError"]

@@ -1,0 +1,86 @@
+"""The one path from an image to a verdict."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .card import NETWORK_FILE, Card, ModelError
+from .detections import Detections, suppress
+from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
+from .preprocess import padded, resized
+
+Network = Callable[[NDArray[np.uint8]], tuple[NDArray[np.float32], NDArray[np.float32]]]
+"""Maps RGB images [B, H, W, 3] to boxes [B, N, 4] in input pixels and scores [B, N, C]."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    verdict: Literal["OK", "NG", "ERROR"]
+    detections: Detections
+    error: str | None = None
+
+    def record(self) -> dict[str, Any]:
+        """The JSON form."""
+        record = {"verdict": self.verdict, "detections": self.detections.records()}
+        return record if self.error is None else {**record, "error": self.error}
+
+
+class Inspector:
+    """A model that judges images. One instance can be shared between threads."""
+
+    def __init__(self, card: Card, network: Network) -> None:
+        self.card = card
+        self._network = network
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], threads: int | None = None) -> Self:
+        """Open a model folder. One image is spread over `threads` cores, by default all of them."""
+        card = Card.load(Path(folder))
+        path = Path(folder) / NETWORK_FILE
+        graph = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(graph).hexdigest() != card.sha256:
+            raise ModelError(f"{path} is missing or does not match the checksum in its card. Pull it again.")
+        return cls(card, onnx_network(graph, threads))
+
+    def inspect(
+        self, image: ImageSource, *, channels: ChannelOrder | None = None, min_score: float | None = None
+    ) -> Inspection:
+        """Judge a path, encoded bytes or an array. An image that cannot be judged is ERROR, never OK.
+
+        Detections are listed from `min_score`, by default the model's threshold. It never changes the verdict.
+        """
+        try:
+            found = self._detect(read_image(image, channels))
+        except ImageError as error:
+            return Inspection("ERROR", Detections.none(), str(error))
+        confident = found.above(self.card.threshold)
+        verdict: Literal["NG", "OK"] = "NG" if confident.defects(self.card.good_classes) else "OK"
+        return Inspection(verdict, confident if min_score is None else found.above(min_score))
+
+    def _detect(self, image: Pixels) -> Detections:
+        if (bits := 8 * image.itemsize) not in self.card.bits:
+            known = " and ".join(map(str, self.card.bits))
+            raise ImageError(f"the image has {bits} bits per value, but the model was trained on {known}")
+        small = resized(image, self.card)
+        (boxes,), (scores,) = self._network(padded(small)[None])
+        if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
+            raise ImageError("the network's output is not a number")
+        size = np.array(image.shape[1::-1] * 2, np.float32)
+        boxes = (boxes * (size / np.array(small.shape[1::-1] * 2, np.float32))).clip(0, size)
+        return suppress(boxes, scores, self.card.classes, self.card.nms_iou)
+
+
+def onnx_network(graph: bytes, threads: int | None = None) -> Network:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return lambda images: tuple(session.run(["boxes", "scores"], {"images": images}))

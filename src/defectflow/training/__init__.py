@@ -1,0 +1,1 @@
+"""Loading, augmentation, the training loop and export."""
