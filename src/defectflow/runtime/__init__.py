@@ -4,6 +4,7 @@ A copy of this package goes into every model folder as `defectflow_runtime`. So 
 OpenCV and ONNX Runtime, and its own modules by relative name.
 """
 
+from . import limits as limits
 from .card import Card, ModelError
 from .detections import Detections
 from .images import ImageError

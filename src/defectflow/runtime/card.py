@@ -40,6 +40,11 @@ class Card:
         (folder / CARD_FILE).write_text(text + "\n", encoding="utf-8")
 
     @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        frozen: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+        return cls(**frozen)
+
+    @classmethod
     def load(cls, folder: Path) -> Self:
         path = folder / CARD_FILE
         if not path.is_file():
@@ -47,7 +52,7 @@ class Card:
         try:
             fields = json.loads(path.read_bytes())
             if fields["format"] <= FORMAT:
-                card = cls(**{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()})
+                card = cls.from_fields(fields)
                 if "threshold" not in fields or not 0 <= card.threshold <= 1:
                     raise ValueError("it needs a threshold from 0 to 1")
                 return card

@@ -41,14 +41,10 @@ class Detections:
 
     def records(self) -> list[dict[str, Any]]:
         rows = zip(self.classes.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
-        return [
-            {"class": name, "score": score, "box": [round(v, 2) for v in box]} for name, score, box in rows
-        ]
+        return [{"class": name, "score": score, "box": [round(v, 2) for v in box]} for name, score, box in rows]
 
 
-def suppress(
-    boxes: NDArray[np.float32], scores: NDArray[np.float32], classes: Sequence[str], iou: float
-) -> Detections:
+def suppress(boxes: NDArray[np.float32], scores: NDArray[np.float32], classes: Sequence[str], iou: float) -> Detections:
     """Keep the best of each cluster of `boxes` [N, 4], class by class, given `scores` [N, C]."""
     rects = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
     visible = (rects[:, 2] > 0) & (rects[:, 3] > 0)

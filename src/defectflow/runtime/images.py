@@ -1,7 +1,5 @@
 """Reading images: the one decoder behind validation, training, the gate and prediction."""
 
-from .limits import MAX_IMAGE_BYTES, MAX_PIXELS  # isort: skip
-
 import os
 from pathlib import Path, PurePath
 from typing import Any, Literal
@@ -10,6 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from .limits import MAX_IMAGE_BYTES, MAX_PIXELS
+
 Pixels = NDArray[Any]
 """[height, width, 3] in RGB order, upright, at the file's own bit depth."""
 
@@ -17,23 +17,9 @@ ImageSource = str | os.PathLike[str] | bytes | NDArray[Any]
 ChannelOrder = Literal["rgb", "bgr"]
 
 IMAGE_SUFFIXES = frozenset(
-    {
-        ".bmp",
-        ".jfif",
-        ".jp2",
-        ".jpe",
-        ".jpeg",
-        ".jpg",
-        ".pbm",
-        ".pgm",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    }
+    {".bmp", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-_SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
+SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 
 
 class ImageError(ValueError):
@@ -42,7 +28,7 @@ class ImageError(ValueError):
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by an operating system."""
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+    return name.startswith(".") or name.lower() in SYSTEM_NAMES
 
 
 def is_image(name: str) -> bool:

@@ -36,7 +36,7 @@ class Inspector:
 
     def __init__(self, card: Card, network: Network) -> None:
         self.card = card
-        self._network = network
+        self.network = network
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], threads: int | None = None) -> Self:
@@ -68,7 +68,7 @@ class Inspector:
             known = " and ".join(map(str, self.card.bits))
             raise ImageError(f"the image has {bits} bits per value, but the model was trained on {known}")
         small = resized(image, self.card)
-        (boxes,), (scores,) = self._network(padded(small)[None])
+        (boxes,), (scores,) = self.network(padded(small)[None])
         if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
             raise ImageError("the network's output is not a number")
         size = np.array(image.shape[1::-1] * 2, np.float32)

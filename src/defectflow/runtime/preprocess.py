@@ -34,6 +34,4 @@ def resized(image: Pixels, card: Card) -> Pixels:
 def padded(image: Pixels) -> Pixels:
     """Grey added on the right and below, up to a multiple of the coarsest stride."""
     height, width = image.shape[:2]
-    return cv2.copyMakeBorder(
-        image, 0, -height % STRIDE, 0, -width % STRIDE, cv2.BORDER_CONSTANT, value=PADDING
-    )
+    return cv2.copyMakeBorder(image, 0, -height % STRIDE, 0, -width % STRIDE, cv2.BORDER_CONSTANT, value=PADDING)

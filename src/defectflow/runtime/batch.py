@@ -1,0 +1,40 @@
+"""Judging many image files."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from .images import is_clutter, is_image
+from .inspector import Inspection, Inspector
+
+WORKERS = min(8, os.cpu_count() or 1)
+Item = TypeVar("Item")
+
+
+def find_images(path: Path) -> list[Path]:
+    """The images in and below a folder. What cannot be listed is taken as an image, and so gets a verdict."""
+    found: list[Path] = []
+    walk = os.walk(path, onerror=lambda error: found.append(Path(error.filename)), followlinks=True)
+    for folder, subfolders, files in walk:
+        subfolders[:] = [name for name in subfolders if not is_clutter(name)]
+        found += [Path(folder, name) for name in files if is_image(name) and not is_clutter(name)]
+    return sorted(found)
+
+
+def inspect_each(inspect: Callable[[Item], Inspection], items: Iterable[Item]) -> Iterator[Inspection]:
+    """In order, with one image on each core. That is faster than all cores on one image."""
+    pending: deque[Future[Inspection]] = deque()
+    with ThreadPoolExecutor(WORKERS) as pool:
+        for item in items:
+            pending.append(pool.submit(inspect, item))
+            if len(pending) > 4 * WORKERS:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def inspect_files(model: Path, files: list[Path], min_score: float | None = None) -> Iterator[Inspection]:
+    inspector = Inspector.load(model, threads=1 if len(files) >= WORKERS else None)
+    return inspect_each(lambda file: inspector.inspect(file, min_score=min_score), files)

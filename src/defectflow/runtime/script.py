@@ -1,0 +1,26 @@
+"""The `predict.py` of a model folder."""
+
+import argparse
+import json
+from pathlib import Path
+
+from .batch import find_images, inspect_files
+from .card import ModelError
+
+
+def main(model: Path) -> int:
+    parser = argparse.ArgumentParser(description="Print a line of JSON with the verdict on each image.")
+    parser.add_argument("paths", nargs="+", type=Path, help="images, or folders of images")
+    parser.add_argument("--min-score", type=float, help="list detections from this score; the verdict stays the same")
+    arguments = parser.parse_args()
+    if not (files := [file for path in arguments.paths for file in find_images(path)]):
+        parser.error("there are no images in those folders")
+    try:
+        inspections = inspect_files(model, files, arguments.min_score)
+    except ModelError as error:
+        parser.error(str(error))
+    failed = False
+    for file, inspection in zip(files, inspections, strict=True):
+        print(json.dumps({"file": str(file), **inspection.record()}), flush=True)
+        failed |= inspection.verdict == "ERROR"
+    return 2 if failed else 0
