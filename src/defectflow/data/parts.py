@@ -25,6 +25,13 @@ class Part:
     classes: NDArray[np.str_]
     ignored: NDArray[np.bool_]
     """Difficult or crowd boxes: they make a part defective, but count neither for nor against AP."""
+    split: str | None = None
+    reason: str | None = None
+    """The rule that left the image out, when it has no split."""
+    part: str | None = None
+    """The physical part or lot, by `data.group_by`."""
+    original: str | None = None
+    """The source photo of an image in a Roboflow export."""
 
     @property
     def path(self) -> Path:

@@ -1,0 +1,102 @@
+"""A validated dataset, and its file: COCO, with what validation added."""
+
+import json
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from defectflow.data.findings import Finding, by_rule
+from defectflow.data.formats.paths import SPLITS
+from defectflow.data.parts import Part
+from defectflow.errors import InputError
+from defectflow.files import write_atomically
+
+_IMAGE_FIELDS = ("width", "height", "split", "reason", "group", "digest", "bits", "part", "original")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    parts: list[Part]
+    """Every readable image, those that are left out included."""
+    good_classes: tuple[str, ...]
+    findings: list[Finding]
+
+    def split(self, name: str) -> list[Part]:
+        return [part for part in self.parts if part.split == name]
+
+    def summary(self) -> dict[str, Any]:
+        """`images`, `boxes` and `classes` count all that was read; `splits`, what is used."""
+        used = [part for part in self.parts if part.split]
+        classes = Counter(name for part in self.parts for name in part.classes.tolist())
+        return {
+            "images": len(self.parts),
+            "good_images": sum(not part.defect_classes(self.good_classes) for part in used),
+            "boxes": classes.total(),
+            "classes": dict(sorted(classes.items())),
+            "splits": {split: len(self.split(split)) for split in SPLITS},
+            "left_out": dict(Counter(part.reason for part in self.parts if part.reason)),
+            "findings": [asdict(finding) for finding in self.findings],
+        }
+
+    def require_no_errors(self, rules: Collection[str] | None = None) -> None:
+        """Raise if any rule, or any of `rules`, found an error."""
+        errors = [f for f in self.findings if f.severity == "error" and (rules is None or f.rule in rules)]
+        lines = [f"{first}{f' ({len(rest)} more like it)' if rest else ''}" for first, *rest in by_rule(errors)]
+        if lines:
+            raise InputError("\n  ".join(["The data cannot be used as it is ('defectflow check' lists all):", *lines]))
+
+    def save(self, path: Path) -> None:
+        names = sorted({name for part in self.parts for name in part.classes.tolist()})
+        ids = {name: index for index, name in enumerate(names, 1)}
+        document = {
+            "info": {"good_classes": self.good_classes, "findings": [asdict(f) for f in self.findings]},
+            "categories": [{"id": index, "name": name} for name, index in ids.items()],
+            "images": [
+                {"id": index, "file_name": part.file, **{key: getattr(part, key) for key in _IMAGE_FIELDS}}
+                for index, part in enumerate(self.parts, 1)
+            ],
+            "annotations": coco_annotations(self.parts, ids),
+        }
+        write_atomically(path, json.dumps(document, ensure_ascii=False))
+
+    @classmethod
+    def load(cls, path: Path, root: Path) -> Self:
+        """Open a file that `save` wrote, with its images in `root`."""
+        document = json.loads(path.read_bytes())
+        names = np.array(["", *(category["name"] for category in document["categories"])])
+        rows = [[a["image_id"], a["category_id"], a["iscrowd"], *a["bbox"]] for a in document["annotations"]]
+        table = np.array(rows).reshape(-1, 7)
+        table[:, 5:] += table[:, 3:5]
+        per_image = np.split(table, np.searchsorted(table[:, 0], [image["id"] for image in document["images"][1:]]))
+        parts = [
+            Part(
+                root,
+                image["file_name"],
+                boxes=own[:, 3:].astype(np.float32),
+                classes=names[own[:, 1].astype(int)],
+                ignored=own[:, 2] > 0,
+                **{key: image[key] for key in _IMAGE_FIELDS},
+            )
+            for image, own in zip(document["images"], per_image, strict=True)
+        ]
+        info = document["info"]
+        return cls(parts, tuple(info["good_classes"]), [Finding(**finding) for finding in info["findings"]])
+
+
+def coco_annotations(parts: list[Part], class_ids: dict[str, int]) -> list[dict[str, Any]]:
+    """Images and annotations are numbered from 1, since pycocotools scores annotation 0 as a miss."""
+    rows = [
+        (image, class_ids[name], [round(v, 3) for v in (x0, y0, x1 - x0, y1 - y0)], int(ignored))
+        for image, part in enumerate(parts, 1)
+        for name, (x0, y0, x1, y1), ignored in zip(
+            part.classes.tolist(), part.boxes.tolist(), part.ignored, strict=True
+        )
+    ]
+    return [
+        {"id": index, "image_id": image, "category_id": label, "bbox": box, "area": box[2] * box[3], "iscrowd": crowd}
+        for index, (image, label, box, crowd) in enumerate(rows, 1)
+    ]

@@ -1,0 +1,81 @@
+"""The rules on the dataset as a whole: whether it is fit to train on and to test with."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from defectflow.data.formats.paths import SPLITS
+from defectflow.data.images import SET_ASIDE
+from defectflow.data.parts import Part
+from defectflow.data.rules import Rule, judge
+from defectflow.data.sizing import input_size, scaled_sides
+from defectflow.data.tables import Tables
+from defectflow.params import Params
+
+_RARE = 10
+_TOO_SMALL = 4  # pixels at the input size
+
+_CLASS_RULES = (
+    Rule("rare-class", "warning", "count", "The class '{name}' has only {count} boxes.", low=_RARE),
+    Rule("class-missing-from-split", "warning", "absent", "The class '{name}' has no box in {absent}."),
+)
+
+
+def check_fitness(tables: Tables, training: Sequence[Part], params: Params) -> None:
+    images, findings = tables.images, tables.findings
+    stopped = any(finding.severity == "error" for finding in findings)
+    aside = images[images.reason.isin(SET_ASIDE)]
+    # Copies of a picture that is set aside count once, like all surplus copies.
+    faults = len(aside) - int(aside.digest[aside.damage.isna()].duplicated().sum())
+    totals = {
+        "aside": faults,
+        "images": len(images),
+        "share": faults / len(images),
+        "good": (~images.defective & images.split.notna()).sum(),
+    }
+    rules = [
+        Rule(
+            "too-many-set-aside",
+            "error",
+            "share",
+            "{aside} of {images} images ({share:.1%}) were set aside, which is over data.max_set_aside.",
+            high=params.data.max_set_aside,
+        ),
+        Rule("no-good-parts", "warning", "good", "There is no good part, so false alarms cannot be measured.", low=1),
+    ]
+    if any(len(part.boxes) for part in training):
+        size = params.train.input_size or input_size(training)
+        totals |= {"size": size, "tiny": (scaled_sides(training, size).max(1) < _TOO_SMALL).sum()}
+        message = (
+            f"{{tiny}} training boxes are under {_TOO_SMALL} px at the input size of {{size}}. Raise train.input_size."
+        )
+        rules.append(Rule("tiny-boxes", "warning", "tiny", message, high=0))
+    judge(pd.DataFrame([totals]), rules, findings)
+
+    if not stopped:  # an error above leaves images out, and would be reported twice
+        judge(_split_table(images), [Rule("empty-split", "error", "cause", "The {split} split {cause}.")], findings)
+
+    boxes = tables.boxes.assign(split=tables.boxes.image.map(images.split)).dropna(subset="split")
+    classes = pd.DataFrame(
+        [
+            (name, len(rows), " or ".join(split for split in SPLITS if split not in set(rows)) or None)
+            for name, rows in boxes.groupby("name").split
+        ],
+        columns=["name", "count", "absent"],
+    )
+    judge(classes, _CLASS_RULES, findings)
+
+
+def _split_table(images: pd.DataFrame) -> pd.DataFrame:
+    """Why each split cannot serve, if it cannot. A test split without defects is the gate's to reject."""
+
+    def cause(split: str) -> str | None:
+        own = images[images.home == split]
+        if own.split.notna().any():
+            return None if split == "test" or own.defective[own.split.notna()].any() else "has no defect box"
+        if leaks := own.reason.eq("split-leak").sum():
+            return f"is empty: its {leaks} images are copies of, or show the same parts as, images in a later split"
+        groups = images.group[images.split.notna()].nunique()
+        return f"is empty: no image is declared for it, and the {groups} distinct usable parts leave none for it"
+
+    return pd.DataFrame({"split": SPLITS, "cause": [cause(split) for split in SPLITS]})

@@ -1,0 +1,43 @@
+"""Pascal VOC: an XML file for each image, as LabelImg and roLabelImg write it."""
+
+from defectflow.data.formats.documents import Element
+from defectflow.data.formats.entry import (
+    Box,
+    Entry,
+    LabelError,
+    centred,
+    class_name,
+    enclosing,
+    is_set,
+    number,
+    stored_size,
+    turned,
+)
+
+
+def read(source: str, root: Element) -> Entry:
+    boxes = [_box(element) for element in root.iter("object")]
+    size = stored_size(root.findtext("size/width"), root.findtext("size/height"))
+    name = (root.findtext("filename") or "").strip()
+    return Entry(source, "voc", boxes, f"{root.findtext('folder') or ''}/{name}" if name else None, size=size)
+
+
+def _box(element: Element) -> Box:
+    where = f"line {element.sourceline}"
+    fields = {child.tag: child for child in element}
+
+    def numbers(shape: str, *keys: str) -> list[float]:
+        texts = {child.tag: child.text for child in fields[shape]}
+        return [number(texts.get(key), f"{where}, <{key}>") for key in keys]
+
+    if "bndbox" in fields:
+        x0, y0, x1, y1 = numbers("bndbox", "xmin", "ymin", "xmax", "ymax")
+        corners = (x0, y0, x1, y1)
+    elif "robndbox" in fields:
+        x, y, width, height, angle = numbers("robndbox", "cx", "cy", "w", "h", "angle")
+        corners = turned(centred(x, y, width, height), angle)
+    elif "polygon" in fields:
+        corners = enclosing((e.text for e in fields["polygon"].iter() if str(e.tag)[0] in "xy"), where)
+    else:
+        raise LabelError(f"{where}: the object has no <bndbox>")
+    return Box(class_name(element.findtext("name"), where), corners, where, is_set(element.findtext("difficult")))

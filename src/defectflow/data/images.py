@@ -1,0 +1,82 @@
+"""The rules on images: which can be used, and why the others cannot."""
+
+import pandas as pd
+
+from defectflow.data.findings import Finding
+from defectflow.data.ledger import Ledger
+from defectflow.data.rules import Rule, judge
+from defectflow.data.tables import Tables
+from defectflow.params import DataParams
+
+SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies")
+"""The reasons that count towards `data.max_set_aside`."""
+
+_RULES = (
+    Rule("unreadable-image", "warning", "damage", "Set aside: {damage}."),
+    Rule("unreadable-label", "warning", "fault", "Set aside, because its label {source} is unusable: {fault}."),
+    Rule(
+        "rival-annotations",
+        "error",
+        "rival",
+        "{source} and {rival} label it differently. Set data.annotations to the file, folder or format to use.",
+    ),
+    Rule(
+        "lost-label",
+        "error",
+        "lost",
+        "It had defect boxes in the last version and has no label now, which data.unlabelled=good does not "
+        "cover. Restore its label, or give it an empty one if the part is good.",
+    ),
+    Rule(
+        "unlabelled",
+        "error",
+        "unanswered",
+        "No label file or entry covers it. Set data.unlabelled to good if such images show good parts, or to skip.",
+    ),
+    Rule("no-usable-box", "warning", "emptied", "Set aside: its boxes were dropped, and it is no good part."),
+    Rule(
+        "wrong-size",
+        "info",
+        "stored_size",
+        "{source} gives its size as {stored_size}. The real {width} × {height} is used.",
+    ),
+    Rule("listed-twice", "warning", "also_in", "It is declared for {also_in} as well as {declared}, which wins."),
+)
+_CONFLICT = Rule(
+    "conflicting-copies",
+    "warning",
+    "opposite",
+    "Set aside: it is identical to {opposite}, but only one of them has a defect box.",
+)
+
+
+def screen_images(
+    tables: Tables, dropped: pd.DataFrame, good_classes: tuple[str, ...], params: DataParams, ledger: Ledger
+) -> None:
+    """Add the columns `defective`, and `reason` for each image that cannot be used."""
+    images = tables.images
+    images["defective"], had_defect = (
+        images.index.isin(boxes.image[~boxes["name"].isin(good_classes)]) for boxes in (tables.boxes, dropped)
+    )
+    unlabelled = images.source.isna() & images.damage.isna()
+    was_defective = ledger.recall(images, "defective").eq(True)
+    measured = images.assign(
+        lost=images.file.where(unlabelled & was_defective & (params.unlabelled == "good")),
+        unanswered=images.file.where(unlabelled & (params.unlabelled is None)),
+        emptied=images.file.where(had_defect & ~images.defective),
+    )
+    unusable = judge(measured, _RULES, tables.findings).drop(columns=["wrong-size", "listed-twice"])
+    unusable["unlabelled"] |= unlabelled & (params.unlabelled == "skip")
+    images["reason"] = unusable.idxmax(axis=1).where(unusable.any(axis=1)).astype(object)
+
+    usable = images[images.reason.isna()]
+    examples = usable.groupby(["digest", "defective"]).file.first()
+    opposite = examples.reindex(pd.MultiIndex.from_arrays([usable.digest, ~usable.defective])).to_numpy()
+    conflicts = judge(usable.assign(opposite=opposite), [_CONFLICT], tables.findings)[_CONFLICT.name]
+    images.loc[usable.index[conflicts], "reason"] = _CONFLICT.name
+
+    if params.unlabelled and unlabelled.any():
+        new = (unlabelled & ledger.recall(images, "file").isna()).sum()
+        outcome = "are assumed to be good parts" if params.unlabelled == "good" else "are skipped"
+        message = f"{unlabelled.sum()} unlabelled images {outcome}; {new} of them are new."
+        tables.findings.append(Finding(f"unlabelled-{params.unlabelled}", "info", None, message))

@@ -1,0 +1,109 @@
+"""Whether two thumbnails show the same picture, however it was turned, flipped, lit, resized or encoded."""
+
+from enum import IntEnum
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow.runtime.images import Pixels
+
+SIDE = 64
+Thumbnail = NDArray[np.uint8]
+"""[SIDE, SIDE] grey, stretched to the full range."""
+
+_NOISE = 2.5  # grey levels of local contrast that encoding and resampling can make or hide
+_SOME_GRAIN, _MUCH_GRAIN = 0.3, 0.5  # parts of one design match when shifted; only grain tells them apart
+_INNER = np.pad(np.ones((SIDE - 6, SIDE - 6), np.uint8), 3)
+_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.003)
+
+
+class Likeness(IntEnum):
+    NONE = 0
+    RETAKE = 1
+    """The same surface once aligned: another exposure, or a copy turned by an odd angle."""
+    COPY = 2
+    """The same as it lies, up to quarter turns and flips."""
+    TWIN = 3
+    """A copy that differs by no more than rounding."""
+
+
+def thumbnail(image: Pixels) -> Thumbnail:
+    grey: Pixels = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32 if image.itemsize > 1 else np.uint8)
+    small = cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.normalize(small, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U), np.uint8)
+
+
+def detail(image: NDArray[Any], fine: float, coarse: float) -> NDArray[Any]:
+    """The structure between two blur radii, with faint texture made as loud as strong edges."""
+
+    def blur(levels: NDArray[Any], radius: float) -> NDArray[Any]:
+        return cv2.GaussianBlur(levels, (2 * round(2 * radius) + 1,) * 2, radius)
+
+    levels = image.astype(np.float32)
+    band = blur(levels, fine) - blur(levels, coarse)
+    return np.asarray(band / np.sqrt(blur(band * band, coarse) + _NOISE**2))
+
+
+def compare(first: Thumbnail, second: Thumbnail, degrees: float, flipped: bool) -> Likeness:
+    """`second` is about `first` turned anticlockwise by `degrees`, and then turned upside down if `flipped`."""
+    second = second[::-1] if flipped else second
+    quarters = round(degrees / 90)
+    tilt = degrees - 90 * quarters
+    second = np.ascontiguousarray(np.rot90(second, -quarters))
+    tilted, grain = abs(tilt) >= 2, max(_grain(first), _grain(second))
+    # How far one spot may differ: resampling blurs edges, and grain is lost where highlights are blown.
+    slack = 1.2 if tilted else 0.5 if grain > _SOME_GRAIN else 0.05
+    if not tilted:
+        mean, agree = _difference(first, second, _INNER > 0, slack)
+        if agree and (grain > _SOME_GRAIN or mean < 0.006):
+            return Likeness.TWIN if mean < 0.001 else Likeness.COPY
+        if grain < _MUCH_GRAIN:
+            return Likeness.NONE
+
+    warp: Any = cv2.getRotationMatrix2D(((SIDE - 1) / 2,) * 2, tilt, 1).astype(np.float32)
+    try:
+        fit, warp = cv2.findTransformECC(detail(first, 1, 3), detail(second, 1, 3), warp, cv2.MOTION_AFFINE, _UNTIL)
+    except cv2.error:  # raised when the images do not converge
+        return Likeness.NONE
+    shared = np.logical_and(cv2.warpAffine(_INNER, warp, (SIDE, SIDE), flags=cv2.WARP_INVERSE_MAP), _INNER)
+    centre = np.full(2, (SIDE - 1) / 2)
+    only_turned = abs(warp[0, 1] - warp[1, 0]) > 0.05 and np.abs(warp @ [*centre, 1] - centre).max() < 0.5
+    if fit < 0.4 or shared.mean() < 0.5 or not (only_turned or grain >= _MUCH_GRAIN):
+        return Likeness.NONE
+    flags = cv2.WARP_INVERSE_MAP | cv2.INTER_CUBIC
+    aligned = cv2.warpAffine(second, warp, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return Likeness.RETAKE if _difference(first, aligned, shared, slack)[1] else Likeness.NONE
+
+
+def _grain(image: Thumbnail) -> float:
+    """The share of the image that has faint texture, being neither flat nor a strong edge."""
+    contrast = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
+    return np.count_nonzero((contrast >= 4) & (contrast <= 80)) / SIDE**2
+
+
+def _difference(
+    first: NDArray[Any], second: NDArray[Any], shared: NDArray[np.bool_], slack: float
+) -> tuple[float, bool]:
+    """The mean squared difference in detail, and whether the images agree overall and in every spot."""
+    first, second = _in_same_light(first, second, shared)
+    a, b = (detail(image, 0.6, 2) * shared for image in (first, np.where(shared, second, first)))
+    squares = (a - b) ** 2
+    mean = float(squares.sum() / shared.sum())
+    overall = squares.sum() < 0.2 * (a * a + b * b).sum()
+    # Noise is spread evenly. Another part on the same fixture, or a defect, differs in one place.
+    everywhere = cv2.blur(squares, (3, 3)).max() < min(2.5, slack + 16 * mean)
+    return mean, bool(overall and everywhere)
+
+
+def _in_same_light(
+    first: NDArray[Any], second: NDArray[Any], shared: NDArray[np.bool_]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Give the less clipped image the other's histogram, and with it the other's blown highlights."""
+    (source, counts), (target, wanted) = sorted(
+        ((image, np.bincount(image[shared], minlength=256)) for image in (first, second)),
+        key=lambda pair: pair[1].max(),
+    )
+    levels = np.searchsorted(wanted.cumsum(), counts.cumsum() - counts / 2).astype(np.uint8)
+    return levels[source], target

@@ -1,0 +1,29 @@
+"""The input size that suits a dataset's boxes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow.data.parts import Part
+from defectflow.runtime.preprocess import STRIDE
+
+_SMALL_BOX = 20
+"""Pixels that the smaller boxes should keep: the root of the area at the 10th percentile."""
+_MIN_SIZE = 224
+_MAX_PIXELS = 4096 * 2304
+
+
+def scaled_sides(parts: Sequence[Part], size: int) -> NDArray[np.float32]:
+    """Width and height [n, 2] of every box, once each image's longer side has `size` pixels."""
+    sides = [(p.boxes[:, 2:] - p.boxes[:, :2]) * (size / max(p.width, p.height)) for p in parts]
+    return np.concatenate(sides)
+
+
+def input_size(parts: Sequence[Part]) -> int:
+    """The smallest longer side at which small boxes stay visible. Only tiny images are enlarged."""
+    small = np.percentile(np.sqrt(scaled_sides(parts, 1).prod(1)), 10)
+    longer, shorter = np.median([sorted((p.width, p.height), reverse=True) for p in parts], axis=0)
+    size = min(_SMALL_BOX / small, longer, math.sqrt(_MAX_PIXELS * longer / shorter))
+    return STRIDE * math.ceil(max(size, _MIN_SIZE) / STRIDE)

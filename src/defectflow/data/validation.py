@@ -1,0 +1,51 @@
+"""From a folder to a validated, split dataset: the order of the steps."""
+
+from pathlib import Path
+
+import numpy as np
+
+from defectflow.data.boxes import find_good_classes, repair_boxes, unify_names
+from defectflow.data.changes import compare_versions
+from defectflow.data.dataset import Dataset
+from defectflow.data.fitness import check_fitness
+from defectflow.data.groups import group_images
+from defectflow.data.images import screen_images
+from defectflow.data.ledger import Ledger
+from defectflow.data.parts import Part
+from defectflow.data.splits import split_images
+from defectflow.data.tables import CORNERS, Tables, read_tables
+from defectflow.params import Params
+
+
+def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[Dataset, Ledger]:
+    """Read `root` without changing it. Faults become findings; only a folder without images raises.
+
+    Returns the dataset, and the ledger to keep if this version is accepted.
+    """
+    ledger = ledger or Ledger()
+    tables = read_tables(root, params.data.annotations)
+    unify_names(tables, ledger.class_counts())
+    good_classes = find_good_classes(tables, params.data.good_classes)
+    dropped = repair_boxes(tables)
+    screen_images(tables, dropped, good_classes, params.data, ledger)
+    group_images(tables, params.data.group_by)
+    split_images(tables, params.data.split, ledger)
+
+    dataset = Dataset(_parts(tables), good_classes, tables.findings)
+    check_fitness(tables, dataset.split("train"), params)
+    updated = ledger.updated(tables)
+    compare_versions(ledger, updated, params.data.max_drop, tables.findings)
+    return dataset, updated
+
+
+def _parts(tables: Tables) -> list[Part]:
+    images, boxes = tables.images[tables.images.damage.isna()], tables.boxes
+    corners, names = boxes[CORNERS].to_numpy(np.float32), np.array(boxes["name"].tolist(), np.str_)
+    ignored = boxes.ignored.to_numpy()
+    spans = map(slice, *(np.searchsorted(boxes.image, images.index, side) for side in ("left", "right")))
+    fields = images[["file", "digest", "group", "width", "height", "bits", "split", "reason", "part", "original"]]
+    rows = fields.astype(object).where(fields.notna(), None).to_dict("records")
+    return [
+        Part(tables.root, boxes=corners[span], classes=names[span], ignored=ignored[span], **row)  # type: ignore[arg-type]
+        for row, span in zip(rows, spans, strict=True)
+    ]
