@@ -1,0 +1,86 @@
+"""Matching detections to labelled boxes, by COCO's rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow.data.parts import Part
+from defectflow.runtime import Detections
+from defectflow.runtime.detections import MAX_PER_CLASS
+
+IOUS = np.linspace(0.5, 0.95, 10)
+HIT, MISS, IGNORED = 1, 0, -1
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The detections of one class in many images, highest score first."""
+
+    image: NDArray[np.intp]
+    score: NDArray[np.float32]
+    result: NDArray[np.int8]
+    """[n, len(IOUS)]: HIT, MISS, or IGNORED for a detection of a difficult or crowd box."""
+    iou: NDArray[np.float64]
+    """Of each hit at IoU 0.5."""
+    truths: NDArray[np.int64]
+    """How many boxes of the class count in each image."""
+
+    def select(self, images: NDArray[np.intp]) -> Self:
+        """For these images, renumbered. An image may be asked for more than once."""
+        order = np.argsort(images, kind="stable")
+        times = np.bincount(images, minlength=len(self.truths))
+        repeats = times[self.image]
+        rows = np.repeat(np.arange(len(repeats)), repeats)
+        nth = np.arange(len(rows)) - (repeats.cumsum() - repeats)[rows]
+        renumbered = order[(times.cumsum() - times)[self.image[rows]] + nth]
+        return type(self)(renumbered, self.score[rows], self.result[rows], self.iou[rows], self.truths[images])
+
+
+def match(parts: Sequence[Part], detections: Sequence[Detections]) -> dict[str, Matches]:
+    """By class name, for every class that is labelled or detected."""
+    results, ious = zip(*map(match_image, parts, detections), strict=True)
+    image = np.repeat(np.arange(len(parts)), [len(found) for found in detections])
+    score, name = (np.concatenate([d.scores for d in detections]), np.concatenate([d.classes for d in detections]))
+    result, iou = np.concatenate(results), np.concatenate(ious)
+    counted = [part.classes[~part.ignored] for part in parts]
+    truth_image, truth_name = (np.repeat(np.arange(len(parts)), list(map(len, counted))), np.concatenate(counted))
+
+    matches = {}
+    for label in np.union1d(np.unique(name), truth_name).tolist():
+        rows = np.flatnonzero(name == label)
+        rows = rows[np.arange(len(rows)) - np.searchsorted(image[rows], image[rows]) < MAX_PER_CLASS]
+        rows = rows[np.argsort(-score[rows], kind="stable")]
+        truths = np.bincount(truth_image[truth_name == label], minlength=len(parts))
+        matches[label] = Matches(image[rows], score[rows], result[rows], iou[rows], truths)
+    return matches
+
+
+def overlaps(boxes: NDArray[np.float32], part: Part) -> NDArray[np.float64]:
+    """IoU [boxes, labelled]. With an ignored box, it is the share of the detection that lies inside."""
+    a, b = boxes.astype(np.float64)[:, None], part.boxes.astype(np.float64)[None]
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(-1)
+    own, other = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
+    return np.asarray(shared / np.where(part.ignored, own, own + other - shared).clip(min=1e-12))
+
+
+def match_image(part: Part, found: Detections) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
+    """`Matches.result` and `Matches.iou`: each detection in turn takes the free box that it overlaps most."""
+    result, best = np.zeros((len(found), len(IOUS)), np.int8), np.zeros(len(found))
+    if not len(part.boxes) or not len(found):
+        return result, best
+    iou = overlaps(found.boxes, part) * (found.classes[:, None] == part.classes)
+    if part.ignored.any():
+        result[iou[:, part.ignored].max(1)[:, None] >= IOUS] = IGNORED
+        iou[:, part.ignored] = 0
+    iou = iou[:, ::-1]  # of equal overlaps, COCO takes the last box
+    free = np.ones((len(IOUS), iou.shape[1]), bool)
+    for row in np.flatnonzero(iou.max(1) >= IOUS[0]):
+        offers = free * iou[row]
+        highest = offers.max(1)
+        hit = highest >= IOUS
+        free[hit, offers.argmax(1)[hit]] = False
+        result[row, hit], best[row] = HIT, highest[0]
+    return result, best
