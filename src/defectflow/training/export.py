@@ -1,0 +1,69 @@
+"""From a trained network to a model folder that needs neither torch nor Defectflow."""
+
+import hashlib
+import io
+import shutil
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from defectflow import runtime
+from defectflow.data.parts import Part
+from defectflow.evaluation.threshold import choose_threshold
+from defectflow.evaluation.trial import examine
+from defectflow.files import staged
+from defectflow.params import GateParams
+from defectflow.runtime import Card, Inspector
+from defectflow.runtime.card import NETWORK_FILE
+from defectflow.runtime.inspector import onnx_network
+
+RUNTIME_PACKAGE = "defectflow_runtime"
+_REQUIREMENTS = ("numpy", "onnxruntime", "opencv-python-headless")
+_PREDICT_SCRIPT = f'''"""Usage: python predict.py IMAGE_OR_FOLDER...   Prints a line of JSON for each image."""
+
+from pathlib import Path
+
+from {RUNTIME_PACKAGE}.script import main
+
+raise SystemExit(main(Path(__file__).parent))
+'''
+
+
+def to_onnx(network: torch.nn.Module) -> bytes:
+    """With batch norm folded into the convolutions, and for any batch and image size."""
+    graph = io.BytesIO()
+    rows = {0: "batch", 1: "predictions"}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network.eval(),
+            (torch.zeros(1, 64, 96, 3, dtype=torch.uint8),),
+            graph,  # type: ignore[arg-type]
+            input_names=["images"],
+            output_names=["boxes", "scores"],
+            dynamic_axes={"images": {0: "batch", 1: "height", 2: "width"}, "boxes": rows, "scores": rows},
+            opset_version=17,
+            dynamo=False,  # the tracing exporter is ten times as quick
+        )
+    return graph.getvalue()
+
+
+def export(network: torch.nn.Module, card: Card, validation: Sequence[Part], params: GateParams, folder: Path) -> Card:
+    """Write the model folder, with the threshold that the exported network earns on `validation`."""
+    graph = to_onnx(network)
+    evidence = examine(Inspector(card, onnx_network(graph, threads=1)), validation, card.good_classes)
+    threshold = choose_threshold(evidence.top_score, evidence.defective, params)
+    card = replace(
+        card, threshold=threshold.score, threshold_note=threshold.note, sha256=hashlib.sha256(graph).hexdigest()
+    )
+    with staged(folder) as draft:
+        source = Path(runtime.__file__).parent
+        shutil.copytree(source, draft / RUNTIME_PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
+        (draft / NETWORK_FILE).write_bytes(graph)
+        (draft / "predict.py").write_text(_PREDICT_SCRIPT)
+        (draft / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in _REQUIREMENTS))
+        card.save(draft)
+    return card

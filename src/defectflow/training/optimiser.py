@@ -1,0 +1,51 @@
+"""Muon (Jordan and others, 2024) for the hidden convolutions, and AdamW for the rest."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_MOMENTUM = 0.9
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+STEPS = 5
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """`matrix` with every singular value moved close to 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    a, b, c = _NEWTON_SCHULZ
+    x: Tensor = matrix / (matrix.norm() + 1e-7)
+    for _ in range(STEPS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """torch's and timm's Muon compute in bfloat16, which is 9 times slower on CPUs without support for it."""
+
+    def __init__(self, weights: Iterable[Tensor], weight_decay: float) -> None:
+        super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                gradient = weight.grad.flatten(1)
+                if not (state := self.state[weight]):
+                    state["momentum"] = torch.zeros_like(gradient)
+                momentum = state["momentum"].lerp_(gradient, 1 - _MOMENTUM)
+                update = _orthogonalised(gradient.lerp(momentum, _MOMENTUM))
+                size = 0.2 * max(update.shape) ** 0.5  # that of an AdamW step, so one rate serves both
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
+
+
+def make_optimisers(network: nn.Module, weight_decay: float) -> list[torch.optim.Optimizer]:
+    convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
+    hidden = [c.weight for c in convolutions if c.groups == 1 and c.bias is None and c.weight.requires_grad]
+    taken = set(hidden)
+    rest = [weight for weight in network.parameters() if weight.requires_grad and weight not in taken]
+    return [Muon(hidden, weight_decay), torch.optim.AdamW(rest, weight_decay=0.0, fused=True)]
