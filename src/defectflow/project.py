@@ -1,0 +1,124 @@
+"""A project folder: where things are in it, its locks, and whether anything changed since its last run."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from defectflow import __version__
+from defectflow.data.listing import list_files, status_digest
+from defectflow.errors import InputError, ServiceError
+from defectflow.files import write_atomically
+from defectflow.params import Params
+from defectflow.settings import load_params
+
+PARAMS_FILE = "params.yaml"
+STATE_FOLDER = ".defectflow"
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@cache
+def code_version() -> str:
+    """The release, and a digest of the source that is really installed."""
+    specs = [spec for name in ("defectflow", "defectflow_flows") if (spec := find_spec(name))]
+    files = [file for spec in specs for file in sorted(Path(spec.origin or "").parent.rglob("*.py"))]
+    return f"{__version__}+{hashlib.sha256(b''.join(file.read_bytes() for file in files)).hexdigest()[:12]}"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    params: Params
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str] = ".", overrides: Iterable[str] = ()) -> Self:
+        root = Path(folder).resolve()
+        if not (root / PARAMS_FILE).is_file():
+            raise InputError(f"{root} is not a project: it has no {PARAMS_FILE}. Make one with 'defectflow init'.")
+        params = load_params(root / PARAMS_FILE, overrides)
+        if params.train.weights not in ("pretrained", "random"):
+            weights = root / Path(params.train.weights).expanduser()
+            params = params.model_copy(update={"train": params.train.model_copy(update={"weights": str(weights)})})
+        return cls(root, params)
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data"
+
+    @property
+    def ledger(self) -> Path:
+        return self.root / "splits.json"
+
+    @property
+    def state(self) -> Path:
+        """The folder of embedded state. It is made on first use, and keeps itself out of git."""
+        folder = self.root / STATE_FOLDER
+        if not (folder / ".gitignore").exists():
+            write_atomically(folder / ".gitignore", "*\n")
+        return folder
+
+    @contextmanager
+    def lock(self, job: str, seconds: float = 0) -> Iterator[None]:
+        """An operating-system lock, so it dies with its process. One thread may take it again."""
+        path = self.state / f"{job}.lock"
+        holder = path.with_suffix(".pid")
+        lock = FileLock(path, is_singleton=True)
+        try:
+            lock.acquire(timeout=seconds)
+        except Timeout as error:
+            who = f"Process {holder.read_text()}" if holder.exists() else "Another process"
+            raise ServiceError(f"{who} holds the {job} lock of {self.root}. Try again when it has ended.") from error
+        try:
+            holder.write_text(str(os.getpid()))
+            yield
+        finally:
+            lock.release()
+
+    def weights_digest(self) -> str:
+        """Stands for `train.weights`: by content if that is a file."""
+        weights = self.params.train.weights
+        if weights in ("pretrained", "random"):
+            return weights
+        if not Path(weights).is_file():
+            raise InputError(f"train.weights must be 'pretrained', 'random' or a file, and {weights} is no file.")
+        return hashlib.sha256(Path(weights).read_bytes()).hexdigest()
+
+    def job_digest(self) -> str:
+        """Of all that decides a run besides its data: settings, code, and which registry it is for."""
+        settings = self.params.model_dump(mode="json", exclude={"train": {"weights"}})
+        servers = [os.environ.get(name) for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")]
+        return digest(settings, self.weights_digest(), code_version(), servers)
+
+    def data_status(self) -> str:
+        if not self.data.exists():
+            raise InputError(
+                f"{self.data} does not exist. Put the labelled images there, or run 'defectflow init . --data PATH'."
+            )
+        return status_digest(self.data, list_files(self.data))
+
+    def unchanged(self, key: str, value: str) -> dict[str, Any] | None:
+        """The last run's result, if it had the same job and the same `status` or `dataset`."""
+        path = self.state / "last-run.json"
+        last = json.loads(path.read_bytes()) if path.exists() else {}
+        if last.get("job") != self.job_digest() or last.get(key) != value:
+            return None
+        result: dict[str, Any] = last["result"]
+        report = str(self.state / "reports" / Path(result["report"]).name)  # the project may have moved
+        return result | {"outcome": "unchanged", "last_outcome": result["outcome"], "report": report}
+
+    def remember(self, status: str, result: dict[str, Any]) -> None:
+        finished = {k: v for k, v in result.items() if k != "last_outcome"}
+        finished["outcome"] = result.get("last_outcome", result["outcome"])
+        last = {"job": self.job_digest(), "status": status, "dataset": result["dataset"], "result": finished}
+        write_atomically(self.state / "last-run.json", json.dumps(last, indent=2))

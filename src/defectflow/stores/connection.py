@@ -1,0 +1,77 @@
+"""Reaching MLflow: the server in `MLFLOW_TRACKING_URI`, or else a SQLite file inside the project."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import sqlalchemy
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.store.db.utils import _initialize_tables
+
+from defectflow.errors import ServiceError
+from defectflow.files import staged
+from defectflow.project import Project
+
+_PATH_COLUMNS = {
+    "experiments": ["artifact_location"],
+    "runs": ["artifact_uri"],
+    "model_versions": ["source", "storage_location"],
+}
+
+
+def is_embedded() -> bool:
+    return not os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def tracking_uri(project: Project) -> str:
+    """The embedded store is made on first use, and follows the project if that was moved or copied."""
+    if not is_embedded():
+        return os.environ["MLFLOW_TRACKING_URI"]
+    database = project.state / "mlflow.db"
+    with project.lock("mlflow", seconds=120):
+        if not database.exists():
+            with staged(database) as draft:  # a kill while the tables are made would ruin the file
+                engine = sqlalchemy.create_engine(sqlalchemy.URL.create("sqlite", database=str(draft)))
+                sqlalchemy.event.listen(engine, "connect", lambda link, _: link.execute("PRAGMA synchronous = OFF"))
+                _initialize_tables(engine)  # type: ignore[no-untyped-call]
+                engine.dispose()
+        _follow_move(database, artifact_root(project))
+    return f"sqlite:///{database}"
+
+
+def artifact_root(project: Project) -> str:
+    return (project.state / "artifacts").as_uri()
+
+
+def connect(project: Project) -> MlflowClient:
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its default retries for four minutes
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    uri = tracking_uri(project)
+    return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        raise ServiceError(f"MLflow failed: {error.message}") from error
+
+
+def _follow_move(database: Path, root: str) -> None:
+    """MLflow stores absolute paths, and would go on reading and writing the project's old place."""
+    with closing(sqlite3.connect(database, timeout=60)) as link, link:
+        roots = link.execute(
+            "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE '%/.defectflow/artifacts'"
+        )
+        for (old,) in roots.fetchall():
+            for table, columns in _PATH_COLUMNS.items():
+                for column in columns if old != root else ():
+                    link.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE substr({column}, 1, length(:old)) = :old",
+                        {"old": old, "new": root},
+                    )

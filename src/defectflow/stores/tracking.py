@@ -1,0 +1,93 @@
+"""One MLflow run: settings, metrics and files."""
+
+import json
+import platform
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from mlflow import pyfunc
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.models import Model
+
+from defectflow.project import Project
+from defectflow.stores.connection import artifact_root, connect, is_embedded
+
+MODEL_FOLDER = "model"
+
+
+class Run:
+    def __init__(self, project: Project, run_id: str) -> None:
+        self.id = run_id
+        self._client = connect(project)
+
+    @classmethod
+    def start(cls, project: Project, tags: Mapping[str, str]) -> Self:
+        client, name = connect(project), project.params.model.name
+        if experiment := client.get_experiment_by_name(name):
+            if experiment.lifecycle_stage == "deleted":
+                client.restore_experiment(experiment.experiment_id)
+            experiment_id = experiment.experiment_id
+        else:
+            experiment_id = client.create_experiment(name, artifact_root(project) if is_embedded() else None)
+        run_name = f"{project.params.train.recipe}-{time.strftime('%Y%m%d-%H%M%S')}"
+        return cls(project, client.create_run(experiment_id, tags=dict(tags), run_name=run_name).info.run_id)
+
+    @property
+    def status(self) -> str:
+        return str(self._client.get_run(self.id).info.status)
+
+    def set_status(self, status: str) -> None:
+        if status == "RUNNING":
+            self._client.update_run(self.id, status)
+        else:
+            self._client.set_terminated(self.id, status)
+
+    def log_dataset(self, version: str) -> None:
+        dataset = Dataset("data", version.removesuffix(".dir"), "dvc", json.dumps({"md5": version}))
+        self._client.log_inputs(self.id, [DatasetInput(dataset)])
+
+    def log_params(self, params: Mapping[str, Any]) -> None:
+        """Those that are logged already are skipped, so that a resumed run can log them again."""
+        known = self._client.get_run(self.id).data.params
+        rows = [Param(key, str(value)) for key, value in params.items() if key not in known]
+        self._client.log_batch(self.id, params=rows)
+
+    def log_tags(self, tags: Mapping[str, str]) -> None:
+        self._client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
+
+    def log_metrics(self, metrics: Mapping[str, float | None], step: int = 0) -> None:
+        """What was not measured is left out. Characters that MLflow refuses in a name become underscores."""
+        now = int(time.time() * 1000)
+        rows = [
+            Metric(re.sub(r"[^\w\- ]", "_", key)[:250], value, now, step)
+            for key, value in metrics.items()
+            if value is not None
+        ]
+        self._client.log_batch(self.id, metrics=rows)
+
+    def last_step(self, metric: str) -> int:
+        return max((point.step for point in self._client.get_metric_history(self.id, metric)), default=0)
+
+    def log_files(self, *files: Path, folder: str | None = None) -> None:
+        for file in files:
+            self._client.log_artifact(self.id, str(file), folder)
+
+    def log_text(self, text: str, name: str) -> None:
+        self._client.log_text(self.id, text, name)
+
+    def log_model(self, folder: Path, package: str) -> None:
+        """Make `folder` a model that `mlflow.pyfunc` loads through the runtime `package` inside it, and log it."""
+        model = Model(run_id=self.id, artifact_path=MODEL_FOLDER)
+        pyfunc.add_to_model(model, f"{package}.pyfunc", data=".", code=".", python_env="python_env.yaml")
+        model.save(str(folder / "MLmodel"))
+        environment = {
+            "python": platform.python_version(),
+            "build_dependencies": ["pip"],
+            "dependencies": ["mlflow", "-r requirements.txt"],
+        }
+        (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
+        self._client.log_artifacts(self.id, str(folder), MODEL_FOLDER)

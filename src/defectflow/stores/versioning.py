@@ -1,0 +1,149 @@
+"""Dataset versions in DVC: making them, freezing them for a run, and bringing them back."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from dvc.repo import Repo
+
+from defectflow.data.listing import list_files
+from defectflow.errors import InputError, ServiceError
+from defectflow.files import remove, staged, write_atomically
+from defectflow.project import Project
+from defectflow.runtime.images import SYSTEM_NAMES
+
+_CONFIG = "[core]\n    no_scm = true\n    analytics = false\n    check_update = false\n"
+_REMOTE = "defectflow"
+
+
+def _any_case(name: str) -> str:
+    return "".join(f"[{letter}{letter.upper()}]" if letter.isalpha() else letter for letter in name)
+
+
+def _prepare(root: Path) -> None:
+    files = {
+        ".dvc/config": _CONFIG,
+        ".dvc/.gitignore": "/cache\n/config.local\n/tmp\n",
+        ".dvcignore": "".join(f"/data/**/{pattern}\n" for pattern in (".*", *map(_any_case, sorted(SYSTEM_NAMES)))),
+    }
+    for name, text in files.items():
+        if not (root / name).exists():
+            write_atomically(root / name, text)
+
+
+@contextmanager
+def _repository(project: Project) -> Iterator[Any]:
+    _prepare(project.root)
+    # DVC's store of hashes trusts size and mtime, and misses some edits. A fresh one makes it read every file.
+    with project.lock("dvc", seconds=600), tempfile.TemporaryDirectory(dir=project.state, prefix="dvc-") as hashes:
+        config: dict[str, Any] = {
+            "core": {"no_scm": True, "site_cache_dir": hashes, "check_update": False, "analytics": False},
+            "cache": {"type": "reflink,copy"},  # with links, an edit in place would change old versions
+        }
+        if url := project.params.data.remote:
+            url = url if "://" in url else str(project.root / Path(url).expanduser())
+            config["remote"] = {_REMOTE: {"url": url, "verify": True}}
+        with Repo(str(project.root), config=config) as repository:
+            yield repository
+
+
+def add_version(project: Project) -> str:
+    """Put `data/` into DVC's cache and `data.dvc`. Returns the version's hash."""
+    folders = {
+        folder
+        for name in {f.rpartition("/")[0] for f in list_files(project.data)}
+        for folder in Path(name, "_").parents
+    }
+    if linked := sorted(folder for folder in folders if (project.data / folder).is_symlink()):
+        raise InputError(
+            f"{project.data / linked[0]} is a link to a folder, which DVC cannot version. Copy its files there."
+        )
+    with _repository(project) as repository:
+        (stage,) = repository.add(str(project.data), relink=False)
+        return str(stage.outs[0].hash_info.value)
+
+
+def push_version(project: Project) -> None:
+    """Send the version in `data.dvc` to `data.remote`, if that is set."""
+    if project.params.data.remote:
+        with _repository(project) as repository:
+            try:
+                repository.push(str(project.root / "data.dvc"), remote=_REMOTE)
+            except Exception as error:
+                raise ServiceError(f"The dataset could not be pushed to data.remote: {error}") from error
+
+
+def freeze(project: Project, version: str) -> Path:
+    """A folder with exactly this version's files, which later edits to `data/` cannot reach."""
+    frozen = project.state / "frozen" / version.removesuffix(".dir")
+    if not frozen.exists():
+        remove(frozen.parent)
+        _check_out(project, version, frozen, link=True)
+    return frozen
+
+
+def restore(project: Project, version: str, folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty. Restore into a new folder.")
+    _check_out(project, version, folder.resolve(), link=False)
+
+
+def _check_out(project: Project, version: str, folder: Path, link: bool) -> None:
+    with _repository(project) as repository, staged(folder) as draft:
+        cache = repository.cache.local
+
+        def stored(md5: str, name: str) -> Path:
+            """The cached object, checked against its hash, and fetched from the remote if need be."""
+            path = Path(cache.oid_to_path(md5))
+            if not _holds(path, md5):
+                path.unlink(missing_ok=True)
+                _fetch(project, repository, version)
+                if not _holds(path, md5):
+                    raise ServiceError(
+                        f"{name} of dataset {version} is missing or damaged in DVC's cache, and no data.remote has "
+                        "it. If data/ still holds the file, 'defectflow run --force' stores it again."
+                    )
+            return path
+
+        for entry in json.loads(stored(version, "The file list").read_bytes()):
+            source, target = stored(entry["md5"], entry["relpath"]), draft / entry["relpath"]
+            if ".." in target.relative_to(draft).parts:
+                raise ServiceError(f"Dataset {version} names a file outside its folder.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if not (link and _linked(source, target)):
+                shutil.copyfile(source, target)
+
+
+def _holds(path: Path, md5: str) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5.removesuffix(
+            ".dir"
+        )
+
+
+def _linked(source: Path, target: Path) -> bool:
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        return False
+    return True
+
+
+def _fetch(project: Project, repository: Any, version: str) -> None:
+    if not project.params.data.remote:
+        return
+    with tempfile.TemporaryDirectory(dir=project.state, prefix="dvc-") as scratch:
+        pointer = Path(scratch, "data.dvc")
+        pointer.write_text(yaml.safe_dump({"outs": [{"md5": version, "hash": "md5", "path": "data"}]}))
+        try:
+            repository.fetch(str(pointer), remote=_REMOTE)
+        except Exception as error:
+            raise ServiceError(f"Dataset {version} could not be fetched from data.remote: {error}") from error
