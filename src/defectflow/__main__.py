@@ -1,0 +1,3 @@
+from defectflow.cli.main import main
+
+main()

@@ -1,0 +1,107 @@
+"""The commands on datasets: init, check and convert."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from defectflow.cli.output import AsJson, Overrides, print_json, print_table, say
+from defectflow.data.findings import Finding, by_rule
+from defectflow.errors import InputError
+
+if TYPE_CHECKING:
+    from defectflow.data.dataset import Dataset
+
+_EXAMPLES = 3
+_COLOURS = {"error": "red", "warning": "yellow", "info": None}
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project's folder.")],
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help="Labelled images to copy to data/.")] = None,
+) -> None:
+    """Make a project. Without --data, it gets a synthetic sample of weld seams."""
+    from defectflow.pipeline.creating import create_project
+
+    project = create_project(folder, data)
+    say(f"Made the project {project.root}, with {'your data' if data else 'a synthetic sample of weld seams'}.")
+    say(f"Next: {'' if project.root == Path.cwd() else f'cd {shlex.quote(str(folder))} && '}defectflow run")
+
+
+def check(
+    path: Annotated[Path | None, typer.Argument(help="The dataset. By default, the project's data/.")] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read and validate a dataset, and change nothing. Exits with 2 if a finding would stop a run."""
+    dataset = _validated(path, overrides or [])
+    summary = dataset.summary()
+    errors = sum(finding.severity == "error" for finding in dataset.findings)
+    if as_json:
+        print_json(summary)
+    else:
+        say(f"{summary['images']} images ({summary['good_images']} usable good parts) and {summary['boxes']} boxes.")
+        say(
+            ", ".join(
+                f"{n} {name}"
+                for name, n in (summary["splits"] | {"left out": sum(summary["left_out"].values())}).items()
+            )
+            + "."
+        )
+        print_table(["Class", "Boxes"], summary["classes"].items())
+        _print_findings(dataset.findings)
+        say(
+            "Mend the errors above before a run; --json lists every finding."
+            if errors
+            else "The data is fit for a run."
+        )
+    raise typer.Exit(2 if errors else 0)
+
+
+def convert(
+    path: Annotated[Path, typer.Argument(help="The dataset.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT.json", help="The COCO file to write.")],
+    overrides: Overrides = None,
+) -> None:
+    """Write every readable image with its boxes, as they were understood, in COCO form."""
+    if out.is_dir() or out.suffix.lower() != ".json":
+        raise InputError(f"{out} must be the name of a .json file.")
+    if out.exists() and out.resolve().is_relative_to(path.resolve()):
+        raise InputError(f"{out} is one of the dataset's own files, which are never changed. Choose another name.")
+    dataset = _validated(path, overrides or [])
+    # Where it is unclear what the labels say, there is no understanding to write.
+    dataset.require_no_errors({"rival-annotations", "unreadable-annotations", "ambiguous-image"})
+    dataset.save(out)
+    _print_findings([finding for finding in dataset.findings if finding.severity != "info"])
+    say(f"Wrote {len(dataset.parts)} images and {dataset.summary()['boxes']} boxes to {out}.")
+
+
+def _validated(path: Path | None, overrides: list[str]) -> "Dataset":
+    """A project's own data is read with its settings and its splits; any other folder, with the defaults."""
+    from defectflow.project import PARAMS_FILE, Project
+    from defectflow.settings import load_params
+
+    project = None
+    if path is None or ((path / PARAMS_FILE).is_file() and (path / "data.dvc").is_file()):
+        project = Project.open(path or ".", overrides)
+    elif path.resolve().name == "data" and (path.resolve().parent / PARAMS_FILE).is_file():
+        project = Project.open(path.resolve().parent, overrides)
+    params = project.params if project else load_params(None, overrides)
+    folder = project.data if project else path or Path()
+    if not folder.exists():  # said here too, so that a typing slip does not wait for the slow imports below
+        raise InputError(f"{folder} does not exist.")
+
+    from defectflow.data.ledger import Ledger
+    from defectflow.data.validation import validate
+
+    return validate(folder, params, Ledger.load(project.ledger) if project else None)[0]
+
+
+def _print_findings(findings: list[Finding]) -> None:
+    for group in by_rule(findings):
+        say(f"{group[0].severity}: {group[0].rule} ({len(group)})", _COLOURS[group[0].severity])
+        for finding in group[:_EXAMPLES]:
+            say(f"  {finding}")
+        if len(group) > _EXAMPLES:
+            say(f"  and {len(group) - _EXAMPLES} more")

@@ -1,0 +1,57 @@
+"""The `defectflow` command."""
+
+import gc
+import os
+import re
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from defectflow import __version__
+from defectflow.cli import data, models, predict, run, ui
+from defectflow.cli.output import plain
+from defectflow.errors import InputError, ServiceError
+
+app = typer.Typer(
+    help="From labelled part photos to a gated, registered defect detector.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(data.init, data.check, data.convert, run.run),
+    *(models.models, models.approve, models.rollback, models.restore, models.pull),
+    *(predict.predict, ui.ui),
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"defectflow {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # collecting during the large imports would add a quarter to their time
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    try:
+        app()
+    except (InputError, ServiceError, OSError) as error:
+        print(plain(re.sub(r"(?<=://)[^/@\s]+@", "", f"Error: {error}")), file=sys.stderr)  # no URL's password
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # nor need all those objects be collected on the way out

@@ -1,0 +1,81 @@
+"""The predict command."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from defectflow.cli.output import AsJson, print_json, say
+from defectflow.errors import InputError
+
+_COLOURS = {"OK": "green", "NG": "red", "ERROR": "yellow"}
+_LISTED = 5
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="A folder made by 'defectflow pull'.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of images.")],
+    min_score: Annotated[
+        float | None, typer.Option(min=0, max=1, help="List detections from this score. The verdict stays the same.")
+    ] = None,
+    draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the images with their boxes here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give each image a verdict and its boxes. Exits with 2 if an image could not be judged."""
+    from defectflow.report import drawing
+    from defectflow.runtime import Card, ModelError
+    from defectflow.runtime.batch import inspect_files
+    from defectflow.runtime.images import read_image
+
+    files = _images(paths)
+    drawings = _drawing_paths(files, draw) if draw else {}
+    try:
+        card, inspections = Card.load(model), inspect_files(model, files, min_score)
+    except ModelError as error:
+        raise InputError(str(error)) from error
+    verdicts: Counter[str] = Counter()
+    for file, inspection in zip(files, inspections, strict=True):
+        verdicts[inspection.verdict] += 1
+        found = inspection.detections
+        if as_json:
+            print_json({"file": str(file), **inspection.record()})
+        else:
+            listed = [
+                f"{d['class']} {d['score']:.2f} at {[round(v) for v in d['box']]}" for d in found[:_LISTED].records()
+            ]
+            more = [f"{len(found) - _LISTED} more"] if len(found) > _LISTED else []
+            say(
+                f"{inspection.verdict:5} {file}  {inspection.error or '; '.join(listed + more)}".rstrip(),
+                _COLOURS[inspection.verdict],
+            )
+        if draw and inspection.verdict != "ERROR":
+            drawings[file].parent.mkdir(parents=True, exist_ok=True)
+            drawings[file].write_bytes(drawing.draw(read_image(file), card, drawing.marks(found, card)))
+    if not as_json and len(files) > 1:
+        say(", ".join(f"{verdicts[verdict]} {verdict}" for verdict in _COLOURS if verdicts[verdict]))
+    raise typer.Exit(2 if verdicts["ERROR"] else 0)
+
+
+def _images(paths: list[Path]) -> list[Path]:
+    from defectflow.runtime.batch import find_images
+
+    files = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        if not (found := find_images(path)):
+            raise InputError(f"{path} holds no images.")
+        files += found
+    return files
+
+
+def _drawing_paths(files: list[Path], folder: Path) -> dict[Path, Path]:
+    """The inputs' own folders and suffixes are kept, so that no drawing overwrites another, or an input."""
+    places = {file: file.parent.resolve() / file.name for file in files}
+    base = os.path.commonpath([place.parent for place in places.values()])
+    targets = {file: folder.resolve() / f"{place.relative_to(base)}.jpg" for file, place in places.items()}
+    if folder.is_file() or not set(targets.values()).isdisjoint(places.values()):
+        raise InputError(f"--draw {folder} would overwrite an input. Choose another folder.")
+    return targets

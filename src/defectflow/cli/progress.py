@@ -1,0 +1,83 @@
+"""While a flow runs, people see its progress and everything else goes to a log file."""
+
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from defectflow.cli.output import plain
+
+
+class _Display(logging.Handler):
+    """A bar for each step on a terminal; elsewhere, a line for each step and each tenth of training."""
+
+    def __init__(self, bars: Progress) -> None:
+        super().__init__()
+        self._bars, self._tenths = bars, -1
+        self._task = bars.add_task("start", total=None, note="")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message, step, done = plain(record.getMessage()), vars(record).get("step"), vars(record).get("done")
+        if step is not None:
+            self.finish()
+            self._task = self._bars.add_task(step, total=None, note="")
+            message = f"{step}..."
+        elif done is not None:
+            self._bars.update(self._task, total=1, completed=done, note=message)
+            if int(done * 10) == self._tenths:
+                return
+            self._tenths, message = int(done * 10), f"  {done:.0%}, {message}"
+        if self._bars.disable or (step is None and done is None):
+            self._bars.console.print(message)
+
+    def finish(self) -> None:
+        self._bars.update(self._task, total=1, completed=1)
+
+
+@contextmanager
+def showing_progress(log: Path) -> Iterator[None]:
+    with _diverted(log) as terminal:
+        console = Console(file=terminal, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        columns = (
+            TextColumn("{task.description}"),
+            BarColumn(24),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[note]}"),
+        )
+        quiet = {"redirect_stdout": False, "redirect_stderr": False, "disable": not console.is_terminal}
+        with Progress(*columns, console=console, refresh_per_second=2, **quiet) as bars:  # type: ignore[arg-type]
+            logger, display = logging.getLogger("defectflow.progress"), _Display(bars)
+            logger.setLevel(logging.INFO)
+            logger.addHandler(display)
+            try:
+                yield
+                display.finish()
+            finally:
+                logger.removeHandler(display)
+
+
+@contextmanager
+def _diverted(log: Path) -> Iterator[TextIO]:
+    """Point the standard streams at `log`, for native code and child processes too. Yields the real stderr."""
+    saved = {number: os.dup(number) for number in (1, 2)}
+    with log.open("w") as file, os.fdopen(os.dup(2), "w", errors="replace") as terminal:
+        for number in saved:
+            os.dup2(file.fileno(), number)
+        try:
+            yield terminal
+        except Exception:
+            traceback.print_exc()
+            raise
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            for number, original in saved.items():
+                os.dup2(original, number)
+                os.close(original)

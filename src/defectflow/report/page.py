@@ -1,0 +1,80 @@
+"""The report as one self-contained HTML page."""
+
+import base64
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from defectflow.data.dataset import Dataset
+from defectflow.data.findings import by_rule
+from defectflow.data.parts import Part
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.gate import Decision
+from defectflow.evaluation.metrics import AP75, Metrics
+from defectflow.evaluation.trial import Trial
+from defectflow.params import GateParams, Params
+from defectflow.report.galleries import galleries
+from defectflow.settings import flatten
+
+
+@dataclass(frozen=True)
+class Contestant:
+    trial: Trial
+    evidence: Evidence
+
+
+@dataclass(frozen=True)
+class Facts:
+    params: Params
+    dataset: Dataset
+    parts: Sequence[Part]
+    """The test images that both models were scored on."""
+    decision: Decision
+    version: int | None
+    candidate: Contestant
+    champion: Contestant | None
+    champion_version: int | None
+    test_uses: int
+    lineage: Mapping[str, object]
+
+
+def render(facts: Facts, plots: Mapping[str, bytes]) -> str:
+    own, other = facts.candidate, facts.champion
+    models = {"Candidate": own, **({f"Champion (version {facts.champion_version})": other} if other else {})}
+    pages = Environment(loader=PackageLoader("defectflow.report", "."), autoescape=True, undefined=StrictUndefined)
+    pages.filters.update(figure=_figure, base64=lambda data: base64.b64encode(data).decode())
+    gate, defaults = facts.params.gate, GateParams()
+    return pages.get_template("report.html").render(
+        **vars(facts),
+        models=[(title, model.trial, Metrics(model.evidence)) for title, model in models.items()],
+        ap75=AP75,
+        placeholders=[
+            key for key in ("max_escape_rate", "max_overkill_rate") if getattr(gate, key) == getattr(defaults, key)
+        ],
+        confusion=_confusion(own.evidence),
+        plots=plots,
+        galleries=galleries(facts.parts, own.trial, own.evidence, other.evidence if other else None),
+        summary=facts.dataset.summary(),
+        findings=by_rule(facts.dataset.findings),
+        settings=flatten(facts.params),
+    )
+
+
+def _figure(value: float | None, style: str = ".3f") -> str:
+    return "not measurable" if value is None else "not a number" if math.isnan(value) else format(value, style)
+
+
+def _confusion(evidence: Evidence) -> dict[str, Any]:
+    """Images by true and by top detected class. "" is a good part, or the verdict OK."""
+    called = [
+        name if flagged else "" for name, flagged in zip(evidence.top_class.tolist(), evidence.flagged, strict=True)
+    ]
+    pairs = [
+        (name if name in truth else min(truth, default=""), name)
+        for name, truth in zip(called, evidence.defects, strict=True)
+    ]
+    return {"classes": [*sorted({name for pair in pairs for name in pair if name}), ""], "counts": Counter(pairs)}
