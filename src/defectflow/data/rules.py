@@ -8,7 +8,6 @@ from typing import Any
 import great_expectations as gx
 import pandas as pd
 from great_expectations.data_context.types.base import ProgressBarsConfig
-from great_expectations.expectations.core import ExpectColumnValuesToBeBetween, ExpectColumnValuesToBeNull
 
 from defectflow.data.findings import Finding, Severity
 
@@ -28,9 +27,10 @@ class Rule:
     """The column that names the file."""
 
     def expectation(self) -> Any:
+        kinds: Any = gx.expectations
         if self.low is None and self.high is None:
-            return ExpectColumnValuesToBeNull(column=self.column, meta={"rule": self.name})
-        return ExpectColumnValuesToBeBetween(
+            return kinds.ExpectColumnValuesToBeNull(column=self.column, meta={"rule": self.name})
+        return kinds.ExpectColumnValuesToBeBetween(
             column=self.column, min_value=self.low, max_value=self.high, meta={"rule": self.name}
         )
 

@@ -51,7 +51,7 @@ def _strata(tables: Tables, usable: pd.DataFrame) -> "pd.Series[str]":
     present = boxes.drop_duplicates(["group", "name"])
     present = present.assign(count=present.groupby("name").group.transform("size"))
     rarest = present.sort_values(["count", "name"]).groupby("group")["name"].first()
-    return rarest.reindex(usable.group.unique(), fill_value="")
+    return rarest.astype(object).reindex(usable.group.unique(), fill_value="")
 
 
 def _deal(ranks: "pd.Series[float]", shares: np.ndarray) -> "pd.Series[float]":

@@ -11,7 +11,9 @@ from defectflow.models.backbone import Backbone
 from defectflow.models.recipes import Recipe
 
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's, in 8-bit levels
-_FIRST_SCORE = 0.01
+# About the share of cells that hold a defect. From the usual 0.01 a class, the first steps silence the features
+# and the classes take hundreds of steps to part again.
+_FIRST_SCORE = 0.003
 _FIRST_REACH = 2.0  # strides from a cell's centre to each side of its box
 
 
@@ -59,7 +61,7 @@ class Head(nn.Module):
         super().__init__()
         self.stride = stride
         self.box = self._branch(width, 4, 0.0)
-        self.logits = self._branch(width, classes, math.log(_FIRST_SCORE))
+        self.logits = self._branch(width, classes, math.log(_FIRST_SCORE / classes))
 
     @staticmethod
     def _branch(width: int, outputs: int, bias: float) -> nn.Sequential:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 _MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-STEPS = 5
+_ITERATIONS = 3  # the usual 5 cost a twentieth of a step more, and trained no better
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
@@ -17,7 +17,7 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
         return _orthogonalised(matrix.T).T
     a, b, c = _NEWTON_SCHULZ
     x: Tensor = matrix / (matrix.norm() + 1e-7)
-    for _ in range(STEPS):
+    for _ in range(_ITERATIONS):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
@@ -48,4 +48,4 @@ def make_optimisers(network: nn.Module, weight_decay: float) -> list[torch.optim
     hidden = [c.weight for c in convolutions if c.groups == 1 and c.bias is None and c.weight.requires_grad]
     taken = set(hidden)
     rest = [weight for weight in network.parameters() if weight.requires_grad and weight not in taken]
-    return [Muon(hidden, weight_decay), torch.optim.AdamW(rest, weight_decay=0.0, fused=True)]
+    return [Muon(hidden, weight_decay), torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0.0, fused=True)]

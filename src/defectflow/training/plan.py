@@ -15,7 +15,8 @@ from defectflow.runtime import Card
 from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import STRIDE
 
-_MIN_CROP = 160
+_MIN_CROP = 128
+_LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
 _MAX_CROP = 640
 _DEFAULT_EPOCHS = 30
 _DEFAULT_STEPS = (600, 20_000)
@@ -48,7 +49,7 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], params: Trai
     width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
 
     recipe = RECIPES[params.recipe]
-    if large_box <= _MIN_CROP * 0.75:  # the coarsest level would learn no box
+    if large_box <= _LARGE_BOX:
         recipe = replace(recipe, strides=recipe.strides[:-1])
 
     epochs = params.epochs

@@ -8,7 +8,7 @@ from defectflow.data.formats.entry import Box, Entry, LabelError, centred, enclo
 
 Layout = Literal["yolo", "class first", "class last"]
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d{1,9}([.,]\d*)?|[.,]\d+)(e-\d+|e\+?0*[0-2])?", re.IGNORECASE)
 _COMMENT = re.compile(r"#|//|imagesource:|gsd:", re.IGNORECASE)
 _SEPARATOR = re.compile(r",?[\s;]+")
 
@@ -36,8 +36,8 @@ def split_rows(lines: list[str]) -> list[Row]:
 def find_layout(rows: Iterable[Row]) -> Layout:
     """Decided once for the dataset, since one row of numbers can be read in several ways."""
     full = [row.cells for row in rows if len(row.cells) >= 5]
-    fractions = sum(all(_is_number(cell) and abs(number(cell, "")) <= 1.5 for cell in cells[-4:]) for cells in full)
-    if 2 * fractions >= len(full):
+    in_pixels = sum(any(_is_number(cell) and abs(number(cell, "")) > 1.5 for cell in cells[1:]) for cells in full)
+    if 2 * in_pixels <= len(full):
         return "yolo"
 
     def how_like_a_class(column: int) -> float:
@@ -57,7 +57,7 @@ def read(source: str, rows: list[Row], layout: Layout, names: dict[int, str]) ->
 
 
 def _is_number(cell: str) -> bool:
-    return len(cell) < 40 and _NUMBER.fullmatch(cell) is not None
+    return _NUMBER.fullmatch(cell) is not None
 
 
 def _yolo_box(row: Row, names: dict[int, str]) -> Box:
