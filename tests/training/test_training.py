@@ -1,0 +1,160 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+import timm
+import torch
+
+from defectflow.errors import InputError, ServiceError
+from defectflow.params import TrainParams
+from defectflow.runtime import Inspector
+from defectflow.runtime.inspector import onnx_network
+from defectflow.training import loop
+from defectflow.training.batches import Batches
+from defectflow.training.export import to_onnx
+from defectflow.training.plan import make_plan
+from defectflow.training.trainer import Trainer
+from tests.making import part, picture, write
+
+QUICK = TrainParams(epochs=3, batch_size=4, input_size=96, weights="random", device="cpu")
+
+
+def marked_parts(root, count=8, size=(96, 64), levels=(20, 235), dtype=np.uint8):
+    """Dark images with one bright box each, but for the last, which is good."""
+    parts = []
+    for index in range(count):
+        x, y = 6 + 7 * index, 4 + 3 * index
+        image = np.full(size[::-1], levels[0], dtype)
+        boxes = [("mark", x, y, x + 24, y + 20)] * (index < count - 1)
+        image[y : y + 20, x : x + 24] = levels[len(boxes)]
+        write(root / f"{index}.png", image)
+        parts.append(part(boxes, f"g{index}", root=root, file=f"{index}.png", size=size, bits=8 * image.itemsize))
+    return parts
+
+
+def trained(parts, params, checkpoint, stop_after=None):
+    plan, history = make_plan(parts, (), params), []
+    for epoch in loop.train(parts, parts, plan, params, checkpoint):
+        history.append(epoch)
+        if len(history) == stop_after:
+            break
+    return history, torch.load(checkpoint)
+
+
+def same(first, second):
+    return all(torch.equal(first[key], second[key]) for key in first)
+
+
+@pytest.mark.parametrize(
+    ("size", "side", "input_size", "crop", "strides"),
+    [
+        ((200, 200), 150, 224, (224, 224), (8, 16, 32)),
+        ((4096, 2160), 20, 4096, (128, 128), (8, 16)),
+        ((4000, 3000), 400, 224, (128, 128), (8, 16)),
+    ],
+)
+def test_the_plan_follows_the_boxes(size, side, input_size, crop, strides):
+    plan = make_plan([part([("a", 0, 0, side, side)], size=size)] * 50, (), TrainParams())
+    assert (plan.card.input_size, plan.crop, plan.recipe.strides) == (input_size, crop, strides)
+
+
+@pytest.mark.parametrize("size", [(96, 64), (1000, 200)])
+def test_augmented_boxes_cover_their_marks(tmp_path, size):
+    parts, params = marked_parts(tmp_path, size=size), TrainParams(batch_size=8)
+    batches, seen = Batches(parts, make_plan(parts, (), params), params, 10**8), 0
+    for step in range(6):
+        images, targets = batches[step]
+        for image, _, *box in targets.tolist():
+            pixels = images[int(image), ..., 0].numpy()
+            ys, xs = np.nonzero(pixels >= 0.9 * pixels.max())
+            assert [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1] == pytest.approx(box, abs=3.5)
+            seen += 1
+    assert seen > 25
+
+
+def test_augmentation_differs_between_epochs_and_repeats_with_the_seed_in_workers(tmp_path):
+    parts = marked_parts(tmp_path, 4)
+    batches = Batches(parts, make_plan(parts, (), QUICK), QUICK, 0)
+    first, second = (images for images, _ in torch.utils.data.DataLoader(batches, None, sampler=[0, 1], num_workers=2))
+    assert not torch.equal(first, second)
+    assert torch.equal(first, batches[0][0]) and torch.equal(second, batches[1][0])
+
+
+def test_faint_contrast_in_16_bits_survives(tmp_path):
+    parts = marked_parts(tmp_path, levels=(2000, 2040), dtype=np.uint16)
+    plan = make_plan(parts, (), QUICK)
+    assert plan.card.bits == (16,) and plan.card.window == (1998, 2042)
+    images, targets = Batches(parts, plan, QUICK, 0)[0]
+    assert np.ptp(images[int(targets[0, 0])].numpy()) > 150
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path):
+    parts = marked_parts(tmp_path)
+    whole, unbroken = trained(parts, QUICK, tmp_path / "a.pt")
+    trained(parts, QUICK, tmp_path / "b.pt", stop_after=2)
+    history, resumed = trained(parts, QUICK, tmp_path / "b.pt")
+    assert [epoch["loss"] for epoch in history] == [epoch["loss"] for epoch in whole] and len(whole) == 3
+    assert same(resumed["network"], unbroken["network"]) and same(resumed["state"]["best"], unbroken["state"]["best"])
+
+
+def test_the_best_epoch_survives_a_restart(tmp_path, monkeypatch):
+    parts = marked_parts(tmp_path)
+    _, early = trained(parts, QUICK, tmp_path / "a.pt", stop_after=1)
+    monkeypatch.setattr(loop.Metrics, "map50", -1.0)
+    _, late = trained(parts, QUICK, tmp_path / "a.pt")
+    assert same(late["state"]["best"], early["network"]) and not same(late["network"], early["network"])
+
+
+def test_a_time_budget_runs_the_whole_schedule(tmp_path, monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))}))
+    params = QUICK.model_copy(update={"epochs": 1000, "minutes": 0.5})
+    history, _ = trained(marked_parts(tmp_path), params, tmp_path / "a.pt")
+    assert 28 <= history[-1]["seconds"] <= 34 and "val_map50" in history[-1]
+    assert history[-1]["learning_rate"] < 0.15 * params.learning_rate
+
+
+def test_a_step_that_is_not_a_number_changes_nothing(tmp_path):
+    parts = marked_parts(tmp_path)
+    plan = make_plan(parts, (), QUICK)
+    trainer, batch = Trainer(plan, QUICK, None), Batches(parts, plan, QUICK, 0)[0]
+    before = {key: value.clone() for key, value in trainer.network.state_dict().items() if value.is_floating_point()}
+    assert trainer.step(batch[0] * math.nan, batch[1], 0.01) == {}
+    assert same(before, trainer.network.state_dict())
+    assert trainer.step(batch[0], batch[1][:0], 0.01)["box_loss"] == 0, "a batch of good parts is a step too"
+    assert not same(before, trainer.network.state_dict())
+
+
+def test_the_export_is_folded_and_gives_torchs_boxes(tmp_path):
+    parts, params = marked_parts(tmp_path), QUICK.model_copy(update={"weights": "pretrained", "epochs": 10})
+    trained(parts, params, tmp_path / "a.pt")
+    plan = make_plan(parts, (), params)
+    network, card = loop.best_network(plan, tmp_path / "a.pt"), replace(plan.card, input_size=480)
+    graph = to_onnx(network)
+    assert "BatchNormalization" not in {node.op_type for node in onnx.load_from_string(graph).graph.node}
+    with torch.no_grad():
+        paths = [lambda x: [t.numpy() for t in network(torch.from_numpy(x))], onnx_network(graph)]
+        ours, exported = (Inspector(card, p).inspect(picture(0, 1000, 200), min_score=0).detections[:5] for p in paths)
+    assert len(ours) == 5
+    assert exported.boxes == pytest.approx(ours.boxes, abs=0.01) and exported.scores == pytest.approx(
+        ours.scores, abs=1e-4
+    )
+
+
+def test_weights_come_from_a_file_and_never_fall_back(tmp_path, monkeypatch):
+    plan = make_plan(marked_parts(tmp_path), (), QUICK)
+    donor = timm.create_model(plan.recipe.backbone).state_dict()
+    torch.save(donor, tmp_path / "own.pth")
+    own = Trainer(plan, TrainParams(weights=str(tmp_path / "own.pth"), device="cpu"), None)
+    assert torch.equal(next(own.network.backbone.parameters()), donor["conv_stem.weight"])
+    with pytest.raises(InputError, match="does not hold the weights"):
+        Trainer(plan, TrainParams(weights=str(tmp_path / "0.png")), None)
+
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", offline)
+    with pytest.raises(ServiceError, match=r"train\.weights.*random"):
+        Trainer(plan, TrainParams(), None)
