@@ -1,7 +1,8 @@
 """Finding the copies among many thumbnails, in time that grows with their number and not with their pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import cv2
@@ -9,20 +10,25 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
-from defectflow.data.likeness import SIDE, Likeness, compare, detail
+from defectflow.data.likeness import SIDE, Likeness, compare, outline
 
 _RINGS, _ANGLES, _HARMONICS = 8, 64, 16
+_MAP = 10
 _NEIGHBOURS = 8
-_MIN_MATCH = 0.55
+_WEAK_MATCH, _STRONG_MATCH = 0.55, 0.85
+_STANDS_OUT = 0.6  # a weak match must be this much closer than the average neighbour
 _TRIES = 3  # comparisons that may fail for one image
+_SPARE = 4000  # further weak matches, the best first, that are cheap enough to compare in any dataset
 _BLOCK = 2048
+
+Thumbnails = NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
 
 _radius, _angle = np.linspace(2, 13.5, _RINGS)[:, None], np.arange(_ANGLES) * (2 * np.pi / _ANGLES)
 _POLAR = [(SIDE / 4 - 0.5 + _radius * turn(_angle)).astype(np.float32) for turn in (np.cos, np.sin)]
 
 
-def find_copies(thumbnails: NDArray[np.uint8]) -> list[set[int]]:
-    """The sets of two or more `thumbnails` [n, SIDE, SIDE] that show one picture."""
+def find_copies(thumbnails: Thumbnails) -> list[set[int]]:
+    """The sets of two or more `thumbnails` that show one picture."""
     joined = DisjointSet(range(len(thumbnails)))
     failures = np.zeros(len(thumbnails), int)
     links = []
@@ -45,22 +51,21 @@ def find_copies(thumbnails: NDArray[np.uint8]) -> list[set[int]]:
     return [members for members in joined.subsets() if len(members) > 1]
 
 
-def _candidates(thumbnails: NDArray[np.uint8]) -> Iterator[tuple[int, int, float, bool]]:
+def _candidates(thumbnails: Thumbnails) -> Iterator[tuple[int, int, float, bool]]:
     """Pairs worth a comparison, with the turn and flip that line them up. The best come first."""
     if len(thumbnails) < 2:
         return
-    spectra, layouts = (_unit(np.array(column)) for column in zip(*map(_describe, thumbnails), strict=True))
+    spectra, layouts = (
+        np.empty((len(thumbnails), _RINGS, _HARMONICS), np.complex64),
+        np.empty((len(thumbnails), _MAP**2), np.float32),
+    )
+    for row, thumbnail in enumerate(thumbnails):
+        spectra[row], layouts[row] = map(_unit, _describe(thumbnail))
     low = spectra[..., :8]
     unturned = np.hstack([np.abs(low), 3 * (low[:, 1:] * low[:, :-1].conj()).real])
     with ThreadPoolExecutor(2) as pool:
-        turned, upright = pool.map(_near_pairs, [unturned.reshape(len(low), -1), layouts])
-
-    rows = [_best_poses(spectra, turned[start : start + _BLOCK]) for start in range(0, len(turned), _BLOCK)]
-    for pairs in np.array_split(upright, len(upright) // _BLOCK + 1):
-        match = np.einsum("nk,nk->n", layouts[pairs[:, 0]], layouts[pairs[:, 1]])
-        rows.append(np.column_stack([match, pairs, np.zeros((len(pairs), 2))]))
-    table = np.concatenate(rows)
-    table = table[table[:, 0] >= _MIN_MATCH]
+        scorers = partial(_best_poses, spectra), partial(_upright_poses, layouts)
+        table = np.concatenate(list(pool.map(_matches, [unturned.reshape(len(low), -1), layouts], scorers)))
     poses = table[np.argsort(-table[:, 0], kind="stable"), 1:].astype(np.int32)
     for row in np.sort(np.unique(poses, axis=0, return_index=True)[1]):
         first, second, degrees, flipped = poses[row].tolist()
@@ -69,15 +74,29 @@ def _candidates(thumbnails: NDArray[np.uint8]) -> Iterator[tuple[int, int, float
 
 def _describe(thumbnail: NDArray[np.uint8]) -> tuple[NDArray[np.complex64], NDArray[Any]]:
     """The spectra of rings about the centre, where a turn is a phase; and a coarse map, which bears shifts."""
-    structure = detail(cv2.resize(thumbnail, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), 0.7, 2.5)
+    structure = outline(thumbnail)
     rings = cv2.remap(structure, *_POLAR, cv2.INTER_LINEAR) * np.sqrt(_radius)  # type: ignore[call-overload]
-    layout = cv2.resize(structure[1:-1, 1:-1], (10, 10), interpolation=cv2.INTER_AREA)
+    layout = cv2.resize(structure[1:-1, 1:-1], (_MAP, _MAP), interpolation=cv2.INTER_AREA)
     return np.fft.rfft(rings)[:, :_HARMONICS].astype(np.complex64), layout.ravel()
 
 
-def _unit(rows: NDArray[Any]) -> NDArray[Any]:
-    length = np.linalg.norm(rows.reshape(len(rows), -1), axis=1)
-    return np.asarray((rows.T / (length + 1e-6)).T)
+def _unit(values: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(values / (np.linalg.norm(values) + 1e-6))
+
+
+def _matches(descriptors: NDArray[Any], score: Callable[[NDArray[np.int32]], NDArray[Any]]) -> NDArray[Any]:
+    """Rows of correlation, first, second, degrees, flipped, for the neighbours that match well enough.
+
+    The more images there are, the better some match by chance. Those do not stand out from the other neighbours.
+    """
+    pairs = _near_pairs(descriptors)
+    table = np.concatenate([score(pairs[start : start + _BLOCK]) for start in range(0, len(pairs), _BLOCK)])
+    match = table[:, 0]
+    usual = np.bincount(pairs.ravel(), (1 - match).repeat(2)) / np.bincount(pairs.ravel()).clip(min=1)
+    chosen = (match >= _STRONG_MATCH) | (1 - match < _STANDS_OUT * usual[pairs].max(1))
+    others = np.flatnonzero(~chosen)
+    chosen[others[np.argsort(-match[others], kind="stable")[:_SPARE]]] = True
+    return np.asarray(table[chosen & (match >= _WEAK_MATCH)])
 
 
 def _near_pairs(descriptors: NDArray[Any]) -> NDArray[np.int32]:
@@ -85,13 +104,17 @@ def _near_pairs(descriptors: NDArray[Any]) -> NDArray[np.int32]:
     descriptors = np.ascontiguousarray(descriptors, np.float32)
     cv2.setRNGSeed(0)
     forest = cv2.flann.Index(descriptors, {"algorithm": 1, "trees": 4})
-    near, _ = forest.knnSearch(descriptors, min(_NEIGHBOURS, len(descriptors)), params={"checks": 160})
+    near, _ = forest.knnSearch(descriptors, min(_NEIGHBOURS, len(descriptors)), params={"checks": 64})
     pairs = np.column_stack([np.arange(len(near)).repeat(near.shape[1]), near.ravel()])
     return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0).astype(np.int32)
 
 
+def _upright_poses(layouts: NDArray[np.float32], pairs: NDArray[np.int32]) -> NDArray[np.float64]:
+    match = np.einsum("nk,nk->n", layouts[pairs[:, 0]], layouts[pairs[:, 1]])
+    return np.column_stack([match, pairs, np.zeros((len(pairs), 2))])
+
+
 def _best_poses(spectra: NDArray[np.complex64], pairs: NDArray[np.int32]) -> NDArray[np.float64]:
-    """Rows of correlation, first, second, degrees, flipped."""
     first, second = spectra[pairs[:, 0]], spectra[pairs[:, 1]]
     products = np.stack([(first * second.conj()).sum(1), (first * second).sum(1)], 1)
     products[..., 0] *= 2  # the inverse transform counts every other harmonic twice

@@ -28,6 +28,9 @@ class Dataset:
     def split(self, name: str) -> list[Part]:
         return [part for part in self.parts if part.split == name]
 
+    def as_one_class(self) -> "Dataset":
+        return Dataset([part.as_one_class(self.good_classes) for part in self.parts], (), self.findings)
+
     def summary(self) -> dict[str, Any]:
         """`images`, `boxes` and `classes` count all that was read; `splits`, what is used."""
         used = [part for part in self.parts if part.split]

@@ -32,7 +32,7 @@ def group_images(tables: Tables, group_by: str | None) -> None:
 
     readable = images[images.damage.isna()]
     distinct = readable.drop_duplicates("digest").sort_values("digest").index
-    pictures = [distinct[sorted(members)] for members in find_copies(tables.thumbnails[distinct])]
+    pictures = [distinct[sorted(members)] for members in find_copies([tables.thumbnails[row] for row in distinct])]
     joined = DisjointSet(images.index)
     for key in ("digest", "part", "original"):
         for row, first in readable.index.to_series().groupby(readable[key]).transform("first").dropna().items():

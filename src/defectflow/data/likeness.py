@@ -16,7 +16,9 @@ Thumbnail = NDArray[np.uint8]
 _NOISE = 2.5  # grey levels of local contrast that encoding and resampling can make or hide
 _SOME_GRAIN, _MUCH_GRAIN = 0.3, 0.5  # parts of one design match when shifted; only grain tells them apart
 _INNER = np.pad(np.ones((SIDE - 6, SIDE - 6), np.uint8), 3)
-_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.003)
+_UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.005)
+_INNER_OUTLINE = np.pad(np.ones((SIDE // 2 - 2,) * 2, np.uint8), 1)
+_SIMILAR = 0.75  # the correlation of two outlines that are worth a closer look
 
 
 class Likeness(IntEnum):
@@ -46,6 +48,11 @@ def detail(image: NDArray[Any], fine: float, coarse: float) -> NDArray[Any]:
     return np.asarray(band / np.sqrt(blur(band * band, coarse) + _NOISE**2))
 
 
+def outline(image: Thumbnail) -> NDArray[Any]:
+    """The coarse structure, at half the size."""
+    return detail(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), 0.7, 2.5)
+
+
 def compare(first: Thumbnail, second: Thumbnail, degrees: float, flipped: bool) -> Likeness:
     """`second` is about `first` turned anticlockwise by `degrees`, and then turned upside down if `flipped`."""
     second = second[::-1] if flipped else second
@@ -55,26 +62,35 @@ def compare(first: Thumbnail, second: Thumbnail, degrees: float, flipped: bool) 
     tilted, grain = abs(tilt) >= 2, max(_grain(first), _grain(second))
     # How far one spot may differ: resampling blurs edges, and grain is lost where highlights are blown.
     slack = 1.2 if tilted else 0.5 if grain > _SOME_GRAIN else 0.05
-    if not tilted:
+    outlines = outline(first), outline(second)
+    if not tilted and cv2.computeECC(*outlines) > _SIMILAR:
         mean, agree = _difference(first, second, _INNER > 0, slack)
         if agree and (grain > _SOME_GRAIN or mean < 0.006):
             return Likeness.TWIN if mean < 0.001 else Likeness.COPY
-        if grain < _MUCH_GRAIN:
-            return Likeness.NONE
-
-    warp: Any = cv2.getRotationMatrix2D(((SIDE - 1) / 2,) * 2, tilt, 1).astype(np.float32)
-    try:
-        fit, warp = cv2.findTransformECC(detail(first, 1, 3), detail(second, 1, 3), warp, cv2.MOTION_AFFINE, _UNTIL)
-    except cv2.error:  # raised when the images do not converge
+    if (not tilted and grain < _MUCH_GRAIN) or (warp := _alignment(first, second, outlines, tilt)) is None:
         return Likeness.NONE
+
     shared = np.logical_and(cv2.warpAffine(_INNER, warp, (SIDE, SIDE), flags=cv2.WARP_INVERSE_MAP), _INNER)
     centre = np.full(2, (SIDE - 1) / 2)
     only_turned = abs(warp[0, 1] - warp[1, 0]) > 0.05 and np.abs(warp @ [*centre, 1] - centre).max() < 0.5
-    if fit < 0.4 or shared.mean() < 0.5 or not (only_turned or grain >= _MUCH_GRAIN):
+    if shared.mean() < 0.5 or not (only_turned or grain >= _MUCH_GRAIN):
         return Likeness.NONE
     flags = cv2.WARP_INVERSE_MAP | cv2.INTER_CUBIC
     aligned = cv2.warpAffine(second, warp, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE)
     return Likeness.RETAKE if _difference(first, aligned, shared, slack)[1] else Likeness.NONE
+
+
+def _alignment(first: Thumbnail, second: Thumbnail, outlines: tuple[Any, Any], tilt: float) -> NDArray[Any] | None:
+    """The affine map from `first` to `second`. The outlines turn most pairs away, at a quarter of the cost."""
+    warp: Any = cv2.getRotationMatrix2D(((SIDE / 2 - 1) / 2,) * 2, tilt, 1).astype(np.float32)
+    try:
+        fit, warp = cv2.findTransformECC(*outlines, warp, cv2.MOTION_AFFINE, _UNTIL, _INNER_OUTLINE, 1)
+        if fit < _SIMILAR:
+            return None
+        warp[:, 2] = 2 * warp[:, 2] + (1 - warp[:, :2].sum(1)) / 2
+        return cv2.findTransformECC(detail(first, 1, 3), detail(second, 1, 3), warp, cv2.MOTION_AFFINE, _UNTIL)[1]
+    except cv2.error:  # raised when the images do not converge
+        return None
 
 
 def _grain(image: Thumbnail) -> float:

@@ -1,11 +1,13 @@
 """A labelled image as training and evaluation see it, after validation."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+ONE_CLASS = "defect"
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,8 @@ class Part:
     def defect_classes(self, good_classes: Collection[str]) -> set[str]:
         """Empty for a good part."""
         return set(self.classes.tolist()).difference(good_classes)
+
+    def as_one_class(self, good_classes: Collection[str]) -> "Part":
+        """As a class-agnostic model sees it: only the defect boxes, and all of one class."""
+        kept = ~np.isin(self.classes, list(good_classes))
+        return replace(self, boxes=self.boxes[kept], classes=np.full(kept.sum(), ONE_CLASS), ignored=self.ignored[kept])

@@ -6,12 +6,14 @@ import sqlite3
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import loky
 import numpy as np
-import pandas as pd
 import platformdirs
+import xxhash
 from numpy.typing import NDArray
 
 from defectflow.data.likeness import SIDE, thumbnail
@@ -19,7 +21,8 @@ from defectflow.runtime.batch import WORKERS
 from defectflow.runtime.images import ImageError, read_bytes, read_image
 
 _CACHE_FILE = "images-1.sqlite"  # a new name whenever Probe or the thumbnail changes
-_CHUNK = 32
+_CHUNK = 128
+_WORTH_PROCESSES = 1000  # images. Threads start sooner, but contend for the interpreter with the reading of labels
 
 
 class Probe(NamedTuple):
@@ -32,20 +35,22 @@ class Probe(NamedTuple):
     damage: str | None = None
 
 
-def probe_images(root: Path, files: Sequence[str]) -> tuple[pd.DataFrame, NDArray[np.uint8]]:
-    """A row of `Probe` fields for each file, and the thumbnails [n, SIDE, SIDE]."""
+def probe_images(root: Path, files: Sequence[str]) -> tuple[list[Probe], NDArray[np.uint8]]:
+    """A probe of each file, with the thumbnails apart as [n, SIDE, SIDE]."""
     thumbnails = np.empty((len(files), SIDE, SIDE), np.uint8)
     probes: list[Probe] = []
-    chunks = [[root / file for file in files[start : start + _CHUNK]] for start in range(0, len(files), _CHUNK)]
-    with closing(_open_cache()) as cache, ThreadPoolExecutor(WORKERS) as pool:
-        for chunk in pool.map(_probe_all, chunks):
+    chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
+    many = len(files) >= _WORTH_PROCESSES
+    pool = loky.ProcessPoolExecutor(WORKERS, timeout=30) if many else ThreadPoolExecutor(WORKERS)
+    with closing(_open_cache()) as cache, pool:
+        for chunk in pool.map(partial(_probe_all, root), chunks):
             with suppress(sqlite3.Error), cache:
                 new = [(key, *probe) for key, probe in chunk if key]
                 cache.executemany("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?)", new)
             for _, probe in chunk:
                 thumbnails[len(probes)].flat = np.frombuffer(probe.thumbnail, np.uint8)
                 probes.append(probe._replace(thumbnail=b""))
-    return pd.DataFrame(probes).drop(columns="thumbnail").assign(file=files), thumbnails
+    return probes, thumbnails
 
 
 def _open_cache() -> sqlite3.Connection:
@@ -62,9 +67,9 @@ def _open_cache() -> sqlite3.Connection:
     return cache
 
 
-def _probe_all(paths: list[Path]) -> list[tuple[str | None, Probe]]:
+def _probe_all(root: Path, files: Sequence[str]) -> list[tuple[str | None, Probe]]:
     with closing(_open_cache()) as cache:
-        return [_probe(path, cache) for path in paths]
+        return [_probe(root / file, cache) for file in files]
 
 
 def _probe(path: Path, cache: sqlite3.Connection) -> tuple[str | None, Probe]:
@@ -78,6 +83,5 @@ def _probe(path: Path, cache: sqlite3.Connection) -> tuple[str | None, Probe]:
     except ImageError as error:
         return None, Probe(damage=str(error))
     height, width = image.shape[:2]
-    digest = hashlib.sha256(f"{width} {height}".encode())
-    digest.update(image.data)
-    return key, Probe(width, height, 8 * image.itemsize, digest.hexdigest()[:24], thumbnail(image).tobytes())
+    digest = xxhash.xxh3_128_hexdigest(image.data, seed=width)[:24]
+    return key, Probe(width, height, 8 * image.itemsize, digest, thumbnail(image).tobytes())

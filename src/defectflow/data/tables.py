@@ -1,6 +1,7 @@
 """Any dataset as one table of images and one of boxes."""
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,10 +39,13 @@ class Tables:
 def read_tables(root: Path, annotations: str | None) -> Tables:
     files = list_files(root)
     index = ImageIndex([file for file in files if is_image(file)])
-    labels = read_labels(root, files, index, annotations)
-    entries = _match(labels, index)
-    splits = declared_splits(root, labels, index, entries)
-    images, thumbnails = probe_images(root, index.images)
+    with ThreadPoolExecutor(1) as background:
+        probing = background.submit(probe_images, root, index.images)
+        labels = read_labels(root, files, index, annotations)
+        entries = _match(labels, index)
+        splits = declared_splits(root, labels, index, entries)
+        probes, thumbnails = probing.result()
+    images = pd.DataFrame(probes).drop(columns="thumbnail").assign(file=index.images)
 
     facts, boxes = [], []
     for row, (file, width, height) in enumerate(zip(images.file, images.width, images.height, strict=True)):

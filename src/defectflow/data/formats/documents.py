@@ -9,13 +9,13 @@ from lxml import etree
 from defectflow.data.formats.entry import LabelError, read_label
 
 Element = etree._Element
+_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
 _BULKY = ("imageData", "counts")  # embedded images and masks: large, and never used
 
 
 def load_xml(path: Path) -> Element:
-    parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
     try:
-        root = etree.fromstring(read_label(path).lstrip(), parser)
+        root = etree.fromstring(read_label(path).lstrip(), _PARSER)
     except etree.XMLSyntaxError as error:
         raise LabelError(f"the XML is malformed: {error.msg}") from error
     for element in root.iter():

@@ -28,7 +28,7 @@ def _box(element: Element) -> Box:
 
     def numbers(shape: str, *keys: str) -> list[float]:
         texts = {child.tag: child.text for child in fields[shape]}
-        return [number(texts.get(key), f"{where}, <{key}>") for key in keys]
+        return [number(texts.get(key), where) for key in keys]
 
     if "bndbox" in fields:
         x0, y0, x1, y1 = numbers("bndbox", "xmin", "ymin", "xmax", "ymax")
