@@ -15,16 +15,54 @@ data:
   # max_drop: 0.5                # stop if images or boxes fall by a larger share since the last version
 
 train:
-  # recipe: default              # the detector to train
+  # recipe: default              # the detector; another recipe has other defaults for the settings below
   # epochs: null                 # the length of the schedule
   # minutes: null                # or its time; with both, the shorter; with neither, it fits the data
   # seed: 0                      # with train.epochs, one seed repeats a run
   # weights: pretrained          # the backbone's start: pretrained, random, or a local file
-  # input_size: null             # pixels on the longer side; unset, it follows the boxes
-  # batch_size: 16               # images in each step
-  # learning_rate: 0.005         # at the start; it falls in a straight line
-  # flips: true                  # turn off if a mirrored part would be a different case
   # device: auto                 # auto, cpu or cuda
+  # input_size: null             # pixels on the longer side; unset, it follows the boxes
+  # crops: true                  # train on crops where the boxes are small
+  # class_agnostic: false        # learn every defect class as the one class 'defect'
+  # backbone: mobilenetv4        # mobilenetv4, mobilenetv2, resnet18, darknet53, darknet19, tiny or csp
+  # activation: null             # in the backbone: relu, leaky_relu, mish or silu
+  # neck: light                  # light, yolov3, pan, passthrough, fused or none
+  # strides: null                # of the heads, such as [8, 16, 32]; unset, they follow the boxes
+  # width: 1.0                   # multiplies the channels
+  # depth: 1.0                   # multiplies the repeated blocks
+  # assigner: aligned            # aligned (no anchors), best-anchor or neighbours
+  # anchors: 3                   # for each stride
+  # ignore_iou: 1.0              # an unassigned anchor that overlaps a box by more is not pushed down
+  # iou_objectness: false        # an assigned anchor's objectness learns its IoU, not 1
+  # box_loss: ciou               # squared, iou, giou, ciou or alpha-ciou
+  # alpha: 3.0                   # the power in alpha-ciou
+  # favour_small_boxes: false    # weight the box loss by 2 - w * h
+  # box_weight: 4.0              # of the box loss
+  # class_weight: 1.0            # of the class loss
+  # object_weight: 1.0           # of the objectness loss, with anchors
+  # nms: hard                    # hard, linear or gaussian
+  # nms_iou: 0.5                 # the overlap above which hard and linear NMS act
+  # nms_sigma: 0.5               # the width of gaussian NMS
+  # flips: true                  # turn off if a mirrored part would be a different case
+  # zoom: 1.25                   # images are scaled from 1 / zoom to zoom
+  # rotation: 0.0                # images are turned by up to this many degrees
+  # vary_light: true             # vary brightness, contrast, gamma and focus
+  # mosaic: 0.0                  # the share of samples that are four images joined
+  # mixup: 0.0                   # the share that are two images blended
+  # randaugment_n: 0             # RandAugment's operations on each sample
+  # randaugment_m: 4.0           # their magnitude, up to 10
+  # batch_size: 16               # images in each step
+  # optimiser: muon              # muon, sgd or adam
+  # learning_rate: 0.005         # at the start
+  # momentum: 0.9                # of the optimiser
+  # weight_decay: 0.05           # on the hidden convolutions
+  # schedule: linear             # how the rate falls: linear, cosine or plateau
+  # plateau_steps: 3000          # steps without a lower loss before the rate is cut
+  # plateau_factor: 0.3          # what it is then multiplied by
+  # stop_steps: null             # steps without a lower loss before training stops
+  # frozen_stride: 4             # pretrained stages down to this stride are never trained
+  # frozen_share: 0.0            # of the schedule, with a pretrained backbone frozen
+  # unfrozen_rate: 0.1           # multiplies the rate after that
 
 gate:
   # min_map50: 0.5               # floor on the test mAP50

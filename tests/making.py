@@ -179,3 +179,16 @@ def evidence(parts, rows, classes=None, threshold=0.5, good_classes=()):
 
 def contents(folder):
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def marked_parts(root, count=8, size=(96, 64), levels=(20, 235), dtype=np.uint8):
+    """Dark images with one bright box each, but for the last, which is good."""
+    parts = []
+    for index in range(count):
+        x, y = 6 + 7 * index, 4 + 3 * index
+        image = np.full(size[::-1], levels[0], dtype)
+        boxes = [("mark", x, y, x + 24, y + 20)] * (index < count - 1)
+        image[y : y + 20, x : x + 24] = levels[len(boxes)]
+        write(root / f"{index}.png", image)
+        parts.append(part(boxes, f"g{index}", root=root, file=f"{index}.png", size=size, bits=8 * image.itemsize))
+    return parts

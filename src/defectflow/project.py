@@ -17,7 +17,8 @@ from defectflow import __version__
 from defectflow.data.listing import list_files, status_digest
 from defectflow.errors import InputError, ServiceError
 from defectflow.files import write_atomically
-from defectflow.params import Params
+from defectflow.params import Params, TrainParams
+from defectflow.recipes import BASELINES
 from defectflow.settings import load_params
 
 PARAMS_FILE = "params.yaml"
@@ -84,6 +85,16 @@ class Project:
             yield
         finally:
             lock.release()
+
+    def recipe(self, entry: str, overrides: Iterable[str]) -> TrainParams:
+        """`entry` is a recipe's name, perhaps followed by changes of its own: `yolov3:box_loss=giou:zoom=1`."""
+        name, *changes = entry.split(":")
+        own = [f"train.recipe={name!r}", *(f"train.{change.removeprefix('train.')}" for change in changes)]
+        return self.open(self.root, [*overrides, *own]).params.train
+
+    def require_shippable(self) -> None:
+        if (recipe := self.params.train.recipe) in BASELINES:
+            raise InputError(f"train.recipe {recipe} is a baseline for 'defectflow ablate', and cannot be shipped.")
 
     def weights_digest(self) -> str:
         """Stands for `train.weights`: by content if that is a file."""

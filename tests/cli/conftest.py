@@ -1,12 +1,14 @@
 import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from defectflow.data.sample import write_sample
 from tests.cli.commands import defectflow
 from tests.making import write
 
 HOSTILE = "<img src=x onerror=alert(1)> [red]$\\气孔$"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 PARAMS = """
 model:
   name: welds
@@ -45,3 +47,11 @@ def model(first_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("line") / "model"
     defectflow(first_run[0], "pull", folder)
     return folder
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()

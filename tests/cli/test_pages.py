@@ -1,24 +1,12 @@
-import shutil
 import socket
 import subprocess
 from pathlib import Path
 
 import httpx
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.cli.commands import COMMAND
 from tests.cli.conftest import HOSTILE
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
 
 
 def test_the_report_in_a_browser(first_run, page):

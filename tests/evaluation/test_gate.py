@@ -7,8 +7,10 @@ import pytest
 from defectflow.evaluation.bootstrap import holm
 from defectflow.evaluation.gate import decide
 from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.trial import Trial
 from defectflow.params import GateParams
-from tests.making import evidence, part
+from defectflow.runtime import Card, Inspection
+from tests.making import detections, evidence, part
 
 BOX, ELSEWHERE = (10, 10, 30, 30), (60, 60, 90, 90)
 GATE = GateParams()
@@ -148,3 +150,26 @@ def test_a_new_class_neither_breaks_the_comparison_nor_waves_the_candidate_throu
 def test_holm():
     assert holm({"a": 0.01, "b": 0.024, "c": 0.06}) == ["a", "b"]
     assert holm({"a": 0.02, "b": 0.021, "c": 0.022}) == []
+
+
+def test_a_class_agnostic_model_is_compared_on_one_class_and_never_replaces_one_with_classes():
+    parts = line()
+
+    def tried(names, misplaced=()):
+        card = Card(tuple(sorted(set(names.values()))), 100, class_agnostic="defect" in names.values())
+        inspections = [
+            Inspection(
+                "OK", detections([(names[n], *(ELSEWHERE if row in misplaced else BOX), 0.9) for n in p.classes])
+            )
+            for row, p in enumerate(parts)
+        ]
+        trial = Trial(card, [], inspections, {"clean": {"map50": 1, "accuracy": 1}}, 0, (1, 1), 1)
+        return trial.evidence(parts, (), one_class_too=True)
+
+    agnostic, named = dict.fromkeys("ab", "defect"), {"a": "a", "b": "b"}
+    assert Metrics(tried(agnostic)).ap() == {"defect": 1}
+    assert decide(tried(agnostic), None, GATE).outcome == "promoted"
+    assert decide(tried(agnostic), tried(named), GATE).outcome == "inconclusive"
+    assert decide(tried(agnostic, range(30)), tried(named), GATE).outcome == "rejected"
+    assert decide(tried(named), tried(agnostic), GATE).outcome == "promoted"
+    assert decide(tried(named, range(30)), tried(agnostic), GATE).outcome == "rejected"

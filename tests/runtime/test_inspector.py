@@ -85,7 +85,7 @@ def test_a_good_class_is_listed_but_is_no_reason_for_ng():
 
 def test_suppression_is_by_class():
     boxes = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [50, 50, 60, 60]], np.float32)
-    found = suppress(boxes, np.array([[0.9, 0], [0.8, 0.7], [0.1, 0.0005]], np.float32), ["a", "b"], 0.5)
+    found = suppress(boxes, np.array([[0.9, 0], [0.8, 0.7], [0.1, 0.0005]], np.float32), Card(("a", "b"), 64))
     assert [(d["class"], d["box"][0]) for d in found.records()] == [("a", 0), ("b", 1), ("a", 50)]
 
 
@@ -108,3 +108,10 @@ def test_folders_are_searched_for_images(tmp_path):
 
 def test_the_package_gives_opencv_the_runtimes_limit():
     assert os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] == str(limits.MAX_PIXELS)
+
+
+@pytest.mark.parametrize(("kind", "factor"), [("linear", 1 - 2 / 3), ("gaussian", np.exp(-((2 / 3) ** 2) / 0.5))])
+def test_soft_suppression_lowers_the_overlapping_score(kind, factor):
+    boxes = np.array([[0, 0, 10, 10], [2, 0, 12, 10], [50, 50, 60, 60]], np.float32)
+    found = suppress(boxes, np.array([[0.9], [0.8], [0.5]], np.float32), Card(("a",), 64, nms=kind))
+    assert found.scores == pytest.approx([0.9, 0.5, 0.8 * factor], abs=1e-3) and found.boxes[2, 0] == 2

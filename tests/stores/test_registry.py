@@ -13,7 +13,7 @@ from tests.making import contents
 
 
 def submit(project, outcome, run=None):
-    registry, run = Registry(project), run or Run.start(project, {})
+    registry, run = Registry(project), run or Run.start(project, "test", {})
     return registry.register(
         run.id, Decision(outcome, 1, [f"It was {outcome}."], []), registry.champion(), {"dataset": "d"}
     )
@@ -61,7 +61,7 @@ def test_a_challenger_becomes_champion_only_with_a_reason(project):
     "crash_at", ["create_model_version", "set_registered_model_tag", "set_registered_model_alias", None]
 )
 def test_a_promotion_that_is_retried_after_a_crash_registers_once(project, monkeypatch, crash_at):
-    run, registry = Run.start(project, {}), Registry(project)
+    run, registry = Run.start(project, "test", {}), Registry(project)
     if crash_at:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(MlflowClient, crash_at, lambda *_: 1 / 0)
@@ -76,16 +76,16 @@ def test_a_promotion_checks_that_the_champion_is_the_one_it_was_compared_with(pr
     submit(project, "promoted")
     registry = Registry(project)
     with pytest.raises(ServiceError, match="changed from version 1 to 2"):
-        registry.register(Run.start(project, {}).id, Decision("promoted", 5, [], []), 1, {})
+        registry.register(Run.start(project, "test", {}).id, Decision("promoted", 5, [], []), 1, {})
     assert (registry.champion(), len(registry.versions())) == (2, 2)
 
 
 def test_a_copied_project_keeps_its_files_and_never_writes_to_the_original(project, tmp_path):
-    run = Run.start(project, {})
+    run = Run.start(project, "test", {})
     run.log_text("first", "note.txt")
     submit(project, "promoted", run)
     copy, before = Project.open(shutil.copytree(project.root, tmp_path / "copy")), contents(project.root)
-    Run.start(copy, {}).log_text("second", "note.txt")
+    Run.start(copy, "test", {}).log_text("second", "note.txt")
     assert contents(project.root) == before
     shutil.rmtree(project.root)
     assert Registry(copy).download(1, "note.txt", tmp_path / "out").read_text() == "first"

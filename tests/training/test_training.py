@@ -8,6 +8,7 @@ import timm
 import torch
 
 from defectflow.errors import InputError, ServiceError
+from defectflow.models.backbone import TIMM_NAMES
 from defectflow.params import TrainParams
 from defectflow.runtime import Inspector
 from defectflow.runtime.inspector import onnx_network
@@ -16,27 +17,14 @@ from defectflow.training.batches import Batches
 from defectflow.training.export import to_onnx
 from defectflow.training.plan import make_plan
 from defectflow.training.trainer import Trainer
-from tests.making import part, picture, write
+from tests.making import marked_parts, part, picture
 
 QUICK = TrainParams(epochs=3, batch_size=4, input_size=96, weights="random", device="cpu")
 
 
-def marked_parts(root, count=8, size=(96, 64), levels=(20, 235), dtype=np.uint8):
-    """Dark images with one bright box each, but for the last, which is good."""
-    parts = []
-    for index in range(count):
-        x, y = 6 + 7 * index, 4 + 3 * index
-        image = np.full(size[::-1], levels[0], dtype)
-        boxes = [("mark", x, y, x + 24, y + 20)] * (index < count - 1)
-        image[y : y + 20, x : x + 24] = levels[len(boxes)]
-        write(root / f"{index}.png", image)
-        parts.append(part(boxes, f"g{index}", root=root, file=f"{index}.png", size=size, bits=8 * image.itemsize))
-    return parts
-
-
 def trained(parts, params, checkpoint, stop_after=None):
     plan, history = make_plan(parts, (), params), []
-    for epoch in loop.train(parts, parts, plan, params, checkpoint):
+    for epoch in loop.train(parts, parts, plan, checkpoint):
         history.append(epoch)
         if len(history) == stop_after:
             break
@@ -63,7 +51,7 @@ def test_the_plan_follows_the_boxes(size, side, input_size, crop, strides):
 @pytest.mark.parametrize("size", [(96, 64), (1000, 200)])
 def test_augmented_boxes_cover_their_marks(tmp_path, size):
     parts, params = marked_parts(tmp_path, size=size), TrainParams(batch_size=8)
-    batches, seen = Batches(parts, make_plan(parts, (), params), params, 10**8), 0
+    batches, seen = Batches(parts, make_plan(parts, (), params), 10**8), 0
     for step in range(6):
         images, targets = batches[step]
         for image, _, *box in targets.tolist():
@@ -76,7 +64,7 @@ def test_augmented_boxes_cover_their_marks(tmp_path, size):
 
 def test_augmentation_differs_between_epochs_and_repeats_with_the_seed_in_workers(tmp_path):
     parts = marked_parts(tmp_path, 4)
-    batches = Batches(parts, make_plan(parts, (), QUICK), QUICK, 0)
+    batches = Batches(parts, make_plan(parts, (), QUICK), 0)
     first, second = (images for images, _ in torch.utils.data.DataLoader(batches, None, sampler=[0, 1], num_workers=2))
     assert not torch.equal(first, second)
     assert torch.equal(first, batches[0][0]) and torch.equal(second, batches[1][0])
@@ -86,7 +74,7 @@ def test_faint_contrast_in_16_bits_survives(tmp_path):
     parts = marked_parts(tmp_path, levels=(2000, 2040), dtype=np.uint16)
     plan = make_plan(parts, (), QUICK)
     assert plan.card.bits == (16,) and plan.card.window == (1998, 2042)
-    images, targets = Batches(parts, plan, QUICK, 0)[0]
+    images, targets = Batches(parts, plan, 0)[0]
     assert np.ptp(images[int(targets[0, 0])].numpy()) > 150
 
 
@@ -119,7 +107,7 @@ def test_a_time_budget_runs_the_whole_schedule(tmp_path, monkeypatch):
 def test_a_step_that_is_not_a_number_changes_nothing(tmp_path):
     parts = marked_parts(tmp_path)
     plan = make_plan(parts, (), QUICK)
-    trainer, batch = Trainer(plan, QUICK, None), Batches(parts, plan, QUICK, 0)[0]
+    trainer, batch = Trainer(plan, None), Batches(parts, plan, 0)[0]
     before = {key: value.clone() for key, value in trainer.network.state_dict().items() if value.is_floating_point()}
     assert trainer.step(batch[0] * math.nan, batch[1], 0.01) == {}
     assert same(before, trainer.network.state_dict())
@@ -145,16 +133,16 @@ def test_the_export_is_folded_and_gives_torchs_boxes(tmp_path):
 
 def test_weights_come_from_a_file_and_never_fall_back(tmp_path, monkeypatch):
     plan = make_plan(marked_parts(tmp_path), (), QUICK)
-    donor = timm.create_model(plan.recipe.backbone).state_dict()
+    donor = timm.create_model(TIMM_NAMES[plan.recipe.backbone]).state_dict()
     torch.save(donor, tmp_path / "own.pth")
-    own = Trainer(plan, TrainParams(weights=str(tmp_path / "own.pth"), device="cpu"), None)
+    own = Trainer(replace(plan, recipe=TrainParams(weights=str(tmp_path / "own.pth"), device="cpu")), None)
     assert torch.equal(next(own.network.backbone.parameters()), donor["conv_stem.weight"])
     with pytest.raises(InputError, match="does not hold the weights"):
-        Trainer(plan, TrainParams(weights=str(tmp_path / "0.png")), None)
+        Trainer(replace(plan, recipe=TrainParams(weights=str(tmp_path / "0.png"))), None)
 
     def offline(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr("timm.models._hub.hf_hub_download", offline)
     with pytest.raises(ServiceError, match=r"train\.weights.*random"):
-        Trainer(plan, TrainParams(), None)
+        Trainer(replace(plan, recipe=TrainParams()), None)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from defectflow import __version__
-from defectflow.cli import data, models, predict, run, ui
+from defectflow.cli import data, models, predict, research, run, ui
 from defectflow.cli.output import plain
 from defectflow.errors import InputError, ServiceError
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(data.init, data.check, data.convert, run.run),
+    *(data.init, data.check, data.convert, run.run, research.ablate, research.recipes),
     *(models.models, models.approve, models.rollback, models.restore, models.pull),
     *(predict.predict, ui.ui),
 ):

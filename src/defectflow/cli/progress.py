@@ -13,6 +13,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from defectflow.cli.output import plain
+from defectflow.errors import InputError, ServiceError
+from defectflow.project import Project
+from defectflow_flows.server import embedded_server
 
 
 class _Display(logging.Handler):
@@ -28,7 +31,7 @@ class _Display(logging.Handler):
         if step is not None:
             self.finish()
             self._task = self._bars.add_task(step, total=None, note="")
-            message = f"{step}..."
+            self._tenths, message = -1, f"{step}..."
         elif done is not None:
             self._bars.update(self._task, total=1, completed=done, note=message)
             if int(done * 10) == self._tenths:
@@ -42,7 +45,20 @@ class _Display(logging.Handler):
 
 
 @contextmanager
-def showing_progress(log: Path) -> Iterator[None]:
+def running_flow(project: Project) -> Iterator[None]:
+    """Around a flow's import and call: its Prefect server, its progress, and a message for any failure."""
+    log = project.state / "run.log"
+    try:
+        with _showing_progress(log), embedded_server(project.state / "prefect"):
+            yield
+    except (InputError, ServiceError):
+        raise
+    except Exception as error:
+        raise ServiceError(f"{type(error).__name__}: {error}\nThe details are in {log}") from error
+
+
+@contextmanager
+def _showing_progress(log: Path) -> Iterator[None]:
     with _diverted(log) as terminal:
         console = Console(file=terminal, markup=False, emoji=False, highlight=False, soft_wrap=True)
         columns = (

@@ -1,15 +1,11 @@
 """The run command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, figures, print_json, print_table, say
-from defectflow.errors import InputError, ServiceError
-
-if TYPE_CHECKING:
-    from defectflow.project import Project
 
 NOT_PROMOTED = 3
 
@@ -23,30 +19,21 @@ def run(
     from defectflow.project import Project
 
     project = Project.open(".", overrides or ())
+    project.require_shippable()
     with project.lock("run"):
-        last = project.unchanged("status", project.data_status())
-        result = last if last and not force else _run_flow(project, overrides or [], force)
+        status = project.data_status()
+        if force or not (result := project.unchanged("status", status)):
+            from defectflow.cli.progress import running_flow
+
+            with running_flow(project):
+                from defectflow_flows import release
+
+                result = release.run(project.root, overrides, force)
     if as_json:
         print_json(result)
     else:
         _print_result(result)
     raise typer.Exit(0 if result.get("last_outcome", result["outcome"]) == "promoted" else NOT_PROMOTED)
-
-
-def _run_flow(project: "Project", overrides: list[str], force: bool) -> dict[str, Any]:
-    from defectflow.cli.progress import showing_progress
-    from defectflow_flows.server import embedded_server
-
-    log = project.state / "run.log"
-    try:
-        with showing_progress(log), embedded_server(project.state / "prefect"):
-            from defectflow_flows import release
-
-            return release.run(project.root, overrides, force)
-    except (InputError, ServiceError):
-        raise
-    except Exception as error:
-        raise ServiceError(f"{type(error).__name__}: {error}\nThe details are in {log}") from error
 
 
 def _print_result(result: dict[str, Any]) -> None:

@@ -28,12 +28,16 @@ class Evidence:
     """Whether its verdict was ERROR."""
     robustness_drop: float | None = None
     latency_ms: float | None = None
+    one_class: "Evidence | None" = None
+    """The same with all defect classes as one, for a comparison with a class-agnostic model."""
 
     @classmethod
     def gather(
         cls, parts: Sequence[Part], good_classes: Collection[str], card: Card, inspections: Sequence[Inspection]
     ) -> Self:
         """`good_classes` are the dataset's. `inspections` list detections down to the lowest score."""
+        if card.class_agnostic:
+            parts, good_classes = [part.as_one_class(good_classes) for part in parts], ()
         tops = [inspection.detections.defects(card.good_classes)[:1] for inspection in inspections]
         return cls(
             card,

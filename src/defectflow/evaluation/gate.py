@@ -39,17 +39,29 @@ def decide(candidate: Evidence, champion: Evidence | None, params: GateParams) -
     if champion is None:
         return Decision("promoted", 3, ["It meets every floor and cap, and there is no champion yet."], checks)
 
-    # A class that the champion never learned would flatter the candidate, so it takes no part in comparing.
-    known = set(champion.card.classes)
-    if any(matches.truths.any() for name, matches in candidate.matches.items() if name not in known) or any(
-        truth - known for truth in candidate.defects
-    ):
-        shared = np.flatnonzero([not truth or bool(truth & known) for truth in candidate.defects])
-        candidate, champion = candidate.select(shared, known), champion.select(shared, known)
-        if (scarce := _too_few(candidate, " of the champion's classes", checks, params)) is not None:
+    loses_classes = candidate.card.class_agnostic and not champion.card.class_agnostic
+    if (pair := _common_ground(candidate, champion))[0] is not candidate:
+        if (scarce := _too_few(pair[0], " of the champion's classes", checks, params)) is not None:
             return scarce
-        own = estimate(candidate, resample(candidate.group), params.escape_cost)
-    return _compare(candidate, own, champion, checks, params)
+        own = estimate(pair[0], resample(pair[0].group), params.escape_cost)
+    decision = _compare(pair[0], own, pair[1], checks, params)
+    if loses_classes and decision.outcome == "promoted":
+        reason = (
+            "It finds defects well enough, but unlike the champion it cannot name their class. A person must decide."
+        )
+        return Decision("inconclusive", 6, [reason], decision.checks)
+    return decision
+
+
+def _common_ground(candidate: Evidence, champion: Evidence) -> tuple[Evidence, Evidence]:
+    """A class that the champion never learned would flatter the candidate, so it takes no part in comparing."""
+    candidate, champion = candidate.one_class or candidate, champion.one_class or champion
+    known = set(champion.card.classes)
+    labelled = {name for name, matches in candidate.matches.items() if matches.truths.any()}
+    if labelled.union(*candidate.defects) <= known:
+        return candidate, champion
+    shared = np.flatnonzero([not truth or bool(truth & known) for truth in candidate.defects])
+    return candidate.select(shared, known), champion.select(shared, known)
 
 
 def _too_few(evidence: Evidence, kind: str, checks: list[Check], params: GateParams) -> Decision | None:

@@ -11,14 +11,14 @@ from typing import Self
 import numpy as np
 
 from defectflow.data.formats.entry import fold
-from defectflow.data.parts import Part
+from defectflow.data.parts import ONE_CLASS, Part
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.robustness import CONDITIONS, disturbed
 from defectflow.runtime import Card, Detections, Inspection, Inspector
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.card import NETWORK_FILE
-from defectflow.runtime.detections import MIN_SCORE
+from defectflow.runtime.detections import MIN_SCORE, suppress
 from defectflow.runtime.images import read_image
 
 Figures = dict[str, float | None]
@@ -39,7 +39,7 @@ class Trial:
     """Median and 95th percentile, from file to verdict."""
     megabytes: float
 
-    def evidence(self, parts: Sequence[Part], good_classes: Collection[str]) -> Evidence:
+    def evidence(self, parts: Sequence[Part], good_classes: Collection[str], one_class_too: bool = False) -> Evidence:
         clean = self.robustness["clean"]
         falls = [
             before - after
@@ -48,7 +48,16 @@ class Trial:
             if (before := clean[key]) is not None and (after := figures[key]) is not None
         ]
         gathered = Evidence.gather(parts, good_classes, self.card, self.inspections)
-        return replace(gathered, robustness_drop=float(np.max(falls)), latency_ms=self.latency_ms[1])
+        measured = partial(replace, robustness_drop=float(np.max(falls)), latency_ms=self.latency_ms[1])
+        if not one_class_too or self.card.class_agnostic:
+            return measured(gathered)
+        card = replace(self.card, classes=(ONE_CLASS,), good_classes=(), class_agnostic=True)
+        defects = (inspection.detections.defects(self.card.good_classes) for inspection in self.inspections)
+        merged = [
+            replace(inspection, detections=suppress(found.boxes, found.scores[:, None], card))
+            for inspection, found in zip(self.inspections, defects, strict=True)
+        ]
+        return measured(gathered, one_class=measured(Evidence.gather(parts, good_classes, card, merged)))
 
     def save(self, path: Path) -> None:
         found = [inspection.detections for inspection in self.inspections]
@@ -114,12 +123,13 @@ def run_trial(
         condition: Metrics(Evidence.gather(sample, good_classes, card, found)).headlines()
         for condition, found in results.items()
     }
-    latency = _latency(Inspector.load(folder), sample[:_TIMED_IMAGES])
+    timing = latency(Inspector.load(folder), sample[:_TIMED_IMAGES])
     megabytes = (folder / NETWORK_FILE).stat().st_size / 1e6
-    return Trial(card, [part.file for part in parts], inspections, robustness, len(sample), latency, megabytes)
+    return Trial(card, [part.file for part in parts], inspections, robustness, len(sample), timing, megabytes)
 
 
-def _latency(inspector: Inspector, parts: Sequence[Part]) -> tuple[float, float]:
+def latency(inspector: Inspector, parts: Sequence[Part]) -> tuple[float, float]:
+    """Median and 95th percentile in ms, from file to verdict."""
     seconds = []
     for part in [parts[0], *parts]:  # the first call warms the session up
         start = time.perf_counter()

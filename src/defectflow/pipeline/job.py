@@ -1,7 +1,6 @@
 """One run's folder of intermediate files, and its MLflow run."""
 
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from defectflow.data.dataset import Dataset
 from defectflow.files import remove, write_atomically
-from defectflow.project import Project, code_version, digest
+from defectflow.project import Project, code_version
 from defectflow.settings import flatten
 from defectflow.stores.tracking import Run
 
@@ -27,15 +26,32 @@ class Job:
     folder: Path
     """It exists from the end of validation until the run has finished."""
 
-    @classmethod
-    def of(cls, project: Project, version: str, frozen: Path) -> "Job":
-        return cls(project, version, frozen, project.state / "jobs" / digest(project.job_digest(), version))
+    def tracked_run(self, name: str, folder: Path | None = None, parent: Run | None = None) -> Run:
+        """The MLflow run that `folder`, by default the job's, belongs to. It is started on first use."""
+        record = (folder or self.folder) / "run-id"
+        if not record.exists():
+            tags = {"dataset": self.version, "code": code_version()} | (
+                {"mlflow.parentRunId": parent.id} if parent else {}
+            )
+            run = Run.start(self.project, name, tags)
+            run.log_dataset(self.version)
+            write_atomically(record, run.id)
+        return Run(self.project, record.read_text())
+
+    def abandon_others(self) -> None:
+        """Clear away interrupted jobs of this kind, whose data or settings have changed since."""
+        for other in set(self.folder.parent.iterdir()) - {self.folder}:
+            for record in other.rglob("run-id"):
+                with suppress(Exception):  # its MLflow run may be on another server, or deleted
+                    if (run := Run(self.project, record.read_text())).status == "RUNNING":
+                        run.set_status("KILLED")
+            remove(other)
 
     def dataset(self) -> Dataset:
         return Dataset.load(self.folder / "dataset.json", self.frozen)
 
     def run(self) -> Run:
-        return Run(self.project, (self.folder / "run-id").read_text())
+        return self.tracked_run(self.project.params.train.recipe)
 
     @property
     def model(self) -> Path:
@@ -45,39 +61,10 @@ class Job:
 @contextmanager
 def tracked(job: Job, force: bool) -> Iterator[None]:
     """Go on with the job's MLflow run, or start it, and end it with the right status."""
-    project = job.project
-    for other in job.folder.parent.iterdir():
-        if other != job.folder:
-            _abandon(project, other)
-    if not (job.folder / "run-id").exists():
-        if force:
-            remove(project.state / "checkpoints")
-        write_atomically(job.folder / "run-id", Run.start(project, {"dataset": job.version, "code": code_version()}).id)
+    job.abandon_others()
+    if force and not (job.folder / "run-id").exists():
+        remove(job.project.state / "checkpoints")
     run = job.run()
-    run.set_status("RUNNING")
-    try:
-        run.log_params(flatten(project.params) | {"dataset": job.version, "code": code_version()})
-        run.log_dataset(job.version)
+    with run.running():
+        run.log_params(flatten(job.project.params) | {"dataset": job.version, "code": code_version()})
         yield
-    except BaseException as error:
-        with suppress(Exception):  # the first error is the one to show
-            run.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
-        raise
-    run.set_status("FINISHED")
-
-
-def _abandon(project: Project, folder: Path) -> None:
-    """Clear away an interrupted run whose data or settings have changed since."""
-    with suppress(Exception):  # its MLflow run may be on another server, or deleted
-        run = Run(project, (folder / "run-id").read_text())
-        if run.status == "RUNNING":
-            run.set_status("KILLED")
-    remove(folder)
-
-
-@contextmanager
-def timed(step: str, seconds: dict[str, float]) -> Iterator[None]:
-    progress.info(step, extra={"step": step})
-    start = time.monotonic()
-    yield
-    seconds[step] = round(time.monotonic() - start, 2)

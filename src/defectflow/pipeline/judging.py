@@ -79,12 +79,14 @@ def register(job: Job, decision: Decision, champion: int | None, test: dict[str,
 def report(job: Job, decision: Decision, version: int | None, champion_version: int | None) -> dict[str, Any]:
     """Write the report and log it. Returns the run's result, but for its figures and times."""
     run, (parts, candidate, champion) = job.run(), _contest(job)
+    training = json.loads((job.folder / "training.json").read_bytes())
     lineage = {
         "Finished": time.strftime("%Y-%m-%d %H:%M %Z"),
         "Dataset version": job.version,
         "Code version": code_version(),
         "MLflow run": run.id,
         "Seed": job.project.params.train.seed,
+        "Recipe": f"{job.project.params.train.recipe}, from {training['start']}",
         "Input size": f"{candidate.trial.card.input_size} px",
         "Model checksum (SHA-256)": candidate.trial.card.sha256,
     }
@@ -101,8 +103,7 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
         uses,
         lineage,
     )
-    history = json.loads((job.folder / "history.json").read_bytes())
-    drawn = plots(candidate.evidence, champion.evidence if champion else None, history)
+    drawn = plots(candidate.evidence, champion.evidence if champion else None, training["epochs"])
     page, path = (render(facts, drawn), job.project.state / "reports" / f"{time.strftime('%Y%m%d')}-{run.id[:8]}.html")
     write_atomically(path, page)
 
@@ -132,7 +133,10 @@ def _contest(job: Job) -> tuple[list[Part], Contestant, Contestant | None]:
     trials = [Trial.load(path) for name in (_CANDIDATE, _CHAMPION) if (path := job.folder / name).exists()]
     by_file = {part.file: part for part in dataset.parts}
     parts = [by_file[file] for file in trials[0].files]
-    candidate, *champion = (Contestant(trial, trial.evidence(parts, dataset.good_classes)) for trial in trials)
+    agnostic = any(trial.card.class_agnostic for trial in trials)
+    candidate, *champion = (Contestant(t, t.evidence(parts, dataset.good_classes, agnostic)) for t in trials)
+    if trials[0].card.class_agnostic:
+        parts = [part.as_one_class(dataset.good_classes) for part in parts]
     return parts, candidate, next(iter(champion), None)
 
 

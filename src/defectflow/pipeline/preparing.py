@@ -5,13 +5,15 @@ from defectflow.data.ledger import Ledger
 from defectflow.data.validation import validate as validate_folder
 from defectflow.files import staged
 from defectflow.pipeline.job import Job, progress
-from defectflow.project import Project
+from defectflow.project import Project, digest
 from defectflow.stores import versioning
 
 
-def version(project: Project) -> Job:
+def version(project: Project, kind: str = "run", *identity: object) -> Job:
+    """The job is named after its settings, code and data, and after `identity`."""
     hashed = versioning.add_version(project)
-    return Job.of(project, hashed, versioning.freeze(project, hashed))
+    folder = project.state / "jobs" / kind / digest(project.job_digest(), hashed, identity)
+    return Job(project, hashed, versioning.freeze(project, hashed), folder)
 
 
 def validate(job: Job) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from defectflow.data.dataset import Dataset
 from defectflow.data.findings import by_rule
@@ -42,13 +42,17 @@ class Facts:
     lineage: Mapping[str, object]
 
 
+def template(name: str) -> Template:
+    pages = Environment(loader=PackageLoader("defectflow.report"), autoescape=True, undefined=StrictUndefined)
+    pages.filters.update(figure=_figure, base64=lambda data: base64.b64encode(data).decode())
+    return pages.get_template(name)
+
+
 def render(facts: Facts, plots: Mapping[str, bytes]) -> str:
     own, other = facts.candidate, facts.champion
     models = {"Candidate": own, **({f"Champion (version {facts.champion_version})": other} if other else {})}
-    pages = Environment(loader=PackageLoader("defectflow.report", "."), autoescape=True, undefined=StrictUndefined)
-    pages.filters.update(figure=_figure, base64=lambda data: base64.b64encode(data).decode())
     gate, defaults = facts.params.gate, GateParams()
-    return pages.get_template("report.html").render(
+    return template("report.html").render(
         **vars(facts),
         models=[(title, model.trial, Metrics(model.evidence)) for title, model in models.items()],
         ap75=AP75,

@@ -22,16 +22,33 @@ _STYLE = {
 }
 _MOST_CURVES = 10
 
+History = Sequence[Mapping[str, float]]
 
-def plots(own: Evidence, champion: Evidence | None, history: Sequence[Mapping[str, float]]) -> dict[str, bytes]:
+
+def plots(own: Evidence, champion: Evidence | None, history: History) -> dict[str, bytes]:
+    losses = dict.fromkeys(key for epoch in history for key in epoch if key.endswith("loss"))
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         drawn = {
             "precision-recall": _precision_recall(own, champion),
             "threshold": _trade_off(own),
-            "losses": _by_epoch(history, "Training loss", ["loss", "class_loss", "box_loss"]),
-            "validation": _by_epoch(history, "Validation", ["val_map50", "val_map50_95"]),
+            "losses": _by_epoch("Training loss", [(key, history, key) for key in losses]),
+            "validation": _by_epoch("Validation", [(key, history, key) for key in ("val_map50", "val_map50_95")]),
         }
         return {name: _svg(axes) for name, axes in drawn.items()}
+
+
+def overlaid(title: str, key: str, runs: Sequence[tuple[str, History]]) -> bytes:
+    """One figure of each run by epoch. Runs with one label share a colour."""
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        return _svg(_by_epoch(title, [(label, history, key) for label, history in runs]))
+
+
+def anchor_fit(mean_ious: Mapping[int, float], used: int) -> bytes:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        axes = _axes("How well k anchors fit the training boxes", "k", "Mean IoU")
+        axes.plot(list(mean_ious), list(mean_ious.values()), marker=".")
+        _line(axes, [used], [mean_ious[used]], "In use", marker="o", linestyle="")
+        return _svg(axes)
 
 
 def _axes(title: str, x: str, y: str = "") -> Axes:
@@ -42,9 +59,8 @@ def _axes(title: str, x: str, y: str = "") -> Axes:
 
 
 def _svg(axes: Axes) -> bytes:
-    lines = [line for line in axes.lines if line.get_gid()]
-    if lines:
-        axes.legend(lines, [str(line.get_label()) for line in lines], frameon=False, fontsize=8)
+    if lines := {str(line.get_label()): line for line in axes.lines if line.get_gid()}:
+        axes.legend(lines.values(), lines, frameon=False, fontsize=8)
     svg = io.BytesIO()
     axes.figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))  # type: ignore[union-attr]
     return svg.getvalue()
@@ -58,7 +74,7 @@ def _precision_recall(own: Evidence, champion: Evidence | None) -> Axes:
     axes = _axes("Precision and recall at IoU 0.5" + (" (champion dotted)" if champion else ""), "Recall", "Precision")
     commonest = sorted(own.matches, key=lambda name: -own.matches[name].truths.sum())[:_MOST_CURVES]
     for index, name in enumerate(sorted(name for name in commonest if own.matches[name].truths.any())):
-        for evidence in (own, champion) if champion else (own,):
+        for evidence in (own, champion) if champion and name in champion.matches else (own,):
             found, precision = curve(evidence.matches[name])
             recall, envelope = (found / own.matches[name].truths.sum(), np.maximum.accumulate(precision[::-1])[::-1])
             if evidence is own:
@@ -80,10 +96,17 @@ def _trade_off(own: Evidence) -> Axes:
     return axes
 
 
-def _by_epoch(history: Sequence[Mapping[str, float]], title: str, keys: list[str]) -> Axes:
-    axes = _axes(title, "Epoch")
-    for key in keys:
+def _by_epoch(title: str, curves: Sequence[tuple[str, History, str]]) -> Axes:
+    axes, labels = _axes(title, "Epoch"), list(dict.fromkeys(label for label, _, _ in curves))
+    for label, history, key in curves:
         known = [epoch for epoch in history if key in epoch]
-        _line(axes, [epoch["epoch"] for epoch in known], [epoch[key] for epoch in known], key, marker=".")
+        _line(
+            axes,
+            [e["epoch"] for e in known],
+            [e[key] for e in known],
+            label,
+            marker=".",
+            color=f"C{labels.index(label)}",
+        )
     axes.set_ylim(bottom=0)
     return axes

@@ -25,7 +25,12 @@ class Card:
     threshold: float = 0.5
     """A defect detection with at least this score makes a part NG."""
     threshold_note: str = ""
+    class_agnostic: bool = False
+    """Whether its one class stands for every kind of defect."""
+    nms: str = "hard"
+    """Or the soft forms "linear" and "gaussian", which lower the scores of overlapping boxes."""
     nms_iou: float = 0.5
+    nms_sigma: float = 0.5
     bits: tuple[int, ...] = (8,)
     """The bit depths of the training data. An image of another depth gets the verdict ERROR."""
     window: tuple[float, float] | None = None

@@ -1,6 +1,6 @@
 """One array type for detections, and the non-maximum suppression that fills it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,9 +8,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from .card import Card
+
 MIN_SCORE = 0.001
 MAX_PER_CLASS = 100
 _MAX_CANDIDATES_PER_CLASS = 1000
+_SOFT_NMS_GRID = 30_000  # OpenCV's soft NMS takes whole numbers, and their areas must fit 31 bits
 
 
 @dataclass(frozen=True)
@@ -44,16 +47,27 @@ class Detections:
         return [{"class": name, "score": score, "box": [round(v, 2) for v in box]} for name, score, box in rows]
 
 
-def suppress(boxes: NDArray[np.float32], scores: NDArray[np.float32], classes: Sequence[str], iou: float) -> Detections:
+def suppress(boxes: NDArray[np.float32], scores: NDArray[np.float32], card: Card) -> Detections:
     """Keep the best of each cluster of `boxes` [N, 4], class by class, given `scores` [N, C]."""
     rects = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
     visible = (rects[:, 2] > 0) & (rects[:, 3] > 0)
-    kept = []
+    kept, kept_scores = [], []
     for column in scores.T:
         rows = np.flatnonzero((column >= MIN_SCORE) & visible)
-        best = cv2.dnn.NMSBoxes(rects[rows], column[rows], 0, iou, top_k=_MAX_CANDIDATES_PER_CLASS)  # type: ignore[arg-type]
-        kept.append(rows[np.asarray(best, np.intp)[:MAX_PER_CLASS]])
-    rows = np.concatenate(kept)
-    labels = np.repeat(np.arange(len(kept)), [len(k) for k in kept])
-    found = Detections(boxes[rows], scores[rows, labels], np.asarray(classes)[labels])
+        rows = rows[np.argsort(-column[rows], kind="stable")[:_MAX_CANDIDATES_PER_CLASS]]
+        best, best_scores = _suppress_class(rects[rows], column[rows], card)
+        kept.append(rows[best])
+        kept_scores.append(best_scores)
+    names = np.repeat(card.classes, [len(rows) for rows in kept])
+    found = Detections(boxes[np.concatenate(kept)], np.concatenate(kept_scores), names)
     return found[np.argsort(-found.scores, kind="stable")]
+
+
+def _suppress_class(rects: Any, scores: Any, card: Card) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    if card.nms == "hard" or not len(rects):
+        best = np.asarray(cv2.dnn.NMSBoxes(rects, scores, 0, card.nms_iou), np.intp)[:MAX_PER_CLASS]
+        return best, scores[best]
+    method = cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_LINEAR if card.nms == "linear" else cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN
+    whole = (rects * (_SOFT_NMS_GRID / rects.max())).round().astype(np.int32)
+    lowered, order = cv2.dnn.softNMSBoxes(whole, scores, MIN_SCORE, card.nms_iou, MAX_PER_CLASS, card.nms_sigma, method)
+    return np.asarray(order, np.intp), np.asarray(lowered, np.float32)

@@ -73,7 +73,7 @@ class Inspector:
             raise ImageError("the network's output is not a number")
         size = np.array(image.shape[1::-1] * 2, np.float32)
         boxes = (boxes * (size / np.array(small.shape[1::-1] * 2, np.float32))).clip(0, size)
-        return suppress(boxes, scores, self.card.classes, self.card.nms_iou)
+        return suppress(boxes, scores, self.card)
 
 
 def onnx_network(graph: bytes, threads: int | None = None) -> Network:

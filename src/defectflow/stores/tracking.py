@@ -4,7 +4,8 @@ import json
 import platform
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,15 +26,15 @@ class Run:
         self._client = connect(project)
 
     @classmethod
-    def start(cls, project: Project, tags: Mapping[str, str]) -> Self:
-        client, name = connect(project), project.params.model.name
-        if experiment := client.get_experiment_by_name(name):
+    def start(cls, project: Project, name: str, tags: Mapping[str, str]) -> Self:
+        client, model = connect(project), project.params.model.name
+        if experiment := client.get_experiment_by_name(model):
             if experiment.lifecycle_stage == "deleted":
                 client.restore_experiment(experiment.experiment_id)
             experiment_id = experiment.experiment_id
         else:
-            experiment_id = client.create_experiment(name, artifact_root(project) if is_embedded() else None)
-        run_name = f"{project.params.train.recipe}-{time.strftime('%Y%m%d-%H%M%S')}"
+            experiment_id = client.create_experiment(model, artifact_root(project) if is_embedded() else None)
+        run_name = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
         return cls(project, client.create_run(experiment_id, tags=dict(tags), run_name=run_name).info.run_id)
 
     @property
@@ -45,6 +46,18 @@ class Run:
             self._client.update_run(self.id, status)
         else:
             self._client.set_terminated(self.id, status)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """End with the status that the block earns."""
+        self.set_status("RUNNING")
+        try:
+            yield
+        except BaseException as error:
+            with suppress(Exception):  # the first error is the one to show
+                self.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        self.set_status("FINISHED")
 
     def log_dataset(self, version: str) -> None:
         dataset = Dataset("data", version.removesuffix(".dir"), "dvc", json.dumps({"md5": version}))

@@ -33,8 +33,8 @@ raise SystemExit(main(Path(__file__).parent))
 '''
 
 
-def to_onnx(network: torch.nn.Module) -> bytes:
-    """With batch norm folded into the convolutions, and for any batch and image size."""
+def to_onnx(network: torch.nn.Module, fold: bool = True) -> bytes:
+    """For any batch and image size. `fold` moves batch norm into the convolutions."""
     graph = io.BytesIO()
     rows = {0: "batch", 1: "predictions"}
     with warnings.catch_warnings(action="ignore"):
@@ -45,6 +45,7 @@ def to_onnx(network: torch.nn.Module) -> bytes:
             input_names=["images"],
             output_names=["boxes", "scores"],
             dynamic_axes={"images": {0: "batch", 1: "height", 2: "width"}, "boxes": rows, "scores": rows},
+            do_constant_folding=fold,
             opset_version=17,
             dynamo=False,  # the tracing exporter is ten times as quick
         )

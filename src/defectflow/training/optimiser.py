@@ -1,12 +1,14 @@
-"""Muon (Jordan and others, 2024) for the hidden convolutions, and AdamW for the rest."""
+"""The optimisers: SGD, Adam, or Muon (Jordan and others, 2024) for the hidden convolutions with Adam for the rest."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_MOMENTUM = 0.9
+from defectflow.params import TrainParams
+
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 3  # the usual 5 cost a twentieth of a step more, and trained no better
 
@@ -26,26 +28,35 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """torch's and timm's Muon compute in bfloat16, which is 9 times slower on CPUs without support for it."""
 
-    def __init__(self, weights: Iterable[Tensor], weight_decay: float) -> None:
-        super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
+    def __init__(self, weights: Iterable[Tensor], momentum: float, weight_decay: float) -> None:
+        super().__init__(weights, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
                 gradient = weight.grad.flatten(1)
                 if not (state := self.state[weight]):
                     state["momentum"] = torch.zeros_like(gradient)
-                momentum = state["momentum"].lerp_(gradient, 1 - _MOMENTUM)
-                update = _orthogonalised(gradient.lerp(momentum, _MOMENTUM))
+                momentum = state["momentum"].lerp_(gradient, 1 - group["momentum"])
+                update = _orthogonalised(gradient.lerp(momentum, group["momentum"]))
                 size = 0.2 * max(update.shape) ** 0.5  # that of an AdamW step, so one rate serves both
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
 
 
-def make_optimisers(network: nn.Module, weight_decay: float) -> list[torch.optim.Optimizer]:
+def make_optimisers(network: nn.Module, recipe: TrainParams) -> list[torch.optim.Optimizer]:
+    """Weight decay applies to the hidden convolutions only."""
     convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
-    hidden = [c.weight for c in convolutions if c.groups == 1 and c.bias is None and c.weight.requires_grad]
+    hidden = [c.weight for c in convolutions if c.groups == 1 and c.bias is None]
     taken = set(hidden)
-    rest = [weight for weight in network.parameters() if weight.requires_grad and weight not in taken]
-    return [Muon(hidden, weight_decay), torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0.0, fused=True)]
+    rest = [weight for weight in network.parameters() if weight not in taken]
+    groups = [{"params": hidden, "weight_decay": recipe.weight_decay}, {"params": rest}]
+    if recipe.optimiser == "sgd":
+        return [torch.optim.SGD(groups, momentum=recipe.momentum)]
+    adam = partial(torch.optim.Adam, betas=(recipe.momentum, 0.99), fused=True)
+    return (
+        [adam(groups)]
+        if recipe.optimiser == "adam"
+        else [Muon(hidden, recipe.momentum, recipe.weight_decay), adam(rest)]
+    )

@@ -1,16 +1,21 @@
-"""The choices that follow from the data: input size, crop size, strides, and the default length."""
+"""The choices that follow from the data: input size, crop size, strides, anchors and the default length."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import torch
 
 from defectflow.data.parts import Part
 from defectflow.data.sizing import input_size, scaled_sides
-from defectflow.models.recipes import RECIPES, Recipe
+from defectflow.models.anchors import cluster
+from defectflow.models.baselines import Baseline
+from defectflow.models.detector import STRIDES, Detector
+from defectflow.models.heads import Anchors
 from defectflow.params import TrainParams
+from defectflow.recipes import BASELINES
 from defectflow.runtime import Card
 from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import STRIDE
@@ -25,39 +30,59 @@ _WINDOW_IMAGES = 500
 
 @dataclass(frozen=True)
 class Plan:
-    recipe: Recipe
+    recipe: TrainParams
+    """With its strides, and its epochs unless a time budget alone sets the schedule."""
     card: Card
     crop: tuple[int, int]
     """Width and height of the training images, in input pixels."""
-    epochs: int | None
-    """None when only the time budget sets the schedule."""
+    anchors: Anchors
+
+    def network(self, weights: str) -> Detector | Baseline:
+        return build_network(self.recipe, len(self.card.classes), weights, self.card.input_size, self.anchors)
 
 
-def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], params: TrainParams) -> Plan:
+def build_network(recipe: TrainParams, classes: int, weights: str, size: int, anchors: Anchors) -> Detector | Baseline:
+    if recipe.recipe in BASELINES:
+        return Baseline(recipe, classes, weights, size)
+    return Detector(recipe, classes, weights, anchors)
+
+
+def count_parameters(recipe: TrainParams, classes: int) -> int:
+    anchors = [(1.0, 1.0)] * recipe.anchors * len(recipe.strides or STRIDES)
+    with torch.device("meta"):  # no memory is filled
+        network = build_network(recipe, classes, "random", recipe.input_size or STRIDE, anchors)
+    return sum(weight.numel() for weight in network.parameters())
+
+
+def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: TrainParams) -> Plan:
     """Plan from the training parts alone."""
-    size = params.input_size or input_size(parts)
+    size = recipe.input_size or input_size(parts)
     card = Card(
         classes=tuple(sorted({name for part in parts for name in part.classes.tolist()})),
         input_size=size,
         good_classes=good_classes,
+        class_agnostic=recipe.class_agnostic,
+        nms=recipe.nms,
+        nms_iou=recipe.nms_iou,
+        nms_sigma=recipe.nms_sigma,
         bits=tuple(sorted({part.bits for part in parts})),
         window=_window([part for part in parts if part.bits > 8]),
     )
-    large_box = float(np.percentile(scaled_sides(parts, size).max(1), 98))
+    sides = scaled_sides(parts, size)
+    large_box = float(np.percentile(sides.max(1), 98))
     frame = np.percentile([np.array([p.width, p.height]) * size / max(p.width, p.height) for p in parts], 90, 0)
-    side = min(max(2 * large_box, _MIN_CROP), max(1.25 * large_box, _MAX_CROP))
+    side = min(max(2 * large_box, _MIN_CROP), max(1.25 * large_box, _MAX_CROP)) if recipe.crops else size
     width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
+    strides = recipe.strides or (STRIDES if large_box > _LARGE_BOX else STRIDES[:-1])
 
-    recipe = RECIPES[params.recipe]
-    if large_box <= _LARGE_BOX:
-        recipe = replace(recipe, strides=recipe.strides[:-1])
-
-    epochs = params.epochs
-    if epochs is None and params.minutes is None:
-        steps = math.ceil(len(parts) / params.batch_size)
+    epochs = recipe.epochs
+    if epochs is None and recipe.minutes is None:
+        steps = math.ceil(len(parts) / recipe.batch_size)
         crops_per_image = max(1.0, math.sqrt(frame.prod() / (width * height)))
         epochs = math.ceil(np.clip(_DEFAULT_EPOCHS * crops_per_image * steps, *_DEFAULT_STEPS) / steps)
-    return Plan(recipe, card, (width, height), epochs)
+    anchored = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
+    anchors = cluster(sides, recipe.anchors * len(strides))[0] if anchored else []
+    return Plan(recipe.model_copy(update={"strides": strides, "epochs": epochs}), card, (width, height), anchors)
 
 
 def _window(parts: Sequence[Part]) -> tuple[float, float] | None:

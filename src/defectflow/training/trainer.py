@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from defectflow.errors import InputError
-from defectflow.models.detector import Detector
-from defectflow.models.loss import detection_loss
-from defectflow.params import TrainParams
+from defectflow.runtime.inspector import Network
+from defectflow.runtime.preprocess import STRIDE
 from defectflow.training.optimiser import make_optimisers
 from defectflow.training.plan import Plan
 
@@ -22,30 +21,35 @@ _MAX_SKIPPED_STEPS = 20  # in a row
 
 
 class Trainer:
-    def __init__(self, plan: Plan, params: TrainParams, saved: dict[str, Any] | None) -> None:
+    def __init__(self, plan: Plan, saved: dict[str, Any] | None) -> None:
         _keep_freed_memory()
-        torch.manual_seed(params.seed)
-        self.plan, self.device, self.frozen = plan, _device(params.device), params.weights != "random"
-        self.network = Detector(plan.recipe, len(plan.card.classes), "random" if saved else params.weights, self.frozen)
+        torch.manual_seed(plan.recipe.seed)
+        self.plan, self.device = plan, _device(plan.recipe.device)
+        self.network = plan.network("random" if saved else plan.recipe.weights)
+        self.random_because: str | None = saved["random_because"] if saved else self.network.backbone.random_because
         self.network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.optimisers = make_optimisers(self.network, plan.recipe.weight_decay)
+        self.optimisers = make_optimisers(self.network, plan.recipe)
         if saved:
             self.network.load_state_dict(saved["network"])
             for optimiser, stored in zip(self.optimisers, saved["optimisers"], strict=True):
                 optimiser.load_state_dict(stored)
-        self._weights = [weight for weight in self.network.parameters() if weight.requires_grad]
+        self._weights = list(self.network.parameters())
         self._statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
         self._skipped = 0
 
     def state_dict(self) -> dict[str, Any]:
         optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
-        return {"network": self.network.state_dict(), "optimisers": optimisers, "frozen": self.frozen}
+        return {"network": self.network.state_dict(), "optimisers": optimisers, "random_because": self.random_because}
+
+    def freeze(self, whole_backbone: bool) -> None:
+        """Random weights are never frozen."""
+        stride = STRIDE if whole_backbone else self.plan.recipe.frozen_stride
+        self.network.backbone.freeze(0 if self.random_because else stride)
 
     def step(self, images: Tensor, targets: Tensor, rate: float) -> dict[str, float]:
         """A step whose loss or gradient is not finite leaves the weights and batch statistics as they were."""
         statistics = [buffer.clone() for buffer in self._statistics]
-        predictions = self.network.predict(images.to(self.device, non_blocking=True))
-        losses = detection_loss(predictions, targets.to(self.device, non_blocking=True), self.plan.recipe)
+        losses = self.network.losses(*(tensor.to(self.device, non_blocking=True) for tensor in (images, targets)))
         loss = torch.stack(list(losses.values())).sum()
         for weight in self._weights:
             weight.grad = None
@@ -59,14 +63,22 @@ class Trainer:
             return {}
         self._skipped = 0
         for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = rate
+            for group in optimiser.param_groups:
+                group["lr"] = rate
             optimiser.step()
         return {name: value.item() for name, value in {"loss": loss, **losses}.items()}
 
+
+def torch_network(network: torch.nn.Module) -> Network:
+    """The network as the runtime calls one, so that training is validated through the path that ships."""
+    device = next(network.parameters()).device
+
     @torch.inference_mode()
-    def forward(self, images: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        boxes, scores = self.network(torch.from_numpy(images).to(self.device))
+    def forward(images: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        boxes, scores = network(torch.from_numpy(images).to(device))
         return boxes.cpu().numpy(), scores.cpu().numpy()
+
+    return forward
 
 
 def _device(setting: str) -> torch.device:

@@ -1,0 +1,60 @@
+"""The commands for data scientists: ablate and recipes. They never touch the test split."""
+
+from typing import Annotated
+
+import typer
+
+from defectflow.cli.output import AsJson, Overrides, print_json, print_table, say
+
+_CLASSES = 5
+
+
+def ablate(
+    recipes: Annotated[
+        list[str], typer.Argument(metavar="RECIPE...", help="Names, each perhaps with changes: yolov3:box_loss=giou")
+    ],
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="How many times to train each.")] = 1,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train recipes side by side, and compare them on validation data."""
+    from defectflow.cli.progress import running_flow
+    from defectflow.project import Project
+
+    project = Project.open(".", overrides or ())
+    for entry in recipes:  # so that a typing slip does not wait for the flow
+        project.recipe(entry, overrides or ())
+    with project.lock("run"), running_flow(project):
+        from defectflow_flows import ablation
+
+        result = ablation.ablate(recipes, seeds, project.root, overrides)
+    if as_json:
+        print_json(result)
+        return
+    from defectflow.report.ablation import lines
+
+    print_table(["Validation", *(row["recipe"] for row in result["rows"])], lines(result["rows"]))
+    for row in result["rows"]:
+        say(f"{row['recipe']} started from {row['start']}.")
+    say(f"Curves: {result['report']}\nTable: {result['table']}")
+
+
+def recipes(as_json: AsJson = False) -> None:
+    """List the recipes, with their parameters for 5 classes."""
+    from defectflow.params import TrainParams
+    from defectflow.recipes import BASELINES, RECIPES
+    from defectflow.training.plan import count_parameters
+
+    rows = {name: TrainParams.model_validate({"recipe": name}) for name in RECIPES}
+    counts = {name: count_parameters(recipe, _CLASSES) for name, recipe in rows.items()}
+    if as_json:
+        print_json([{"name": name, "parameters": count} for name, count in counts.items()])
+        return
+    print_table(
+        ["Recipe", "Parameters", "Backbone", "Neck", "Box loss"],
+        (
+            [name, f"{counts[name]:,}", row.backbone, *(["-", "-"] if name in BASELINES else [row.neck, row.box_loss])]
+            for name, row in rows.items()
+        ),
+    )
+    say(f"{' and '.join(BASELINES)} are for ablate only. Next: defectflow ablate RECIPE RECIPE --seeds 3")

@@ -1,0 +1,130 @@
+"""What is done to a training crop: light, rotation, Mosaic, Mixup and RandAugment. Boxes follow."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import albumentations
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow.params import TrainParams
+from defectflow.runtime.images import Pixels, read_image
+from defectflow.runtime.preprocess import PADDING
+
+Sample = tuple[Pixels, NDArray[np.float64]]
+"""An image, grey or RGB, and its rows of class, x0, y0, x1, y1."""
+Operation = Callable[[Sample, Callable[[], Sample], np.random.Generator], Sample]
+"""It is also given a source of other samples."""
+
+_MIN_VISIBLE = 0.3
+
+
+def visible_boxes(rows: NDArray[np.float64], window: Sequence[int]) -> NDArray[np.float64]:
+    """Clipped to the window x0, y0, x1, y1, without those of which too little is left to learn from."""
+    first, last = np.reshape(window, (2, 2))
+    whole = rows[:, 1:].reshape(-1, 2, 2)
+    seen = whole.clip(first, last)
+    sides = seen[:, 1] - seen[:, 0]
+    visible = sides.prod(1) / (whole[:, 1] - whole[:, 0]).prod(1)
+    kept = (visible >= _MIN_VISIBLE) | ((sides >= 1).all(1) & (sides >= (last - first) / 2).any(1))
+    return np.column_stack([rows[:, 0], seen.reshape(-1, 4)])[kept]
+
+
+def mosaic(sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:
+    """Four samples, each filling one quarter about a random point."""
+    height, width = sample[0].shape[:2]
+    x, y = (int(length * random.uniform(0.3, 0.7)) for length in (width, height))
+    canvas, rows = np.empty((height, width, 3), np.uint8), []
+    quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+    for (x0, y0, x1, y1), (image, own) in zip(quarters, [sample, another(), another(), another()], strict=True):
+        canvas[y0:y1, x0:x1] = read_image(image, "rgb")[y0:y1, x0:x1]
+        rows.append(visible_boxes(own, (x0, y0, x1, y1)))
+    return canvas, np.concatenate(rows)
+
+
+def mixup(sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:
+    (first, own), (second, other), share = sample, another(), random.uniform(0.4, 0.6)
+    blend = cv2.addWeighted(read_image(first, "rgb"), share, read_image(second, "rgb"), 1 - share, 0)
+    return blend, np.concatenate([own, other])
+
+
+class Augmenter:
+    def __init__(self, recipe: TrainParams) -> None:
+        self._recipe = recipe
+        self._seeded: list[Any] = []
+        light = self._on_pixels(
+            albumentations.RandomBrightnessContrast(brightness_limit=0.12, contrast_limit=0.25, p=0.8),
+            albumentations.RandomGamma(gamma_limit=(75, 135), p=0.3),
+            albumentations.GaussianBlur(sigma_limit=(0.4, 1.0), p=0.08),
+        )
+        rotate = self._affine(rotate=(-recipe.rotation, recipe.rotation))
+        steps = [
+            (mosaic, recipe.mosaic),
+            (mixup, recipe.mixup),
+            (rotate, recipe.rotation > 0),
+            (light, recipe.vary_light),
+        ]
+        self._steps: list[tuple[Operation, float]] = [(step, share) for step, share in steps if share]
+        self.operations = self._randaugment(recipe.randaugment_m / 10) if recipe.randaugment_n else {}
+
+    def seed(self, seed: int) -> None:
+        for offset, transform in enumerate(self._seeded):
+            transform.set_random_seed(seed + offset)
+
+    def __call__(self, sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:
+        for step, share in self._steps:
+            if share >= 1 or random.random() < share:
+                sample = step(sample, another, random)
+        for _ in range(self._recipe.randaugment_n):
+            sample = self.operations[random.choice(list(self.operations))](sample, another, random)
+        return sample
+
+    def _randaugment(self, strength: float) -> dict[str, Operation]:
+        """Cubuk and others' operations (2020), with Mixup and Mosaic. Each draws its amount up to `strength`."""
+
+        def span(largest: float) -> tuple[float, float]:
+            return -largest * strength, largest * strength
+
+        def jitter(name: str) -> Operation:
+            amounts = dict.fromkeys(("brightness", "contrast", "saturation", "hue"), 0.0) | {name: 0.9 * strength}
+            return self._on_pixels(albumentations.ColorJitter(**amounts, p=1), colour=True)
+
+        def one_way(name: str, axis: str, largest: float) -> Operation:
+            return self._affine(**{name: {"x": (0, 0), "y": (0, 0), axis: span(largest)}})
+
+        return {
+            "identity": lambda sample, *_: sample,
+            "auto_contrast": self._on_pixels(albumentations.AutoContrast(method="pil", p=1)),
+            "equalize": self._on_pixels(albumentations.Equalize(p=1)),
+            "solarize": self._on_pixels(albumentations.Solarize(threshold_range=(1 - strength, 1), p=1)),
+            "posterize": self._on_pixels(albumentations.Posterize(num_bits=(7 - round(3 * strength), 7), p=1)),
+            "sharpness": self._on_pixels(albumentations.Sharpen(alpha=(0, strength), lightness=(1, 1), p=1)),
+            "color": jitter("saturation"),
+            "contrast": jitter("contrast"),
+            "brightness": jitter("brightness"),
+            "rotate": self._affine(rotate=span(30)),
+            **{f"shear_{axis}": one_way("shear", axis, 17) for axis in "xy"},
+            **{f"translate_{axis}": one_way("translate_percent", axis, 0.45) for axis in "xy"},
+            "mixup": mixup,
+            "mosaic": mosaic,
+        }
+
+    def _on_pixels(self, *transforms: Any, colour: bool = False) -> Operation:
+        self._seeded.append(compose := albumentations.Compose(transforms))
+        return lambda sample, *_: (
+            compose(image=read_image(sample[0], "rgb") if colour else sample[0])["image"],
+            sample[1],
+        )
+
+    def _affine(self, **amounts: Any) -> Operation:
+        boxes = albumentations.BboxParams("pascal_voc", clip=True, min_visibility=_MIN_VISIBLE, min_area=1)
+        self._seeded.append(
+            compose := albumentations.Compose([albumentations.Affine(**amounts, fill=PADDING[0], p=1)], boxes)
+        )
+
+        def apply(sample: Sample, *_: object) -> Sample:
+            moved = compose(image=sample[0], bboxes=np.roll(sample[1], -1, 1))
+            return moved["image"], np.roll(np.reshape(moved["bboxes"], (-1, 5)), 1, 1)
+
+        return apply

@@ -1,0 +1,52 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+from defectflow.recipes import RECIPES
+from tests.cli.commands import defectflow, mlflow_of
+from tests.cli.conftest import HOSTILE
+
+TINY = [word for s in ("epochs=1", "width=0.125", "depth=0.33", "input_size=128") for word in ("--set", f"train.{s}")]
+
+
+def test_recipes_needs_no_project(tmp_path):
+    listed = {row["name"]: row["parameters"] for row in defectflow(tmp_path, "recipes", "--json").json}
+    assert list(listed) == list(RECIPES) and len(listed) == 18 and listed["yolov3"] == 61_545_274
+
+
+def test_an_ablation_is_one_parent_run_and_a_table(project, page):
+    entries = ["yolov2-tiny", "default:box_loss=giou"]
+    result = defectflow(project, "ablate", *entries, "--seeds", 2, "--json", *TINY).json
+    assert [(row["recipe"], row["seeds"], row["start"].split()[0]) for row in result["rows"]] == [
+        (entries[0], 2, "random"),
+        (entries[1], 2, "pretrained"),
+    ]
+
+    client = mlflow_of(project)
+    parent = client.get_run(result["run_id"])
+    children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{result['run_id']}'")
+    assert [run.info.status for run in (parent, *children)] == ["FINISHED"] * 5
+    assert not any(key.startswith("test") for run in children for key in run.data.metrics)
+    own = [run for run in children if run.data.params["train.box_loss"] == "giou"]
+    scores = [run.data.metrics["final_map50"] for run in own]
+    assert {run.data.params["train.seed"] for run in own} == {"0", "1"}
+    assert result["rows"][1]["figures"]["map50"] == pytest.approx(
+        {"mean": sum(scores) / 2, "spread": abs(scores[0] - scores[1]) / 2**0.5}
+    )
+    anchored = next(run for run in children if run not in own)
+    assert [file.path for file in client.list_artifacts(anchored.info.run_id, "plots")] == ["plots/anchors.svg"]
+
+    with Path(result["table"]).open() as file:
+        assert [row["recipe"] for row in csv.DictReader(file)] == entries
+    page.goto(Path(result["report"]).as_uri())
+    assert f"AP50 {HOSTILE}" in page.inner_text("#figures") and page.locator("img").count() == 3
+
+
+def test_a_class_agnostic_recipe_takes_the_whole_path(project):
+    lax = ["min_map50=0", "min_accuracy=0", "max_escape_rate=1", "max_overkill_rate=1"]
+    settings = [word for s in ("train.recipe=metal-yolov3", *(f"gate.{s}" for s in lax)) for word in ("--set", s)]
+    result = defectflow(project, "run", "--json", *TINY, *settings, code=3).json
+    assert list(result["test"]["ap50"]) == ["defect"]
+    assert result["outcome"] == "rejected" and "worse than the champion" in result["reasons"][0]
+    assert "metal-yolov3, from random weights" in Path(result["report"]).read_text()

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+import torch
+
+from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.trial import examine
+from defectflow.params import GateParams, TrainParams
+from defectflow.recipes import BASELINES, RECIPES
+from defectflow.runtime import Inspector
+from defectflow.runtime.detections import suppress
+from defectflow.runtime.inspector import onnx_network
+from defectflow.training import loop
+from defectflow.training.batches import Batches
+from defectflow.training.export import export, to_onnx
+from defectflow.training.plan import build_network, count_parameters, make_plan
+from defectflow.training.trainer import Trainer, torch_network
+from tests.making import marked_parts
+
+SMALL = {"width": 0.125, "depth": 0.33, "input_size": 96, "batch_size": 8, "weights": "random", "device": "cpu"}
+PARENTS = {
+    "yolov3-m": "yolov3",
+    "yolov3-c": "yolov3",
+    "yolov3-mc": "yolov3-c",
+    "yolov3-p2": "yolov3",
+    "metal-yolov3": "yolov3-c",
+    "yolov2-tiny": "yolov2",
+    "m-yolo": "yolov2",
+    "fm-yolo": "m-yolo",
+    "fgm-yolo": "fm-yolo",
+    "yolov5-ra": "yolov5",
+    "yolov5-ra-aciou": "yolov5-ra",
+    "rivet-yolov5": "yolov5-ra-aciou",
+}
+ONE_PER_FAMILY = ("yolov3-mc", "fgm-yolo", "rivet-yolov5")
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    marked = marked_parts(tmp_path_factory.mktemp("marks"))
+    for each in marked[::2]:
+        each.classes[:] = "even"
+    return marked
+
+
+def parameters(name):
+    return count_parameters(TrainParams(recipe=name), 5)
+
+
+def test_the_papers_sizes():
+    assert int(4 * parameters("yolov3-mc") / 2**20) == 234
+    assert round(parameters("yolov2") / 1e6, 1) == 50.6
+    assert [round(parameters("yolov2") / parameters(name)) for name in ("m-yolo", "fgm-yolo")] == [22, 16]
+    with torch.device("meta"):
+        network = build_network(TrainParams(recipe="yolov3-p2"), 5, "random", 416, [(1, 1)] * 12)
+        levels = network.neck(network.backbone(torch.zeros(1, 3, 416, 416)))
+    assert [level.shape[2:] for level in levels] == [(104, 104), (52, 52), (26, 26), (13, 13)]
+
+
+def behaviour(parts, **settings):
+    """Two steps, with and without boxes. Returns their losses and what the row's NMS makes of two boxes."""
+    plan = make_plan(parts, (), TrainParams(**SMALL | settings))
+    trainer, (images, targets) = Trainer(plan, None), Batches(parts, plan, 0)[0]
+    trainer.freeze(whole_backbone=False)
+    losses = trainer.step(images, targets, 0.001)
+    assert all(weight.grad is not None for weight in trainer.network.parameters()), "every layer is in use"
+    empty = trainer.step(images, targets[:0], 0.001)
+    assert losses["loss"] > 0 and np.isfinite(empty["loss"])
+
+    network = trainer.network.eval()
+    boxes, scores = torch_network(network)(images.numpy()[:2])
+    assert boxes.shape == (*scores.shape[:2], 4) and scores.shape[::2] == (2, len(plan.card.classes))
+    pair = np.array([[0, 0, 10, 10], [1, 0, 11, 10]], np.float32)
+    return losses["loss"], len(suppress(pair, np.full((2, len(plan.card.classes)), 0.9, np.float32), plan.card))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_row_runs_and_differs_from_its_parent(parts, name):
+    own = behaviour(parts, recipe=name)
+    assert own == behaviour(parts, recipe=name)
+    assert own != behaviour(parts, recipe=PARENTS.get(name, "yolov3" if name == "default" else "default"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"box_loss": "squared"},
+        {"box_loss": "alpha-ciou"},
+        {"activation": "mish"},
+        {"neck": "pan"},
+        {"strides": (4, 8)},
+        {"backbone": "resnet18"},
+        {"assigner": "neighbours"},
+        {"nms": "linear"},
+        {"mosaic": 1},
+        {"mixup": 1},
+        {"rotation": 20},
+        {"randaugment_n": 2},
+    ],
+    ids=str,
+)
+def test_the_parts_work_on_the_default_detector(parts, change):
+    assert behaviour(parts, **change) != behaviour(parts)
+
+
+def test_a_pretrained_backbone_is_frozen_first_and_a_random_one_says_why(parts, tmp_path):
+    plan = make_plan(parts, (), TrainParams(recipe="m-yolo", input_size=96, batch_size=4, epochs=2, frozen_share=0.5))
+    start, moved = plan.network("pretrained").backbone.state_dict(), []
+    for _ in loop.train(parts, parts[:1], plan, tmp_path / "a.pt"):
+        now = torch.load(tmp_path / "a.pt")["network"]
+        moved.append(any(not torch.equal(now[f"backbone.{key}"], value) for key, value in start.items()))
+    assert moved == [False, True] and loop.starting_point(tmp_path / "a.pt") == "pretrained weights"
+    narrow = make_plan(parts, (), TrainParams(recipe="m-yolo", width=0.25))
+    assert "width and depth" in Trainer(narrow, None).random_because
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name in ONE_PER_FAMILY else pytest.mark.slow)
+        for name in RECIPES
+        if name not in BASELINES
+    ],
+)
+def test_every_yolo_overfits_through_its_exported_file(tmp_path, name):
+    """With the row's own network, losses, augmentation and NMS, and the quicker optimiser."""
+    recipe = TrainParams(recipe=name, **SMALL, epochs=12, optimiser="muon", learning_rate=0.01, schedule="linear")
+    parts = marked_parts(tmp_path)
+    parts = [each.as_one_class(()) for each in parts] if recipe.class_agnostic else parts
+    plan = make_plan(parts, (), recipe)
+    list(loop.train(parts * 16, parts, plan, tmp_path / "a.pt"))
+    network = loop.best_network(plan, tmp_path / "a.pt")
+    export(network, plan.card, parts, GateParams(), tmp_path / "model")
+    assert Metrics(examine(Inspector.load(tmp_path / "model"), parts, ())).map50 >= 0.9
+
+    images = Batches(parts, plan, 0)[0][0].numpy()
+    (boxes, scores), (folded_boxes, folded_scores) = (
+        torch_network(network)(images),
+        onnx_network(to_onnx(network))(images),
+    )
+    assert np.abs(folded_scores - scores).max() < 1e-4
+    assert np.abs(folded_boxes.clip(0, 96) - boxes.clip(0, 96)).max() / 96 < 1e-4
