@@ -35,7 +35,7 @@ def blend(sources: list[Pixels], index: int) -> Pixels:
     first, second = (
         np.roll(sources[n], random.integers(200, size=2), (0, 1)) for n in random.integers(len(sources), size=2)
     )
-    return cv2.addWeighted(first, 0.5, second, 0.5, 0)
+    return np.asarray(cv2.addWeighted(first, 0.5, second, 0.5, 0))
 
 
 def grow(folder: Path, sources: list[Pixels], count: int) -> None:

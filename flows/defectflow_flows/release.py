@@ -23,18 +23,17 @@ def run(folder: str | Path = ".", overrides: list[str] | None = None, force: boo
         if not force and (result := project.unchanged("status", status)):
             return result
         job = step(preparing.version, project)
-        if force or not (result := project.unchanged("dataset", job.version)):
-            step(preparing.validate, job)
-            with tracked(job, force):
-                step(building.train, job)
-                step(building.export, job)
-                champion = step(judging.evaluate, job)
-                decision, test = step(judging.gate, job)
-                version = step(judging.register, job, decision, champion, test)
-                result = step(judging.report, job, decision, version, champion) | {
-                    "test": test,
-                    "seconds": step.seconds,
-                }
+        if not force and (result := project.unchanged("dataset", job.version)):
+            project.remember(status, result)
+            return result
+        step(preparing.validate, job)
+        with tracked(job, force):
+            step(building.train, job)
+            step(building.export, job)
+            champion = step(judging.evaluate, job)
+            decision, test = step(judging.gate, job)
+            version = step(judging.register, job, decision, champion, test)
+            result = step(judging.report, job, decision, version, champion) | {"test": test, "seconds": step.seconds}
         project.remember(status, result)
         remove(job.folder)
         return result

@@ -39,7 +39,14 @@ def _choices(options: Any) -> str:
 
 
 class ModelParams(Section):
-    name: str = setting("defectflow", "the name in the registry", pattern=r"^\w[\w. -]{0,199}$")
+    name: str = setting("defectflow", "the name in the registry")
+
+    @field_validator("name")
+    @classmethod
+    def _is_plain(cls, value: str) -> str:
+        if not re.fullmatch(r"\w[\w. -]{0,199}", value):
+            raise ValueError("Use up to 200 letters, digits, spaces, dots and dashes")
+        return value
 
 
 class DataParams(Section):

@@ -228,3 +228,11 @@ def test_the_converted_file_reads_back(tmp_path):
     for again in (Dataset.load(tmp_path / "out.json", tmp_path), read(tmp_path, "data.annotations=coco")):
         assert boxes_of(again) == boxes_of(dataset)
         assert [part.split for part in again.parts] == [part.split for part in dataset.parts]
+
+
+def test_a_broken_yaml_stops_only_if_it_may_be_the_class_list(tmp_path):
+    write_dataset(tmp_path, plenty(), WRITERS["yolo"])
+    write(tmp_path / "camera.yaml", "%YAML:1.0\nfocus: 3")
+    assert [finding.rule for finding in read(tmp_path).findings] == ["unreadable-config"]
+    (tmp_path / "classes.txt").unlink()
+    assert errors(read(tmp_path)) == {"unreadable-annotations"}

@@ -193,3 +193,9 @@ def test_deep_and_circular_folders_are_refused(root, tmp_path):
     (root / "images/loop").symlink_to(root)
     with pytest.raises(InputError, match="already holds"):
         list_files(root)
+
+
+def test_a_bit_depth_that_training_lacks_stops_before_training(root):
+    write(root / "images/p0.png", picture(1).astype("uint16") * 200)
+    write(root / "test.txt", "p0")
+    assert [finding.file for finding in found(read(root), "unknown-bit-depth")] == ["images/p0.png"]

@@ -6,6 +6,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from defectflow.runtime import Card, Inspector, ModelError, limits
@@ -115,3 +117,12 @@ def test_soft_suppression_lowers_the_overlapping_score(kind, factor):
     boxes = np.array([[0, 0, 10, 10], [2, 0, 12, 10], [50, 50, 60, 60]], np.float32)
     found = suppress(boxes, np.array([[0.9], [0.8], [0.5]], np.float32), Card(("a",), 64, nms=kind))
     assert found.scores == pytest.approx([0.9, 0.5, 0.8 * factor], abs=1e-3) and found.boxes[2, 0] == 2
+
+
+@given(st.integers(0, 1000), st.sampled_from(["hard", "linear", "gaussian"]), st.floats(0.01, 0.9))
+def test_a_floor_changes_no_detection_above_it(seed, kind, floor):
+    random, card = np.random.default_rng(seed), Card(("a", "b"), 64, nms=kind)
+    corners = random.integers(0, 30, (2, 60, 2)).cumsum(0).astype(np.float32)
+    boxes, scores = np.hstack([corners[0], corners[1] + 5]), random.random((60, 2), np.float32)
+    whole, quick = (suppress(boxes, scores, card, lowest).above(floor) for lowest in (0, floor))
+    assert quick.records() == whole.records()

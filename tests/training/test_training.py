@@ -143,6 +143,10 @@ def test_weights_come_from_a_file_and_never_fall_back(tmp_path, monkeypatch):
     def offline(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr("timm.models._hub.hf_hub_download", offline)
+    Trainer(replace(plan, recipe=TrainParams()), None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    assert not Trainer(replace(plan, recipe=TrainParams()), None).random_because, "cached weights need no connection"
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    assert "could not be downloaded" in Trainer(replace(plan, recipe=TrainParams(recipe="ssd")), None).random_because
     with pytest.raises(ServiceError, match=r"train\.weights.*random"):
         Trainer(replace(plan, recipe=TrainParams()), None)

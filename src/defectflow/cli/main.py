@@ -1,6 +1,7 @@
 """The `defectflow` command."""
 
 import gc
+import io
 import os
 import re
 import signal
@@ -48,6 +49,8 @@ def main() -> None:
     gc.set_threshold(200_000)  # collecting during the large imports would add a quarter to their time
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not stop a command
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (InputError, ServiceError, OSError) as error:

@@ -15,6 +15,12 @@ from defectflow.params import Params
 _RARE = 10
 _TOO_SMALL = 4  # pixels at the input size
 
+_UNKNOWN_DEPTH = Rule(
+    "unknown-bit-depth",
+    "error",
+    "depth",
+    "It has {bits} bits per value and no training image has, so a model could not judge it. Convert or remove it.",
+)
 _CLASS_RULES = (
     Rule("rare-class", "warning", "count", "The class '{name}' has only {count} boxes.", low=_RARE),
     Rule("class-missing-from-split", "warning", "absent", "The class '{name}' has no box in {absent}."),
@@ -54,6 +60,9 @@ def check_fitness(tables: Tables, training: Sequence[Part], params: Params) -> N
 
     if not stopped:  # an error above leaves images out, and would be reported twice
         judge(_split_table(images), [Rule("empty-split", "error", "cause", "The {split} split {cause}.")], findings)
+        used = images[images.split.notna()]
+        odd = ~used.bits.isin([part.bits for part in training]) & bool(training)
+        judge(used.assign(depth=used.bits.where(odd)), [_UNKNOWN_DEPTH], findings)
 
     boxes = tables.boxes.assign(split=tables.boxes.image.map(images.split)).dropna(subset="split")
     classes = pd.DataFrame(

@@ -30,9 +30,10 @@ class Decision:
 
 def decide(candidate: Evidence, champion: Evidence | None, params: GateParams) -> Decision:
     """The first rule that applies decides."""
-    own = estimate(candidate, resample(candidate.group), params.escape_cost) if len(candidate) else None
-    checks = floors_and_caps(Metrics(candidate), params, own.map50 if own else None)
-    if own is None or any(check.passed is False for check in checks):
+    weights = resample(candidate.group)
+    own = estimate(candidate, weights, params.escape_cost)
+    checks = floors_and_caps(Metrics(candidate), params, own.map50)
+    if any(check.passed is False for check in checks):
         return Decision("rejected", 1, [check.message for check in checks if check.passed is False], checks)
     if (scarce := _too_few(candidate, "", checks, params)) is not None:
         return scarce
@@ -43,8 +44,9 @@ def decide(candidate: Evidence, champion: Evidence | None, params: GateParams) -
     if (pair := _common_ground(candidate, champion))[0] is not candidate:
         if (scarce := _too_few(pair[0], " of the champion's classes", checks, params)) is not None:
             return scarce
-        own = estimate(pair[0], resample(pair[0].group), params.escape_cost)
-    decision = _compare(pair[0], own, pair[1], checks, params)
+        weights = resample(pair[0].group)
+        own = estimate(pair[0], weights, params.escape_cost)
+    decision = _compare(*pair, own, estimate(pair[1], weights, params.escape_cost), checks, params)
     if loses_classes and decision.outcome == "promoted":
         reason = (
             "It finds defects well enough, but unlike the champion it cannot name their class. A person must decide."
@@ -75,9 +77,8 @@ def _too_few(evidence: Evidence, kind: str, checks: list[Check], params: GatePar
 
 
 def _compare(
-    candidate: Evidence, own: Estimates, champion: Evidence, checks: list[Check], params: GateParams
+    candidate: Evidence, champion: Evidence, own: Estimates, other: Estimates, checks: list[Check], params: GateParams
 ) -> Decision:
-    other = estimate(champion, resample(champion.group), params.escape_cost)
     gain, rise, saving = own.map50 - other.map50, own.escapes - other.escapes, other.cost - own.cost
     # Each claim that the candidate is worse: the difference, and the limit that it would have to be below.
     claims = {"mAP50": (gain, 0.0), "verdict cost": (saving, 0.0)}

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
+import huggingface_hub
 import timm
 import torch
 from timm.models import cspnet, efficientnet, load_checkpoint
@@ -21,6 +22,7 @@ TIMM_NAMES = {
     "resnet18": "resnet18.a1_in1k",
     "darknet53": "darknet53.c2ns_in1k",
 }
+_FILE = "model.safetensors"
 _SCALED = ("mobilenetv2", "darknet53")  # by width and depth, after which no pretrained weights fit
 
 
@@ -85,26 +87,24 @@ def _classifier(recipe: TrainParams, weights: str) -> tuple[Any, str | None]:
     options: dict[str, Any] = {}
     if activation := recipe.activation or ("leaky_relu" if recipe.backbone == "darknet53" else None):
         options["act_layer"] = ACTIVATIONS[activation]
-    create = partial(timm.create_model, name, **options)
-
-    if recipe.backbone in _SCALED and (recipe.width, recipe.depth) != (1, 1):
-        create = partial(_scaled, recipe, options)
-        if weights == "pretrained":
-            return create(), "no pretrained ones fit this width and depth"
+    scaled = recipe.backbone in _SCALED and (recipe.width, recipe.depth) != (1, 1)
+    classifier = _scaled(recipe, options) if scaled else timm.create_model(name, **options)
     if weights == "random":
-        return create(), "train.weights says so"
+        return classifier, "train.weights says so"
     if weights == "pretrained":
-        try:
-            return create(pretrained=True), None
+        if scaled:
+            return classifier, "no pretrained ones fit this width and depth"
+        try:  # weights that are cached need no connection
+            cached = huggingface_hub.try_to_load_from_cache(f"timm/{name}", _FILE)
+            weights = cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(f"timm/{name}", _FILE)
         except Exception as error:
             failure = f"the pretrained weights timm/{name} could not be downloaded ({type(error).__name__})"
             if recipe.recipe != "default":  # a paper's recipe is for comparing, and its results say how it started
-                return create(), failure
+                return classifier, failure
             raise ServiceError(
-                f"Training cannot start: {failure}. Set train.weights to a local copy of their model.safetensors, "
+                f"Training cannot start: {failure}. Set train.weights to a local copy of their {_FILE}, "
                 "or to 'random' to start without them, which needs far longer training."
             ) from error
-    classifier = create()
     try:
         load_checkpoint(classifier, weights)
     except Exception as error:
@@ -115,7 +115,7 @@ def _classifier(recipe: TrainParams, weights: str) -> tuple[Any, str | None]:
 def _scaled(recipe: TrainParams, options: dict[str, Any]) -> Any:
     blocks = Blocks(recipe, recipe.activation or "relu")
     if recipe.backbone == "mobilenetv2":
-        network = efficientnet._gen_mobilenet_v2("mobilenetv2_100", recipe.width, recipe.depth, **options)
+        network = efficientnet._gen_mobilenet_v2("mobilenetv2_100", recipe.width, recipe.depth, **options)  # type: ignore[no-untyped-call]
         # timm never narrows the last 1280 channels.
         network.conv_head, network.bn2 = blocks.conv(network.conv_head.in_channels, blocks.wide(1280)), nn.Identity()
         return network

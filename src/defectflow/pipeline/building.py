@@ -42,7 +42,7 @@ class Course:
         """Train, or go on training, with the epochs logged to `run`. Returns them, and what training started from."""
         plan = self.plan
         chosen = {"input_size": plan.card.input_size, "crop": plan.crop, "anchors": plan.anchors}
-        chosen |= {"strides": plan.recipe.strides, "epochs": plan.recipe.epochs}  # type: ignore[dict-item]
+        chosen |= {"strides": plan.recipe.strides, "epochs": plan.recipe.epochs}
         run.log_params({f"plan.{key}": value for key, value in chosen.items()})
         if used := len(plan.anchors):
             sides = scaled_sides(self.training, plan.card.input_size)
@@ -59,7 +59,8 @@ class Course:
                 progress.info(f"{plan.recipe.recipe} at {plan.card.input_size} px starts from {start}.")
             if number > logged:
                 run.log_metrics({key: value for key, value in epoch.items() if key != "epoch"}, number)
-            latest = f", validation mAP50 {epoch['val_map50']:.3f}" if "val_map50" in epoch else latest
+            if "val_map50" in epoch:
+                latest = f" (validation mAP50 {epoch['val_map50']:.3f} at epoch {number})"
             progress.info(f"epoch {number}{latest}", extra={"done": epoch["progress"]})
         return {"start": start, "epochs": epochs}
 

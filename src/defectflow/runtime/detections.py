@@ -47,15 +47,24 @@ class Detections:
         return [{"class": name, "score": score, "box": [round(v, 2) for v in box]} for name, score, box in rows]
 
 
-def suppress(boxes: NDArray[np.float32], scores: NDArray[np.float32], card: Card) -> Detections:
-    """Keep the best of each cluster of `boxes` [N, 4], class by class, given `scores` [N, C]."""
+def suppress(
+    boxes: NDArray[np.float32], scores: NDArray[np.float32], card: Card, floor: float = MIN_SCORE
+) -> Detections:
+    """Keep the best of each cluster of `boxes` [N, 4], class by class, given `scores` [N, C].
+
+    Scores under `floor` are skipped, which saves time and changes no detection above it.
+    """
+    grid = _SOFT_NMS_GRID / boxes.max(initial=1)
+    wanted = scores >= np.float32(max(floor * 0.999, MIN_SCORE))
+    candidates = np.flatnonzero(wanted.any(1))
+    boxes, scores, wanted = boxes[candidates], scores[candidates], wanted[candidates]
     rects = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
     visible = (rects[:, 2] > 0) & (rects[:, 3] > 0)
     kept, kept_scores = [], []
-    for column in scores.T:
-        rows = np.flatnonzero((column >= MIN_SCORE) & visible)
+    for column, high in zip(scores.T, wanted.T, strict=True):
+        rows = np.flatnonzero(high & visible)
         rows = rows[np.argsort(-column[rows], kind="stable")[:_MAX_CANDIDATES_PER_CLASS]]
-        best, best_scores = _suppress_class(rects[rows], column[rows], card)
+        best, best_scores = _suppress_class(rects[rows], column[rows], card, grid)
         kept.append(rows[best])
         kept_scores.append(best_scores)
     names = np.repeat(card.classes, [len(rows) for rows in kept])
@@ -63,11 +72,11 @@ def suppress(boxes: NDArray[np.float32], scores: NDArray[np.float32], card: Card
     return found[np.argsort(-found.scores, kind="stable")]
 
 
-def _suppress_class(rects: Any, scores: Any, card: Card) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+def _suppress_class(rects: Any, scores: Any, card: Card, grid: float) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     if card.nms == "hard" or not len(rects):
         best = np.asarray(cv2.dnn.NMSBoxes(rects, scores, 0, card.nms_iou), np.intp)[:MAX_PER_CLASS]
         return best, scores[best]
     method = cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_LINEAR if card.nms == "linear" else cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN
-    whole = (rects * (_SOFT_NMS_GRID / rects.max())).round().astype(np.int32)
+    whole = (rects * grid).round().astype(np.int32)
     lowered, order = cv2.dnn.softNMSBoxes(whole, scores, MIN_SCORE, card.nms_iou, MAX_PER_CLASS, card.nms_sigma, method)
     return np.asarray(order, np.intp), np.asarray(lowered, np.float32)

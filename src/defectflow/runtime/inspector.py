@@ -55,15 +55,16 @@ class Inspector:
 
         Detections are listed from `min_score`, by default the model's threshold. It never changes the verdict.
         """
+        listed = self.card.threshold if min_score is None else min_score
         try:
-            found = self._detect(read_image(image, channels))
+            found = self._detect(read_image(image, channels), min(listed, self.card.threshold))
         except ImageError as error:
             return Inspection("ERROR", Detections.none(), str(error))
         confident = found.above(self.card.threshold)
         verdict: Literal["NG", "OK"] = "NG" if confident.defects(self.card.good_classes) else "OK"
-        return Inspection(verdict, confident if min_score is None else found.above(min_score))
+        return Inspection(verdict, found.above(listed))
 
-    def _detect(self, image: Pixels) -> Detections:
+    def _detect(self, image: Pixels, floor: float) -> Detections:
         if (bits := 8 * image.itemsize) not in self.card.bits:
             known = " and ".join(map(str, self.card.bits))
             raise ImageError(f"the image has {bits} bits per value, but the model was trained on {known}")
@@ -73,7 +74,7 @@ class Inspector:
             raise ImageError("the network's output is not a number")
         size = np.array(image.shape[1::-1] * 2, np.float32)
         boxes = (boxes * (size / np.array(small.shape[1::-1] * 2, np.float32))).clip(0, size)
-        return suppress(boxes, scores, self.card)
+        return suppress(boxes, scores, self.card, floor)
 
 
 def onnx_network(graph: bytes, threads: int | None = None) -> Network:

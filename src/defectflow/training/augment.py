@@ -28,7 +28,7 @@ def visible_boxes(rows: NDArray[np.float64], window: Sequence[int]) -> NDArray[n
     sides = seen[:, 1] - seen[:, 0]
     visible = sides.prod(1) / (whole[:, 1] - whole[:, 0]).prod(1)
     kept = (visible >= _MIN_VISIBLE) | ((sides >= 1).all(1) & (sides >= (last - first) / 2).any(1))
-    return np.column_stack([rows[:, 0], seen.reshape(-1, 4)])[kept]
+    return np.column_stack([rows[kept, 0], seen[kept].reshape(-1, 4)])
 
 
 def mosaic(sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:

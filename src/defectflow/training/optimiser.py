@@ -51,7 +51,7 @@ def make_optimisers(network: nn.Module, recipe: TrainParams) -> list[torch.optim
     hidden = [c.weight for c in convolutions if c.groups == 1 and c.bias is None]
     taken = set(hidden)
     rest = [weight for weight in network.parameters() if weight not in taken]
-    groups = [{"params": hidden, "weight_decay": recipe.weight_decay}, {"params": rest}]
+    groups: list[dict[str, Any]] = [{"params": hidden, "weight_decay": recipe.weight_decay}, {"params": rest}]
     if recipe.optimiser == "sgd":
         return [torch.optim.SGD(groups, momentum=recipe.momentum)]
     adam = partial(torch.optim.Adam, betas=(recipe.momentum, 0.99), fused=True)

@@ -27,7 +27,8 @@ class Labels:
 
     def unreadable(self, source: str, error: LabelError) -> None:
         """Record a file that may cover any image, so that no image can be trusted to be unlabelled."""
-        self.findings.append(Finding("unreadable-annotations", "error", source, f"{error}."))
+        message = f"Labels cannot be read: {error}. Mend or remove it, or choose other labels with data.annotations."
+        self.findings.append(Finding("unreadable-annotations", "error", source, message))
 
     def lost_image(self, source: str, image: str | None = None) -> None:
         message = f"It lists {image:.200}, which is not in the dataset." if image else "No image belongs to this label."
@@ -37,7 +38,7 @@ class Labels:
 def read_labels(root: Path, files: list[str], index: ImageIndex, chosen: str | None) -> Labels:
     """`chosen` is `data.annotations`: a format, or the file, folder or glob whose labels count."""
     labels = Labels()
-    texts = []
+    texts, broken_configs = [], {}
     for source in files:
         suffix = posixpath.splitext(source)[1].lower()
         if suffix == ".txt" and index.beside(source):
@@ -46,8 +47,7 @@ def read_labels(root: Path, files: list[str], index: ImageIndex, chosen: str | N
             try:
                 labels.configs.append(yolo_config.read(root, source))
             except LabelError as error:
-                if suffix != ".data":  # many programs use that suffix
-                    labels.unreadable(source, error)
+                broken_configs[source] = error
         elif suffix == ".txt":
             labels.other_texts.append(source)
         elif suffix in (".xml", ".json") and _is_chosen(source, chosen):
@@ -58,6 +58,11 @@ def read_labels(root: Path, files: list[str], index: ImageIndex, chosen: str | N
                     labels.entries.append(Entry(source, suffix[1:], fault=str(error)))
                 else:
                     labels.unreadable(source, error)
+    for source, cause in broken_configs.items():
+        if texts and not any(config.names for config in labels.configs):  # it may be the class list
+            labels.unreadable(source, cause)
+        else:  # it may as well be a camera's calibration
+            labels.findings.append(Finding("unreadable-config", "warning", source, f"Ignored: {cause}."))
     _read_texts(root, texts, labels)
     if chosen and fold(chosen) in FORMATS:
         labels.entries = [entry for entry in labels.entries if entry.fault or entry.format == fold(chosen)]

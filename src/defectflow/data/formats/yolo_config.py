@@ -79,7 +79,6 @@ def names_for(folder: str, configs: list[Config]) -> dict[int, str]:
             other = origins.setdefault(index, config)
             if fold(other.names[index]) != fold(name):
                 raise LabelError(
-                    f"class {index} is '{other.names[index]}' in {other.source} but '{name}' in {config.source}; "
-                    "correct or remove one of the lists"
+                    f"class {index} is '{other.names[index]}' in {other.source} but '{name}' in {config.source}"
                 )
     return {index: config.names[index] for index, config in origins.items()}
