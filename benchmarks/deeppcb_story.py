@@ -11,22 +11,26 @@ from pathlib import Path
 from typing import Any
 
 EPOCHS = "train.epochs=30"
+CRIPPLED = ("train.epochs=5", "train.input_size=256")
 
 
-def defectflow(folder: Path, *arguments: str | Path, code: int = 0) -> str:
-    done = subprocess.run(
-        [sys.executable, "-m", "defectflow", *arguments], cwd=folder, stdout=subprocess.PIPE, text=True
-    )
-    if done.returncode != code:
-        raise SystemExit(f"{arguments} ended with {done.returncode}, not {code}:\n{done.stdout}")
+def defectflow(folder: Path, *arguments: str | Path) -> str:
+    command = [sys.executable, "-m", "defectflow", *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True)
+    if done.returncode not in (0, 3):
+        raise SystemExit(f"{arguments} ended with {done.returncode}.")
     return done.stdout
 
 
-def run(project: Path, title: str, *settings: str, code: int = 0) -> None:
-    options = [word for setting in settings for word in ("--set", setting)]
-    result = json.loads(defectflow(project, "run", "--json", *options, code=code))
+def run(project: Path, title: str, expected: tuple[str, ...], *settings: str) -> str:
+    result = json.loads(defectflow(project, "run", "--json", *(word for s in settings for word in ("--set", s))))
     figures = (f"{result['test'][key]:.3f}" for key in ("map50", "accuracy", "escape_rate", "overkill_rate"))
-    print(f"| {title} | {result['outcome']} | {result['version']} | {' | '.join(figures)} |", flush=True)
+    print(
+        f"| {title} | {result['outcome']} | {result['version']} | {' | '.join(figures)} |", *result["reasons"], sep="\n"
+    )
+    if result["outcome"] not in expected:
+        raise SystemExit(f"Expected {' or '.join(expected)}.")
+    return str(result["outcome"])
 
 
 def halve(data: Path) -> None:
@@ -44,13 +48,13 @@ def main() -> None:
     source, project = (Path(argument).resolve() for argument in sys.argv[1:])
     defectflow(Path(), "init", project, "--data", source)
     halve(project / "data")
-    run(project, "Half of the training boards", EPOCHS)
+    run(project, "Half of the training boards", ("promoted",), EPOCHS)
     shutil.copytree(source, project / "data", dirs_exist_ok=True, copy_function=shutil.copyfile)
-    run(project, "All of them", EPOCHS)
-    crippled = ("train.epochs=10", "train.input_size=224")
-    run(project, "Crippled: a third of the size and of the epochs", *crippled, code=3)
-    defectflow(project, "rollback", "--reason", "Trying the first model again")
-    run(project, "After the rollback", *crippled, code=3)
+    if run(project, "All of them", ("promoted", "inconclusive"), EPOCHS) == "inconclusive":
+        defectflow(project, "approve", "2", "--reason", "Fewer false alarms are worth it")
+    run(project, "Crippled", ("rejected",), *CRIPPLED)
+    defectflow(project, "rollback", "--reason", "Too many escapes after all")
+    run(project, "After the rollback", ("unchanged",), *CRIPPLED)
     print(defectflow(project, "models"))
 
 

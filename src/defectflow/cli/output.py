@@ -28,14 +28,13 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich import box
     from rich.console import Console
     from rich.table import Column, Table
 
-    table = Table(*(Column(title, overflow="fold") for title in header), box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(*(Column(title, overflow="fold") for title in header), box=None, padding=(0, 2, 0, 0))
     for row in rows:
         table.add_row(*map(plain, row))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    Console(markup=False, emoji=False, highlight=False).print("", table, "")
 
 
 def figures(test: dict[str, Any]) -> dict[str, str]:
