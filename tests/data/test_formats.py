@@ -236,3 +236,16 @@ def test_a_broken_yaml_stops_only_if_it_may_be_the_class_list(tmp_path):
     assert [finding.rule for finding in read(tmp_path).findings] == ["unreadable-config"]
     (tmp_path / "classes.txt").unlink()
     assert errors(read(tmp_path)) == {"unreadable-annotations"}
+
+
+def test_leftovers_do_not_hide_the_labels(tmp_path):
+    write_dataset(tmp_path / "yolo", plenty(), WRITERS["yolo"])
+    write(tmp_path / "yolo/labels/preview.png", picture(1))
+    assert boxes_of(read(tmp_path / "yolo")) == plenty() | {"preview": []}
+
+    labels = write_dataset(tmp_path / "coco", plenty(), write_coco) / "coco.json"
+    document = json.loads(labels.read_text())
+    document["annotations"].append(document["annotations"][0] | {"id": 99, "image_id": 77})
+    write(labels, json.dumps(document))
+    dataset = read(tmp_path / "coco")
+    assert boxes_of(dataset) == plenty() and "image id 77" in found(dataset, "missing-image")[0].message

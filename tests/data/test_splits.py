@@ -150,3 +150,12 @@ def test_what_a_model_learned_from_is_left_out_of_later_tests(tmp_path):
     (root / "images/p1.png").unlink()
     lists(root, train=stems[2:18], val=stems[19:24], test=["p0", "p18", "disguised", *stems[24:]])
     assert {part.path.stem for part in unseen_test_parts(read(root), tmp_path / "seen.npz")} == set(stems[24:])
+
+
+def test_a_defect_too_small_for_the_thumbnail_does_not_join_a_whole_product(tmp_path):
+    for index in range(40):
+        image = picture(0, 768, 512)
+        image[100:102, 100 + 10 * index : 102 + 10 * index] = 0
+        write(tmp_path / f"{index}.png", image)
+        write(tmp_path / f"{index}.xml", voc(CRACK, (768, 512)))
+    assert read(tmp_path).summary()["splits"] == {"train": 24, "val": 8, "test": 8}

@@ -71,7 +71,15 @@ def test_spellings(root):
 
 
 @pytest.mark.parametrize(
-    ("name", "stops"), [("Good", True), ("OK_part", True), ("no defect", True), ("not good", False), ("broken", False)]
+    ("name", "stops"),
+    [
+        ("Good", True),
+        ("OK_part", True),
+        ("no defect", True),
+        ("not good", False),
+        ("broken", False),
+        ("fine crack", False),
+    ],
 )
 def test_a_class_that_sounds_good_stops_until_answered(root, name, stops):
     write_voc(root, {"p2": [(name, 1, 1, 50, 50)]})

@@ -38,7 +38,8 @@ def models(overrides: Overrides = None, as_json: AsJson = False) -> None:
             ),
         )
         print_table(
-            ["When (UTC)", "Champion", "How", "Who", "Why"], ([e.time[:16].replace("T", " "), e.version, e.action, e.who, e.reason] for e in history)
+            ["When (UTC)", "Champion", "How", "Who", "Why"],
+            ([e.time[:16].replace("T", " "), e.version, e.action, e.who, e.reason] for e in history),
         )
 
 

@@ -17,10 +17,11 @@ from defectflow.errors import InputError
 MAX_CLASSES = 1000
 _ROUNDING = 0.5  # pixels outside the image that are clipped without a word
 _SOUNDS_GOOD = re.compile(
-    r"(^|\W|_)(good|ok|okay|pass|passed|intact|normal|sound|fine|accept(ed|able)?|gut|合格|良品|正常)($|\W|_)"
+    r"(^|[\W_])(good|ok|okay|gut|合格|良品|正常)($|[\W_\d])"
+    r"|^(good|pass|passed|intact|normal|sound|fine|accept(ed|able)?)([\W_]?(part|weld|joint|product|surface)s?)?$"
     r"|^((no|non|not|without)[\W_]?defect\w*|(defect[\W_]?)?free|i\.?o\.?|background)$"
 )
-_DENIED = re.compile(r"(^|\W|_)(no|not|non|nicht)[\W_]+(good|ok|okay|pass|normal|gut)")
+_DENIED = re.compile(r"(^|\W|_)(no|not|non|nicht)[\W_]+(good|ok|gut)")
 
 _BOX = "{source}, {where}: the {name} box ({x0:g}, {y0:g}, {x1:g}, {y1:g}) "
 _BOX_RULES = (

@@ -1,5 +1,6 @@
 """Finding the copies among many thumbnails, in time that grows with their number and not with their pairs."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -43,7 +44,7 @@ def find_copies(thumbnails: Thumbnails) -> list[set[int]]:
 
     # A look that a crowd of images shares is the product's, not one picture's: ask for a closer likeness.
     crowd = max(24, len(thumbnails) // 5)
-    for needed in (Likeness.COPY, Likeness.TWIN):
+    for needed in (Likeness.COPY, Likeness.TWIN, math.inf):
         links = [link for link in links if link[2] >= needed or joined.subset_size(link[0]) <= crowd]
         joined = DisjointSet(range(len(thumbnails)))
         for first, second, _ in links:

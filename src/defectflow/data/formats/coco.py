@@ -14,13 +14,12 @@ def read(source: str, document: dict[str, Any]) -> Iterator[Entry]:
     boxes, faults = defaultdict(list), {}
     for index, annotation in enumerate(objects(document, "annotations")):
         where, image = f"annotation {annotation.get('id', index)}", _id(annotation.get("image_id"))
-        if image not in images:
-            # Its image may be listed under another id, and would pass for a good part.
-            raise LabelError(f"{where}: no image has the id {image}")
         try:
             boxes[image].append(_box(annotation, names, where))
         except LabelError as error:
             faults[image] = str(error)
+    for key in sorted(boxes.keys() - images.keys()):
+        yield Entry(source, "coco", image=f"boxes for the image id {key}", sidecar=False)
     for key, row in images.items():
         left_out = f"left out: {row['reason']}" if row.get("reason") and row.get("split", "") is None else None
         yield Entry(

@@ -94,7 +94,7 @@ def _read_json(root: Path, source: str) -> Iterable[Entry]:
     match document := load_json(root / source):
         case {"shapes": _}:
             return [labelme.read(source, document)]
-        case {"images": _, "annotations": _} | {"images": _, "categories": _}:
+        case {"images": _, "annotations": _}:
             return list(coco.read(source, document))
     return []
 

@@ -13,6 +13,7 @@ SPLITS = ("train", "val", "test")
 
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "validate"), "val")
+_LABEL_FOLDER = re.compile(r"labels?(txt)?|ann(ots?|otations?)?|xmls?")
 _FILLER = re.compile(r"images?|imgs?|labels?|annotations?|instances|coco|obj|data|set|list|split|\d{4}|[\W_]")
 
 
@@ -53,7 +54,8 @@ class ImageIndex:
         for image, (*folders, name) in self._pieces.items():
             for folder in {None, *folders}:
                 self._named[stem(name), folder].append(image)
-        self._folders = {folder for _, folder in self._named}
+        # A stray preview in labels/ does not make it a folder of images.
+        self._folders = {folder for _, folder in self._named if folder and not _LABEL_FOLDER.fullmatch(folder)}
 
     def beside(self, label: str, hint: str | None = None) -> list[str]:
         """The images that a label file is named after. More than one means that it is ambiguous.
