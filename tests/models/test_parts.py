@@ -9,6 +9,7 @@ from defectflow.models.anchors import cluster
 from defectflow.models.assigner import best_anchor, neighbours
 from defectflow.models.box_losses import box_loss
 from defectflow.models.detector import Detector
+from defectflow.models.layers import Mish
 from defectflow.models.loss import detection_losses
 from defectflow.params import TrainParams
 from defectflow.training.augment import Augmenter
@@ -40,6 +41,11 @@ def test_the_other_losses_equal_their_formulas():
     expected = 1 - 0.5**3 + (1 / 20) ** 3 + (v * v / (0.5 + v)) ** 3
     assert box_loss("alpha-ciou", boxes, truth, None, 3).item() == pytest.approx(expected, abs=1e-6)
     assert box_loss("squared", boxes, truth, torch.tensor([8.0]), 3).item() == pytest.approx(1 / 64 + math.log(2) ** 2)
+
+
+def test_the_exported_mish_is_mish():
+    values = torch.linspace(-100, 100, 2001)
+    assert torch.allclose(Mish().eval()(values), torch.nn.functional.mish(values), atol=1e-5)
 
 
 def blank_predictions(recipe, classes=2):

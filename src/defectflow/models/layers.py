@@ -8,10 +8,19 @@ from torch import Tensor, nn
 
 from defectflow.params import TrainParams
 
+
+class Mish(nn.Mish):
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(input)
+        square = (-input).sigmoid().square()  # the same function without softplus, which is slow in ONNX Runtime
+        return input * (1 - square) / (1 + square)
+
+
 ACTIVATIONS: dict[str, Callable[..., nn.Module]] = {
     "relu": nn.ReLU,
     "leaky_relu": partial(nn.LeakyReLU, 0.1),
-    "mish": nn.Mish,
+    "mish": Mish,
     "silu": nn.SiLU,
 }
 
