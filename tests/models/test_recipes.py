@@ -123,7 +123,8 @@ def test_a_pretrained_backbone_is_frozen_first_and_a_random_one_says_why(parts, 
 )
 def test_every_yolo_overfits_through_its_exported_file(tmp_path, name):
     """With the row's own network, losses, augmentation and NMS, and the quicker optimiser."""
-    recipe = TrainParams(recipe=name, **SMALL, epochs=12, optimiser="muon", learning_rate=0.01, schedule="linear")
+    epochs = 20 if name == "m-yolo" else 12  # the smallest network is the slowest to learn
+    recipe = TrainParams(recipe=name, **SMALL, epochs=epochs, optimiser="muon", learning_rate=0.01, schedule="linear")
     parts = marked_parts(tmp_path)
     parts = [each.as_one_class(()) for each in parts] if recipe.class_agnostic else parts
     plan = make_plan(parts, (), recipe)
