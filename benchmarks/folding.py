@@ -1,4 +1,4 @@
-"""What folding batch norm into the convolutions changes, and what it gains.
+"""What folding batch norm into the convolutions gains.
 
 Usage: python benchmarks/folding.py RECIPE...
 
@@ -35,10 +35,7 @@ def main() -> None:
         sessions = [onnxruntime.InferenceSession(to_onnx(network, fold), options) for fold in (False, True)]
         runs = [partial(session.run, ["scores"], {"images": images.numpy()}) for session in sessions]
         before, after = 1000 * np.median([[timeit.timeit(run, number=1) for run in runs] for _ in range(9)], 0)
-        change = np.abs(runs[0]()[0] - runs[1]()[0]).max()
-        print(
-            f"| `{name}` | {size} | {before:.1f} | {after:.1f} | {1 - after / before:.0%} | {change:.0e} |", flush=True
-        )
+        print(f"| `{name}` | {size} | {before:.1f} | {after:.1f} | {1 - after / before:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

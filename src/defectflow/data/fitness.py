@@ -12,6 +12,7 @@ from defectflow.data.sizing import input_size, scaled_sides
 from defectflow.data.tables import Tables
 from defectflow.params import Params
 
+_UNDECIDED = ("unlabelled", "rival-annotations", "lost-label")  # until these are answered, the splits are unknown
 _RARE = 10
 _TOO_SMALL = 4  # pixels at the input size
 
@@ -29,7 +30,7 @@ _CLASS_RULES = (
 
 def check_fitness(tables: Tables, training: Sequence[Part], params: Params) -> None:
     images, findings = tables.images, tables.findings
-    stopped = any(finding.severity == "error" for finding in findings)
+    undecided = any(f.severity == "error" and f.rule in _UNDECIDED for f in findings)
     aside = images[images.reason.isin(SET_ASIDE)]
     # Copies of a picture that is set aside count once, like all surplus copies.
     faults = len(aside) - int(aside.digest[aside.damage.isna()].duplicated().sum())
@@ -58,7 +59,7 @@ def check_fitness(tables: Tables, training: Sequence[Part], params: Params) -> N
         rules.append(Rule("tiny-boxes", "warning", "tiny", message, high=0))
     judge(pd.DataFrame([totals]), rules, findings)
 
-    if not stopped:  # an error above leaves images out, and would be reported twice
+    if not undecided:
         judge(_split_table(images), [Rule("empty-split", "error", "cause", "The {split} split {cause}.")], findings)
         used = images[images.split.notna()]
         odd = ~used.bits.isin([part.bits for part in training]) & bool(training)
