@@ -1,6 +1,6 @@
 """The time and peak memory of `defectflow check` as a dataset grows.
 
-Usage: python benchmarks/check_scale.py NEU_DET SCRATCH [COUNT...]
+Usage: python -m benchmarks.check_scale NEU_DET SCRATCH [COUNT...]
 
 Each image is a 200 px blend of two random NEU-DET images with a VOC label, and every twentieth is a flipped copy.
 """

@@ -1,6 +1,6 @@
 """What folding batch norm into the convolutions gains.
 
-Usage: python benchmarks/folding.py RECIPE...
+Usage: python -m benchmarks.folding RECIPE...
 
 ONNX Runtime would fold as it loads, so both graphs run with its optimisations off, on one thread.
 """

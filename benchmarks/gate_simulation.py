@@ -1,6 +1,6 @@
 """How often the gate promotes a candidate whose true mAP50 is a known distance from the champion's.
 
-Usage: python benchmarks/gate_simulation.py PROJECT [--trials N]
+Usage: python -m benchmarks.gate_simulation PROJECT [--trials N]
 
 It takes the stored detections of the two real models in the project's last run. Swapping their detections on some
 images sets the gap between them, and keeps all their disagreement. Each trial then draws a test set from those images.

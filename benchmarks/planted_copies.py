@@ -1,6 +1,6 @@
 """How many planted copies are grouped with their originals.
 
-Usage: python benchmarks/planted_copies.py DATASET... [--seed N]
+Usage: python -m benchmarks.planted_copies DATASET... [--seed N]
 """
 
 import argparse

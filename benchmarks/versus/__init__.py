@@ -1,0 +1,1 @@
+"""Defectflow beside Ultralytics, on the same cores, splits and scorer."""
