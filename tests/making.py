@@ -181,6 +181,13 @@ def contents(folder):
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
+def first_batch(parts, plan):
+    from defectflow.training.batches import Batches  # torch is slow to import, and few tests need it
+
+    batches = Batches(parts, plan, 0)
+    return batches[batches.requests(0, {})[0]][0]
+
+
 def marked_parts(root, count=8, size=(96, 64), levels=(20, 235), dtype=np.uint8):
     """Dark images with one bright box each, but for the last, which is good."""
     parts = []

@@ -127,8 +127,11 @@ class TrainParams(Section):
     nms: Annotated[Nms, AnyCase] = setting("hard", _choices(Nms))
     nms_iou: Share = setting(0.5, "the overlap above which hard and linear NMS act")
     nms_sigma: Positive = setting(0.5, "the width of gaussian NMS")
+    voting: bool = setting(True, "average each box that NMS keeps with its close neighbours")
+    int8: bool = setting(True, "ship the network in int8 if validation shows no loss")
 
     flips: bool = setting(True, "turn off if a mirrored part would be a different case")
+    turns: bool | None = setting(None, "by 90 degrees; unset, only if no class has a direction of its own")
     zoom: float = setting(1.25, "images are scaled from 1 / zoom to zoom", ge=1, le=4)
     rotation: float = setting(0.0, "images are turned by up to this many degrees", ge=0, le=180)
     vary_light: bool = setting(True, "vary brightness, contrast, gamma and focus")

@@ -25,6 +25,8 @@ _PAPER = _row(
     weight_decay=0.0005,
     schedule="cosine",
     nms_iou=0.45,
+    voting=False,
+    turns=False,
 )
 
 # A: Wang and others, wheel-hub welds.

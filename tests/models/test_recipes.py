@@ -3,18 +3,17 @@ import pytest
 import torch
 
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.trial import examine
+from defectflow.evaluation.trial import plain_trial
 from defectflow.params import GateParams, TrainParams
 from defectflow.recipes import BASELINES, RECIPES
 from defectflow.runtime import Inspector
-from defectflow.runtime.detections import suppress
+from defectflow.runtime.detections import Candidates, suppress
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
-from defectflow.training.batches import Batches
-from defectflow.training.export import export, to_onnx
-from defectflow.training.plan import build_network, count_parameters, make_plan
+from defectflow.training.export import best_graph, to_onnx, write_model
+from defectflow.training.plan import Course, build_network, count_parameters, make_plan
 from defectflow.training.trainer import Trainer, torch_network
-from tests.making import marked_parts
+from tests.making import first_batch, marked_parts
 
 SMALL = {"width": 0.125, "depth": 0.33, "input_size": 96, "batch_size": 8, "weights": "random", "device": "cpu"}
 PARENTS = {
@@ -59,7 +58,7 @@ def test_the_papers_sizes():
 def behaviour(parts, **settings):
     """Two steps, with and without boxes. Returns their losses and what the row's NMS makes of two boxes."""
     plan = make_plan(parts, (), TrainParams(**SMALL | settings))
-    trainer, (images, targets) = Trainer(plan, None), Batches(parts, plan, 0)[0]
+    trainer, (images, targets) = Trainer(plan, None), first_batch(parts, plan)
     trainer.freeze(whole_backbone=False)
     losses = trainer.step(images, targets, 0.001)
     assert all(weight.grad is not None for weight in trainer.network.parameters()), "every layer is in use"
@@ -70,7 +69,9 @@ def behaviour(parts, **settings):
     boxes, scores = torch_network(network)(images.numpy()[:2])
     assert boxes.shape == (*scores.shape[:2], 4) and scores.shape[::2] == (2, len(plan.card.classes))
     pair = np.array([[0, 0, 10, 10], [1, 0, 11, 10]], np.float32)
-    return losses["loss"], len(suppress(pair, np.full((2, len(plan.card.classes)), 0.9, np.float32), plan.card))
+    return losses["loss"], len(
+        suppress(Candidates(pair, np.full((2, len(plan.card.classes)), 0.9, np.float32), 96), plan.card)
+    )
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -105,7 +106,7 @@ def test_the_parts_work_on_the_default_detector(parts, change):
 def test_a_pretrained_backbone_is_frozen_first_and_a_random_one_says_why(parts, tmp_path):
     plan = make_plan(parts, (), TrainParams(recipe="m-yolo", input_size=96, batch_size=4, epochs=2, frozen_share=0.5))
     start, moved = plan.network("pretrained").backbone.state_dict(), []
-    for _ in loop.train(parts, parts[:1], plan, tmp_path / "a.pt"):
+    for _ in loop.train(Course(parts, parts[:1], plan), tmp_path / "a.pt"):
         now = torch.load(tmp_path / "a.pt")["network"]
         moved.append(any(not torch.equal(now[f"backbone.{key}"], value) for key, value in start.items()))
     assert moved == [False, True] and loop.starting_point(tmp_path / "a.pt") == "pretrained weights"
@@ -128,12 +129,13 @@ def test_every_yolo_overfits_through_its_exported_file(tmp_path, name):
     parts = marked_parts(tmp_path)
     parts = [each.as_one_class(()) for each in parts] if recipe.class_agnostic else parts
     plan = make_plan(parts, (), recipe)
-    list(loop.train(parts * 16, parts, plan, tmp_path / "a.pt"))
+    list(loop.train(course := Course(parts * 16, parts, plan), tmp_path / "a.pt"))
     network = loop.best_network(plan, tmp_path / "a.pt")
-    export(network, plan.card, parts, GateParams(), tmp_path / "model")
-    assert Metrics(examine(Inspector.load(tmp_path / "model"), parts, ())).map50 >= 0.9
+    graph, trial = best_graph(network, course, GateParams())
+    write_model(graph, trial.card, tmp_path / "model")
+    assert Metrics(plain_trial(Inspector.load(tmp_path / "model"), parts).evidence(parts, ())).map50 >= 0.9
 
-    images = Batches(parts, plan, 0)[0][0].numpy()
+    images = first_batch(parts, plan)[0].numpy()
     (boxes, scores), (folded_boxes, folded_scores) = (
         torch_network(network)(images),
         onnx_network(to_onnx(network))(images),

@@ -12,7 +12,7 @@ from PIL import Image
 
 from defectflow.runtime import Card, Inspector, ModelError, limits
 from defectflow.runtime.batch import find_images
-from defectflow.runtime.detections import suppress
+from defectflow.runtime.detections import Candidates, suppress
 from tests.making import write
 
 CARD = Card(("dent", "ok"), input_size=128, good_classes=("ok",))
@@ -87,7 +87,9 @@ def test_a_good_class_is_listed_but_is_no_reason_for_ng():
 
 def test_suppression_is_by_class():
     boxes = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [50, 50, 60, 60]], np.float32)
-    found = suppress(boxes, np.array([[0.9, 0], [0.8, 0.7], [0.1, 0.0005]], np.float32), Card(("a", "b"), 64))
+    found = suppress(
+        Candidates(boxes, np.array([[0.9, 0], [0.8, 0.7], [0.1, 0.0005]], np.float32), 64), Card(("a", "b"), 64)
+    )
     assert [(d["class"], d["box"][0]) for d in found.records()] == [("a", 0), ("b", 1), ("a", 50)]
 
 
@@ -115,14 +117,40 @@ def test_the_package_gives_opencv_the_runtimes_limit():
 @pytest.mark.parametrize(("kind", "factor"), [("linear", 1 - 2 / 3), ("gaussian", np.exp(-((2 / 3) ** 2) / 0.5))])
 def test_soft_suppression_lowers_the_overlapping_score(kind, factor):
     boxes = np.array([[0, 0, 10, 10], [2, 0, 12, 10], [50, 50, 60, 60]], np.float32)
-    found = suppress(boxes, np.array([[0.9], [0.8], [0.5]], np.float32), Card(("a",), 64, nms=kind))
+    found = suppress(Candidates(boxes, np.array([[0.9], [0.8], [0.5]], np.float32), 64), Card(("a",), 64, nms=kind))
     assert found.scores == pytest.approx([0.9, 0.5, 0.8 * factor], abs=1e-3) and found.boxes[2, 0] == 2
 
 
-@given(st.integers(0, 1000), st.sampled_from(["hard", "linear", "gaussian"]), st.floats(0.01, 0.9))
-def test_a_floor_changes_no_detection_above_it(seed, kind, floor):
-    random, card = np.random.default_rng(seed), Card(("a", "b"), 64, nms=kind)
+@given(st.integers(0, 1000), st.sampled_from(["hard", "linear", "gaussian"]), st.floats(0.01, 0.9), st.booleans())
+def test_a_floor_changes_no_detection_above_it(seed, kind, floor, voting):
+    random, card = np.random.default_rng(seed), Card(("a", "b"), 64, nms=kind, voting=voting)
     corners = random.integers(0, 30, (2, 60, 2)).cumsum(0).astype(np.float32)
     boxes, scores = np.hstack([corners[0], corners[1] + 5]), random.random((60, 2), np.float32)
-    whole, quick = (suppress(boxes, scores, card, lowest).above(floor) for lowest in (0, floor))
+    whole, quick = (suppress(Candidates(boxes, scores, 64), card, lowest).above(floor) for lowest in (0, floor))
     assert quick.records() == whole.records()
+
+
+def test_voting_averages_close_boxes_by_score_and_ignores_weak_or_distant_ones():
+    boxes = np.array([[0, 0, 20, 20], [3, 0, 23, 20], [0, 2, 20, 22], [6, 0, 26, 20]], np.float32)
+    scores = np.array([[0.8], [0.4], [0.1], [0.7]], np.float32)
+    (found,) = suppress(Candidates(boxes, scores, 64), Card(("a",), 64, voting=True)).records()
+    assert found["box"] == [1, 0, 21, 20] and found["score"] == pytest.approx(0.8)
+
+
+def blob_finder(images):
+    """A network that boxes every bright blob, also what a tile's edge leaves of one."""
+    x, y, width, height, _ = cv2.connectedComponentsWithStats(np.ascontiguousarray(images[0, ..., 0] // 200))[2][1:].T
+    return np.float32([np.column_stack([x, y, x + width, y + height])]), np.ones((1, len(x), 1), np.float32)
+
+
+@given(st.integers(-70, 70), st.integers(-70, 70), st.integers(2, 110))
+def test_no_defect_is_lost_or_doubled_at_a_seam(right, down, side):
+    """The image has four tiles, which meet at 1024, 800."""
+    image, shapes = np.zeros((1600, 2048), np.uint8), set()
+    corners = [(1024 + right - side // 2, 800 + down - side // 2), (0, 0), (2048 - side, 800), (1024, 1600 - side)]
+    for x, y in corners:
+        image[y : y + side, x : x + side] = 255
+    network = lambda images: shapes.add(images.shape) or blob_finder(images)  # noqa: E731
+    found = Inspector(Card(("a",), 2048, overlap=64), network).inspect(image).detections
+    assert sorted(found.boxes.tolist()) == sorted([x, y, x + side, y + side] for x, y in corners)
+    assert shapes == {(1, 864, 1088, 3)}

@@ -15,16 +15,17 @@ from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
 from defectflow.training.batches import Batches
 from defectflow.training.export import to_onnx
-from defectflow.training.plan import make_plan
+from defectflow.training.mining import false_alarms
+from defectflow.training.plan import Course, make_plan
 from defectflow.training.trainer import Trainer
-from tests.making import marked_parts, part, picture
+from tests.making import first_batch, marked_parts, part, picture, write
 
 QUICK = TrainParams(epochs=3, batch_size=4, input_size=96, weights="random", device="cpu")
 
 
 def trained(parts, params, checkpoint, stop_after=None):
     plan, history = make_plan(parts, (), params), []
-    for epoch in loop.train(parts, parts, plan, checkpoint):
+    for epoch in loop.train(Course(parts, parts, plan), checkpoint):
         history.append(epoch)
         if len(history) == stop_after:
             break
@@ -38,7 +39,7 @@ def same(first, second):
 @pytest.mark.parametrize(
     ("size", "side", "input_size", "crop", "strides"),
     [
-        ((200, 200), 150, 224, (224, 224), (8, 16, 32)),
+        ((200, 200), 180, 160, (160, 160), (8, 16, 32)),
         ((4096, 2160), 20, 4096, (128, 128), (8, 16)),
         ((4000, 3000), 400, 224, (128, 128), (8, 16)),
     ],
@@ -50,10 +51,10 @@ def test_the_plan_follows_the_boxes(size, side, input_size, crop, strides):
 
 @pytest.mark.parametrize("size", [(96, 64), (1000, 200)])
 def test_augmented_boxes_cover_their_marks(tmp_path, size):
-    parts, params = marked_parts(tmp_path, size=size), TrainParams(batch_size=8)
+    parts, params = marked_parts(tmp_path, size=size), TrainParams(batch_size=8, turns=True)
     batches, seen = Batches(parts, make_plan(parts, (), params), 10**8), 0
-    for step in range(6):
-        images, targets = batches[step]
+    for epoch in range(6):
+        ((images, targets),) = batches[batches.requests(epoch, {})[0]]
         for image, _, *box in targets.tolist():
             pixels = images[int(image), ..., 0].numpy()
             ys, xs = np.nonzero(pixels >= 0.9 * pixels.max())
@@ -65,16 +66,46 @@ def test_augmented_boxes_cover_their_marks(tmp_path, size):
 def test_augmentation_differs_between_epochs_and_repeats_with_the_seed_in_workers(tmp_path):
     parts = marked_parts(tmp_path, 4)
     batches = Batches(parts, make_plan(parts, (), QUICK), 0)
-    first, second = (images for images, _ in torch.utils.data.DataLoader(batches, None, sampler=[0, 1], num_workers=2))
+    requests = [batches.requests(epoch, {})[0] for epoch in range(2)]
+    first, second = (
+        block[0][0] for block in torch.utils.data.DataLoader(batches, None, sampler=requests, num_workers=2)
+    )
     assert not torch.equal(first, second)
-    assert torch.equal(first, batches[0][0]) and torch.equal(second, batches[1][0])
+    assert torch.equal(first, batches[requests[0]][0][0]) and torch.equal(second, batches[requests[1]][0][0])
+
+
+def test_quarter_turns_are_used_only_where_no_class_has_a_direction():
+    along, across = (part([("a", 0, 0, *sides)]) for sides in [(60, 10), (10, 60)])
+    assert [make_plan(parts, (), TrainParams()).recipe.turns for parts in ([along, across], [along])] == [True, False]
+    assert not make_plan([along, across], (), TrainParams(flips=False)).recipe.turns
+
+
+def test_crops_are_aimed_at_the_background_that_raised_a_false_alarm(tmp_path):
+    image = np.zeros((1024, 2048), np.uint8)
+    image[100:120, 100:120], image[800:820, 1500:1520] = 255, 200
+    write(tmp_path / "x.png", image)
+    parts = [part([("mark", 100, 100, 120, 120)], root=tmp_path, size=(2048, 1024))] * 16
+    plan = make_plan(parts, (), TrainParams(vary_light=False))
+    both = np.array([[[100, 100, 120, 120], [1500, 800, 1520, 820]]], np.float32), np.full((1, 2, 1), 0.5, np.float32)
+    inspector, alarms = Inspector(replace(plan.card, overlap=None), lambda _: both), {}
+    for epoch in range(300):
+        alarms |= false_alarms(inspector, parts, plan, epoch)
+    assert alarms == {index: [[1500, 800, 1520, 820]] for index in range(16)}
+
+    def crops_with_the_spot(known):
+        batches = Batches(parts, plan, 10**8)
+        block = batches[batches.requests(0, known)[0]]
+        assert len(block) == plan.crops_per_image == 4
+        return sum(int(((images == 200).sum((1, 2, 3)) > 300).sum()) for images, _ in block)
+
+    assert crops_with_the_spot({}) <= 1 and crops_with_the_spot(alarms) >= 8
 
 
 def test_faint_contrast_in_16_bits_survives(tmp_path):
     parts = marked_parts(tmp_path, levels=(2000, 2040), dtype=np.uint16)
     plan = make_plan(parts, (), QUICK)
     assert plan.card.bits == (16,) and plan.card.window == (1998, 2042)
-    images, targets = Batches(parts, plan, 0)[0]
+    images, targets = first_batch(parts, plan)
     assert np.ptp(images[int(targets[0, 0])].numpy()) > 150
 
 
@@ -107,7 +138,7 @@ def test_a_time_budget_runs_the_whole_schedule(tmp_path, monkeypatch):
 def test_a_step_that_is_not_a_number_changes_nothing(tmp_path):
     parts = marked_parts(tmp_path)
     plan = make_plan(parts, (), QUICK)
-    trainer, batch = Trainer(plan, None), Batches(parts, plan, 0)[0]
+    trainer, batch = Trainer(plan, None), first_batch(parts, plan)
     before = {key: value.clone() for key, value in trainer.network.state_dict().items() if value.is_floating_point()}
     assert trainer.step(batch[0] * math.nan, batch[1], 0.01) == {}
     assert same(before, trainer.network.state_dict())

@@ -11,8 +11,7 @@ from defectflow.runtime.preprocess import STRIDE
 
 _SMALL_BOX = 20
 """Pixels that the smaller boxes should keep: the root of the area at the 10th percentile."""
-_MIN_SIZE = 224
-_MAX_PIXELS = 4096 * 2304
+_MIN_SIZE = 160
 
 
 def scaled_sides(parts: Sequence[Part], size: int) -> NDArray[np.float32]:
@@ -24,6 +23,5 @@ def scaled_sides(parts: Sequence[Part], size: int) -> NDArray[np.float32]:
 def input_size(parts: Sequence[Part]) -> int:
     """The smallest longer side at which small boxes stay visible. Only tiny images are enlarged."""
     small = np.percentile(np.sqrt(scaled_sides(parts, 1).prod(1)), 10)
-    longer, shorter = np.median([sorted((p.width, p.height), reverse=True) for p in parts], axis=0)
-    size = min(_SMALL_BOX / small, longer, math.sqrt(_MAX_PIXELS * longer / shorter))
+    size = min(_SMALL_BOX / small, float(np.median([max(p.width, p.height) for p in parts])))
     return STRIDE * math.ceil(max(size, _MIN_SIZE) / STRIDE)

@@ -1,9 +1,10 @@
 """Putting a model through test images, and the stored record of what it did."""
 
 import json
+import math
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -18,13 +19,12 @@ from defectflow.evaluation.robustness import CONDITIONS, disturbed
 from defectflow.runtime import Card, Detections, Inspection, Inspector
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.card import NETWORK_FILE
-from defectflow.runtime.detections import MIN_SCORE, suppress
+from defectflow.runtime.detections import MIN_SCORE, Candidates, suppress
 from defectflow.runtime.images import read_image
 
 Figures = dict[str, float | None]
 _SAMPLE_PIXELS = 50_000_000  # of the images for robustness and latency, unless a cap is set
 _SAMPLE_IMAGES = (10, 200)
-_TIMED_IMAGES = 100
 
 
 @dataclass(frozen=True)
@@ -32,30 +32,29 @@ class Trial:
     card: Card
     files: list[str]
     inspections: list[Inspection]
-    robustness: dict[str, Figures]
+    robustness: dict[str, Figures] = field(default_factory=dict)
     """Headline figures under each condition and under `clean`, on `sample` images."""
-    sample: int
-    latency_ms: tuple[float, float]
+    sample: int = 0
+    latency_ms: tuple[float, float] = (math.nan, math.nan)
     """Median and 95th percentile, from file to verdict."""
-    megabytes: float
+    megabytes: float = math.nan
 
     def evidence(self, parts: Sequence[Part], good_classes: Collection[str], one_class_too: bool = False) -> Evidence:
-        clean = self.robustness["clean"]
         falls = [
             before - after
             for figures in self.robustness.values()
             for key in ("map50", "accuracy")
-            if (before := clean[key]) is not None and (after := figures[key]) is not None
+            if (before := self.robustness["clean"][key]) is not None and (after := figures[key]) is not None
         ]
         gathered = Evidence.gather(parts, good_classes, self.card, self.inspections)
-        measured = partial(replace, robustness_drop=float(np.max(falls)), latency_ms=self.latency_ms[1])
+        measured = partial(replace, robustness_drop=float(np.max(falls, initial=0)), latency_ms=self.latency_ms[1])
         if not one_class_too or self.card.class_agnostic:
             return measured(gathered)
-        card = replace(self.card, classes=(ONE_CLASS,), good_classes=(), class_agnostic=True)
+        card = replace(self.card, classes=(ONE_CLASS,), good_classes=(), class_agnostic=True, voting=False)
         defects = (inspection.detections.defects(self.card.good_classes) for inspection in self.inspections)
         merged = [
-            replace(inspection, detections=suppress(found.boxes, found.scores[:, None], card))
-            for inspection, found in zip(self.inspections, defects, strict=True)
+            replace(each, detections=suppress(Candidates(d.boxes, d.scores[:, None], max(p.width, p.height)), card))
+            for each, d, p in zip(self.inspections, defects, parts, strict=True)
         ]
         return measured(gathered, one_class=measured(Evidence.gather(parts, good_classes, card, merged)))
 
@@ -85,12 +84,13 @@ class Trial:
             return cls(card, inspections=[Inspection(v, everything[start:end]) for v, start, end in rows], **facts)
 
 
-def _inspect(inspector: Inspector, parts: Sequence[Part]) -> list[Inspection]:
+def inspect_parts(inspector: Inspector, parts: Sequence[Part]) -> list[Inspection]:
     return list(inspect_each(lambda part: inspector.inspect(part.path, min_score=MIN_SCORE), parts))
 
 
-def examine(inspector: Inspector, parts: Sequence[Part], good_classes: Collection[str]) -> Evidence:
-    return Evidence.gather(parts, good_classes, inspector.card, _inspect(inspector, parts))
+def plain_trial(inspector: Inspector, parts: Sequence[Part]) -> Trial:
+    """Without robustness or timing."""
+    return Trial(inspector.card, [part.file for part in parts], inspect_parts(inspector, parts))
 
 
 def run_trial(
@@ -107,31 +107,35 @@ def run_trial(
     )
     card = replace(loaded.card, classes=tuple(classes), good_classes=tuple(good))
     inspector = Inspector(card, loaded.network)
-    inspections = _inspect(inspector, parts)
-
-    affordable = np.clip(_SAMPLE_PIXELS // np.mean([part.width * part.height for part in parts]), *_SAMPLE_IMAGES)
-    chosen = np.argsort([part.digest for part in parts])[: None if thorough else int(affordable)]
+    trial = plain_trial(inspector, parts)
+    chosen = range(len(parts)) if thorough else affordable(parts)
     sample = [parts[row] for row in chosen]
 
-    def under(condition: str, part: Part) -> Inspection:
-        image = disturbed(read_image(part.path), part, condition, reference)
-        return inspector.inspect(image, channels="rgb", min_score=MIN_SCORE)
+    def under_each(part: Part) -> list[Inspection]:
+        image = read_image(part.path)
+        changed = (disturbed(image, part, condition, reference) for condition in CONDITIONS)
+        return [inspector.inspect(each, channels="rgb", min_score=MIN_SCORE) for each in changed]
 
-    results = {"clean": [inspections[row] for row in chosen]}
-    results |= {condition: list(inspect_each(partial(under, condition), sample)) for condition in CONDITIONS}
+    results: dict[str, Sequence[Inspection]] = {"clean": [trial.inspections[row] for row in chosen]}
+    results |= zip(CONDITIONS, zip(*inspect_each(under_each, sample), strict=True), strict=True)
     robustness = {
         condition: Metrics(Evidence.gather(sample, good_classes, card, found)).headlines()
         for condition, found in results.items()
     }
-    timing = latency(Inspector.load(folder), sample[:_TIMED_IMAGES])
-    megabytes = (folder / NETWORK_FILE).stat().st_size / 1e6
-    return Trial(card, [part.file for part in parts], inspections, robustness, len(sample), timing, megabytes)
+    timing, megabytes = latency(Inspector.load(folder), parts), (folder / NETWORK_FILE).stat().st_size / 1e6
+    return replace(trial, robustness=robustness, sample=len(sample), latency_ms=timing, megabytes=megabytes)
+
+
+def affordable(parts: Sequence[Part]) -> list[int]:
+    """The rows of a fixed sample, which is smaller the larger the images are."""
+    count = np.clip(_SAMPLE_PIXELS // np.mean([part.width * part.height for part in parts]), *_SAMPLE_IMAGES)
+    return list(np.argsort([part.digest for part in parts])[: int(count)].tolist())
 
 
 def latency(inspector: Inspector, parts: Sequence[Part]) -> tuple[float, float]:
-    """Median and 95th percentile in ms, from file to verdict."""
-    seconds = []
-    for part in [parts[0], *parts]:  # the first call warms the session up
+    """Median and 95th percentile in ms, from file to verdict, on a sample of the images."""
+    seconds, sample = [], [parts[row] for row in affordable(parts)]
+    for part in [sample[0], *sample]:  # the first call warms the session up
         start = time.perf_counter()
         inspector.inspect(part.path)
         seconds.append(time.perf_counter() - start)

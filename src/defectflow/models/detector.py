@@ -1,5 +1,7 @@
 """A detector: the backbone, neck and heads that a recipe names."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -10,21 +12,30 @@ from defectflow.models.necks import NECKS
 from defectflow.params import TrainParams
 
 STRIDES = (8, 16, 32)
-_MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's, in 8-bit levels
+_MEAN, _STD = 114, 57.6  # ImageNet's over all channels, in 8-bit levels
+
+
+class _Normalise(torch.autograd.Function):
+    """Exported as one dequantisation. In int8 that vanishes, and the first convolution reads the image's own bytes."""
+
+    @staticmethod
+    def forward(_: Any, images: Tensor, gain: Tensor, mean: Tensor) -> Tensor:
+        return images.float().sub_(mean).mul_(gain)
+
+    @staticmethod
+    def symbolic(graph: Any, *inputs: Any) -> Any:
+        return graph.op("DequantizeLinear", *inputs)
 
 
 class Detector(nn.Module):
     """Maps 8-bit RGB images [B, H, W, 3] to boxes [B, N, 4] and scores [B, N, C]."""
 
-    mean: Tensor
-    gain: Tensor
-
     def __init__(self, recipe: TrainParams, classes: int, weights: str, anchors: Anchors = ()) -> None:
         """`anchors` go from small to large, and are shared evenly among the strides."""
         super().__init__()
         self.recipe, strides = recipe, recipe.strides or STRIDES
-        self.register_buffer("mean", torch.tensor(_MEAN).view(1, 3, 1, 1))
-        self.register_buffer("gain", 1 / torch.tensor(_STD).view(1, 3, 1, 1))
+        self.register_buffer("gain", torch.tensor(1 / _STD))
+        self.register_buffer("mean", torch.tensor(_MEAN, dtype=torch.uint8))
         self.backbone = Backbone(recipe, weights, strides[-1])
         self.neck = NECKS[recipe.neck](recipe, self.backbone.channels, strides)
         self.heads = nn.ModuleList(
@@ -35,7 +46,8 @@ class Detector(nn.Module):
         )
 
     def predict(self, images: Tensor) -> Predictions:
-        levels = self.neck(self.backbone((images.permute(0, 3, 1, 2).float() - self.mean) * self.gain))
+        normalised = _Normalise.apply(images.permute(0, 3, 1, 2), self.gain, self.mean)  # type: ignore[no-untyped-call]
+        levels = self.neck(self.backbone(normalised))
         *per_image, cells = zip(*(head(level) for head, level in zip(self.heads, levels, strict=True)), strict=True)
         boxes, logits, objectness = (torch.cat(pieces, 1) for pieces in per_image)
         return Predictions(boxes, logits, objectness, torch.cat(cells))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from defectflow.models.layers import Blocks
 from defectflow.params import TrainParams
@@ -30,13 +31,16 @@ class Predictions(NamedTuple):
     """[N, 5]: the centre x, y and the stride of each prediction's cell, and its anchor's width and height or 0."""
 
 
-def _cells(level: Tensor, stride: int, anchors: Tensor) -> Tensor:
-    rows, columns = (torch.arange(n, device=level.device) for n in level.shape[2:])
-    y, x = (axis.flatten() for axis in torch.meshgrid(rows, columns, indexing="ij"))
-    grid = torch.stack([x + 0.5, y + 0.5, torch.ones_like(x).float()], 1) * stride
-    return torch.cat(
-        [grid[:, None].expand(-1, anchors.shape[0], -1), anchors.expand(grid.shape[0], -1, -1)], 2
-    ).flatten(0, 1)
+def _cells(level: Tensor, stride: int) -> Tensor:
+    """[H × W, 5], without anchors. Counting with sums keeps the export free of dozens of operations on shapes."""
+    ones = torch.ones_like(level[0, 0], dtype=torch.float32)
+    counts = torch.stack([ones.cumsum(1), ones.cumsum(0), ones, ones, ones], 2).flatten(0, 1)
+    return (counts - counts.new_tensor([0.5, 0.5, 0, 1, 1])) * stride
+
+
+def _by_cell(output: Tensor, values: int) -> Tensor:
+    """[B, N, values], in float even under mixed precision."""
+    return output.float().permute(0, 2, 3, 1).reshape(output.shape[0], -1, values)
 
 
 def _output(width: int, biases: list[float]) -> nn.Conv2d:
@@ -51,15 +55,15 @@ class AnchorFreeHead(nn.Module):
 
     def __init__(self, recipe: TrainParams, width: int, classes: int, stride: int) -> None:
         super().__init__()
-        self.stride = stride
+        self.stride, self.classes = stride, classes
         outputs = (_output(width, biases) for biases in ([0.0] * 4, [math.log(_FIRST_SCORE / classes)] * classes))
         self.box, self.logits = (nn.Sequential(Blocks(recipe, "relu").separable(width), last) for last in outputs)
 
     def forward(self, level: Tensor) -> Predictions:
-        cells = _cells(level, self.stride, level.new_zeros(1, 2))
-        raw, logits = (branch(level).flatten(2).transpose(1, 2) for branch in (self.box, self.logits))
-        reach = raw.clamp(max=_MAX_EXPONENT).exp() * (_FIRST_REACH * self.stride)
-        boxes = cells[:, :2].repeat(1, 2) + reach * reach.new_tensor([-1.0, -1.0, 1.0, 1.0])
+        cells = _cells(level, self.stride)
+        raw, logits = (_by_cell(branch(level), size) for branch, size in ((self.box, 4), (self.logits, self.classes)))
+        reach = raw.new_tensor([sign * _FIRST_REACH * self.stride for sign in (-1, -1, 1, 1)])
+        boxes = torch.cat([cells[:, :2]] * 2, 1) + raw.clamp(max=_MAX_EXPONENT).exp() * reach
         return Predictions(boxes, logits, logits[..., :0], cells)
 
 
@@ -76,8 +80,8 @@ class AnchorHead(nn.Module):
         self.output = _output(width, biases * len(anchors))
 
     def forward(self, level: Tensor) -> Predictions:
-        cells = _cells(level, self.stride, self.anchors)
-        raw = self.output(level).permute(0, 2, 3, 1).reshape(level.shape[0], -1, self.values)
+        cells = (_cells(level, self.stride)[:, None] + functional.pad(self.anchors, (3, 0))).flatten(0, 1)
+        raw = _by_cell(self.output(level), self.values)
         shift, growth = raw[..., :2].sigmoid() - 0.5, raw[..., 2:4]
         if self.reaches_out:  # a neighbour must be able to place a centre outside its own cell
             shift, growth = 2 * shift, (2 * growth.sigmoid()) ** 2

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from defectflow.evaluation.metrics import AP75, Metrics
-from defectflow.evaluation.trial import examine, latency
+from defectflow.evaluation.trial import latency, plain_trial
 from defectflow.files import remove, write_atomically
 from defectflow.params import TrainParams
-from defectflow.pipeline.building import Course
+from defectflow.pipeline.building import train_logged
 from defectflow.pipeline.job import Job
 from defectflow.project import digest
 from defectflow.recipes import BASELINES
@@ -19,11 +19,11 @@ from defectflow.runtime.inspector import onnx_network
 from defectflow.stores.tracking import Run
 from defectflow.training import loop
 from defectflow.training.export import to_onnx
+from defectflow.training.plan import Course
 from defectflow.training.trainer import torch_network
 
 SCORE = 0.25
 """Boxes are counted from this score, as in the wheel-hub paper."""
-_TIMED_IMAGES = 50
 
 
 def trial(job: Job, parent: Run, entry: str, recipe: TrainParams) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def trial(job: Job, parent: Run, entry: str, recipe: TrainParams) -> dict[str, A
         with run.running():
             run.log_params({f"train.{key}": value for key, value in recipe.model_dump().items()})
             course = Course.of(job.dataset(), recipe)
-            training = course.train(checkpoint, run)
+            training = train_logged(course, checkpoint, run)
             figures = _score(course, checkpoint)
             run.log_metrics({f"final_{key}": value for key, value in figures.items()})
         write_atomically(record, json.dumps({"recipe": entry, "seed": recipe.seed, "figures": figures, **training}))
@@ -68,7 +68,7 @@ def _score(course: Course, checkpoint: Path) -> dict[str, float | None]:
     network, card = loop.best_network(course.plan, checkpoint), replace(course.plan.card, threshold=SCORE)
     is_baseline = course.plan.recipe.recipe in BASELINES
     inspector = Inspector(card, torch_network(network) if is_baseline else onnx_network(to_onnx(network), threads=1))
-    metrics = Metrics(examine(inspector, course.validation, card.good_classes))
+    metrics = Metrics(plain_trial(inspector, course.validation).evidence(course.validation, card.good_classes))
     counts, parameters = metrics.counts(), sum(weight.numel() for weight in network.parameters())
     return {
         **{key: getattr(counts, key) for key in ("tp", "fp", "fn", "precision", "recall", "f1", "mean_iou")},
@@ -78,5 +78,5 @@ def _score(course: Course, checkpoint: Path) -> dict[str, float | None]:
         **{f"ap50 {name}": value for name, value in metrics.ap().items()},
         "parameters": parameters,
         "megabytes": 4 * parameters / 1e6,
-        "images_per_second": 1000 / latency(inspector, course.validation[:_TIMED_IMAGES])[0],
+        "images_per_second": 1000 / latency(inspector, course.validation)[0],
     }

@@ -88,6 +88,7 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
         "Seed": job.project.params.train.seed,
         "Recipe": f"{job.project.params.train.recipe}, from {training['start']}",
         "Input size": f"{candidate.trial.card.input_size} px",
+        "Precision": f"{candidate.trial.card.precision}. {candidate.trial.card.precision_note}",
         "Model checksum (SHA-256)": candidate.trial.card.sha256,
     }
     uses = _count_use(job, run.id, parts)

@@ -12,6 +12,7 @@ from .inspector import Inspection, Inspector
 
 WORKERS = min(8, os.cpu_count() or 1)
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def find_images(path: Path) -> list[Path]:
@@ -24,9 +25,9 @@ def find_images(path: Path) -> list[Path]:
     return sorted(found)
 
 
-def inspect_each(inspect: Callable[[Item], Inspection], items: Iterable[Item]) -> Iterator[Inspection]:
+def inspect_each(inspect: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """In order, with one image on each core. That is faster than all cores on one image."""
-    pending: deque[Future[Inspection]] = deque()
+    pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(WORKERS) as pool:
         for item in items:
             pending.append(pool.submit(inspect, item))

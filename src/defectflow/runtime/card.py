@@ -31,10 +31,17 @@ class Card:
     """Or the soft forms "linear" and "gaussian", which lower the scores of overlapping boxes."""
     nms_iou: float = 0.5
     nms_sigma: float = 0.5
+    voting: bool = False
+    """Whether a box that NMS keeps is averaged with its close neighbours."""
+    overlap: int | None = None
+    """How far tiles reach into each other, in input pixels. Without it, an image is always judged whole."""
     bits: tuple[int, ...] = (8,)
     """The bit depths of the training data. An image of another depth gets the verdict ERROR."""
     window: tuple[float, float] | None = None
     """The values of an image deeper than 8 bits that become 0 and 255."""
+    precision: str = "float32"
+    """Or "int8"."""
+    precision_note: str = ""
     sha256: str = ""
     """Of the network file."""
     lineage: dict[str, Any] = field(default_factory=dict)

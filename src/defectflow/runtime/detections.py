@@ -13,6 +13,8 @@ from .card import Card
 MIN_SCORE = 0.001
 MAX_PER_CLASS = 100
 _MAX_CANDIDATES_PER_CLASS = 1000
+_VOTE_IOU = 0.6
+_VOTE_SHARE = 0.3  # of the kept box's score, that a voter needs
 _SOFT_NMS_GRID = 30_000  # OpenCV's soft NMS takes whole numbers, and their areas must fit 31 bits
 
 
@@ -47,36 +49,58 @@ class Detections:
         return [{"class": name, "score": score, "box": [round(v, 2) for v in box]} for name, score, box in rows]
 
 
-def suppress(
-    boxes: NDArray[np.float32], scores: NDArray[np.float32], card: Card, floor: float = MIN_SCORE
-) -> Detections:
-    """Keep the best of each cluster of `boxes` [N, 4], class by class, given `scores` [N, C].
+@dataclass(frozen=True)
+class Candidates:
+    """The network's boxes in one image, before non-maximum suppression."""
 
-    Scores under `floor` are skipped, which saves time and changes no detection above it.
-    """
-    grid = _SOFT_NMS_GRID / boxes.max(initial=1)
-    wanted = scores >= np.float32(max(floor * 0.999, MIN_SCORE))
-    candidates = np.flatnonzero(wanted.any(1))
-    boxes, scores, wanted = boxes[candidates], scores[candidates], wanted[candidates]
-    rects = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-    visible = (rects[:, 2] > 0) & (rects[:, 3] > 0)
-    kept, kept_scores = [], []
-    for column, high in zip(scores.T, wanted.T, strict=True):
-        rows = np.flatnonzero(high & visible)
+    boxes: NDArray[np.float32]
+    """[N, 4], in pixels of the upright image."""
+    scores: NDArray[np.float32]
+    """[N, C]"""
+    extent: float
+    """The image's longer side."""
+
+
+def lowest_candidate(floor: float, card: Card) -> np.float32:
+    """The score below which a box can neither become nor move a detection that scores `floor`."""
+    return np.float32(max(floor * 0.999 * (_VOTE_SHARE if card.voting else 1), MIN_SCORE))
+
+
+def suppress(candidates: Candidates, card: Card, floor: float = MIN_SCORE) -> Detections:
+    """Keep the best of each cluster, class by class. Leaving out scores under `floor` changes none above it."""
+    sides = candidates.boxes[:, 2:] - candidates.boxes[:, :2]
+    wanted = (candidates.scores >= lowest_candidate(floor, card)) & (sides.min(1, keepdims=True) > 0)
+    boxes, scores, names = [], [], []
+    for label in np.flatnonzero(wanted.any(0)).tolist():
+        rows, column = np.flatnonzero(wanted[:, label]), candidates.scores[:, label]
         rows = rows[np.argsort(-column[rows], kind="stable")[:_MAX_CANDIDATES_PER_CLASS]]
-        best, best_scores = _suppress_class(rects[rows], column[rows], card, grid)
-        kept.append(rows[best])
-        kept_scores.append(best_scores)
-    names = np.repeat(card.classes, [len(rows) for rows in kept])
-    found = Detections(boxes[np.concatenate(kept)], np.concatenate(kept_scores), names)
+        own, own_scores = candidates.boxes[rows], column[rows]
+        best, best_scores = _best(np.hstack([own[:, :2], sides[rows]]), own_scores, card, candidates.extent)
+        boxes.append(_voted(own, own_scores, best) if card.voting else own[best])
+        scores.append(best_scores)
+        names += [card.classes[label]] * len(best)
+    if not names:
+        return Detections.none()
+    found = Detections(np.concatenate(boxes), np.concatenate(scores), np.array(names))
     return found[np.argsort(-found.scores, kind="stable")]
 
 
-def _suppress_class(rects: Any, scores: Any, card: Card, grid: float) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-    if card.nms == "hard" or not len(rects):
+def _best(rects: Any, scores: Any, card: Card, extent: float) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    if card.nms == "hard":
         best = np.asarray(cv2.dnn.NMSBoxes(rects, scores, 0, card.nms_iou), np.intp)[:MAX_PER_CLASS]
         return best, scores[best]
     method = cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_LINEAR if card.nms == "linear" else cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN
-    whole = (rects * grid).round().astype(np.int32)
+    whole = (rects * (_SOFT_NMS_GRID / extent)).round().astype(np.int32)
     lowered, order = cv2.dnn.softNMSBoxes(whole, scores, MIN_SCORE, card.nms_iou, MAX_PER_CLASS, card.nms_sigma, method)
     return np.asarray(order, np.intp), np.asarray(lowered, np.float32)
+
+
+def _voted(boxes: NDArray[np.float32], scores: NDArray[np.float32], best: NDArray[np.intp]) -> NDArray[np.float32]:
+    """Box voting (Gidaris and Komodakis, 2015): each of the `best` becomes the mean of its cluster, by score."""
+    x0, y0, x1, y1 = boxes.T
+    width = np.minimum(x1, x1[best, None]) - np.maximum(x0, x0[best, None])
+    height = np.minimum(y1, y1[best, None]) - np.maximum(y0, y0[best, None])
+    shared, areas = np.maximum(width, 0) * np.maximum(height, 0), (x1 - x0) * (y1 - y0)
+    close = shared >= _VOTE_IOU * (areas + areas[best, None] - shared)
+    weights = (close & (scores >= _VOTE_SHARE * scores[best, None])) * scores.astype(np.float64)
+    return np.asarray(weights @ boxes / weights.sum(1, keepdims=True), np.float32)

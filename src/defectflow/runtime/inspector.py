@@ -1,6 +1,7 @@
 """The one path from an image to a verdict."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .card import NETWORK_FILE, Card, ModelError
-from .detections import Detections, suppress
+from .detections import MIN_SCORE, Candidates, Detections, lowest_candidate, suppress
 from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
 from .preprocess import padded, resized
+from .tiles import Span, spans
 
 Network = Callable[[NDArray[np.uint8]], tuple[NDArray[np.float32], NDArray[np.float32]]]
 """Maps RGB images [B, H, W, 3] to boxes [B, N, 4] in input pixels and scores [B, N, C]."""
@@ -56,25 +58,36 @@ class Inspector:
         Detections are listed from `min_score`, by default the model's threshold. It never changes the verdict.
         """
         listed = self.card.threshold if min_score is None else min_score
+        floor = min(listed, self.card.threshold)
         try:
-            found = self._detect(read_image(image, channels), min(listed, self.card.threshold))
+            found = suppress(self.candidates(read_image(image, channels), floor), self.card, floor)
         except ImageError as error:
             return Inspection("ERROR", Detections.none(), str(error))
         confident = found.above(self.card.threshold)
         verdict: Literal["NG", "OK"] = "NG" if confident.defects(self.card.good_classes) else "OK"
         return Inspection(verdict, found.above(listed))
 
-    def _detect(self, image: Pixels, floor: float) -> Detections:
+    def candidates(self, image: Pixels, floor: float = MIN_SCORE) -> Candidates:
+        """All that NMS needs for the detections from the score `floor` up."""
         if (bits := 8 * image.itemsize) not in self.card.bits:
             known = " and ".join(map(str, self.card.bits))
             raise ImageError(f"the image has {bits} bits per value, but the model was trained on {known}")
-        small = resized(image, self.card)
-        (boxes,), (scores,) = self.network(padded(small)[None])
+        small, lowest = resized(image, self.card), lowest_candidate(floor, self.card)
+        tiles = itertools.product(*(spans(length, self.card.overlap) for length in small.shape[:2]))
+        boxes, scores = map(np.concatenate, zip(*(self._tile(small, y, x, lowest) for y, x in tiles), strict=True))
+        size = np.array(image.shape[1::-1] * 2, np.float32)
+        boxes *= size / np.array(small.shape[1::-1] * 2, np.float32)
+        return Candidates(np.minimum(np.maximum(boxes, 0), size), scores, max(image.shape[:2]))
+
+    def _tile(self, image: Pixels, y: Span, x: Span, lowest: np.float32) -> tuple[NDArray[Any], NDArray[Any]]:
+        (boxes,), (scores,) = self.network(padded(image[y.start : y.end, x.start : x.end])[None])
         if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
             raise ImageError("the network's output is not a number")
-        size = np.array(image.shape[1::-1] * 2, np.float32)
-        boxes = (boxes * (size / np.array(small.shape[1::-1] * 2, np.float32))).clip(0, size)
-        return suppress(boxes, scores, self.card, floor)
+        rows = np.unique(np.flatnonzero(scores >= lowest) // scores.shape[1])
+        boxes = boxes[rows] + np.array([x.start, y.start] * 2, np.float32)
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+        own = ((centres >= (x.low, y.low)) & (centres <= (x.high, y.high))).all(1)
+        return boxes[own], scores[rows[own]]
 
 
 def onnx_network(graph: bytes, threads: int | None = None) -> Network:

@@ -26,6 +26,8 @@ def resized(image: Pixels, card: Card) -> Pixels:
     height, width = image.shape[:2]
     scale = card.input_size / max(height, width)
     size = (max(1, round(width * scale)), max(1, round(height * scale)))
+    if size == (width, height):
+        return to_8_bit(image, card)
     # Linear sampling skips pixels below half size, and a thin crack with them.
     method = cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR
     return cv2.resize(to_8_bit(image, card), size, interpolation=method)
@@ -34,4 +36,6 @@ def resized(image: Pixels, card: Card) -> Pixels:
 def padded(image: Pixels) -> Pixels:
     """Grey added on the right and below, up to a multiple of the coarsest stride."""
     height, width = image.shape[:2]
+    if not height % STRIDE and not width % STRIDE:
+        return np.ascontiguousarray(image)
     return cv2.copyMakeBorder(image, 0, -height % STRIDE, 0, -width % STRIDE, cv2.BORDER_CONSTANT, value=PADDING)

@@ -13,13 +13,16 @@ import torch
 
 from defectflow import runtime
 from defectflow.data.parts import Part
+from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.threshold import choose_threshold
-from defectflow.evaluation.trial import examine
+from defectflow.evaluation.trial import Trial, latency, plain_trial
 from defectflow.files import staged
 from defectflow.params import GateParams
 from defectflow.runtime import Card, Inspector
 from defectflow.runtime.card import NETWORK_FILE
-from defectflow.runtime.inspector import onnx_network
+from defectflow.runtime.inspector import Network, onnx_network
+from defectflow.training.plan import Course
+from defectflow.training.quantise import quantised, weigh
 
 RUNTIME_PACKAGE = "defectflow_runtime"
 _REQUIREMENTS = ("numpy", "onnxruntime", "opencv-python-headless")
@@ -52,14 +55,31 @@ def to_onnx(network: torch.nn.Module, fold: bool = True) -> bytes:
     return graph.getvalue()
 
 
-def export(network: torch.nn.Module, card: Card, validation: Sequence[Part], params: GateParams, folder: Path) -> Card:
-    """Write the model folder, with the threshold that the exported network earns on `validation`."""
-    graph = to_onnx(network)
-    evidence = examine(Inspector(card, onnx_network(graph, threads=1)), validation, card.good_classes)
+def judged(network: Network, card: Card, validation: Sequence[Part], params: GateParams) -> Trial:
+    """The network's trial on `validation`. Its card has the threshold that it earns there."""
+    trial = plain_trial(Inspector(card, network), validation)
+    evidence = Evidence.gather(validation, card.good_classes, card, trial.inspections)
     threshold = choose_threshold(evidence.top_score, evidence.defective, params)
-    card = replace(
-        card, threshold=threshold.score, threshold_note=threshold.note, sha256=hashlib.sha256(graph).hexdigest()
-    )
+    return replace(trial, card=replace(card, threshold=threshold.score, threshold_note=threshold.note))
+
+
+def best_graph(network: torch.nn.Module, course: Course, params: GateParams) -> tuple[bytes, Trial]:
+    """The file to ship, in int8 if that costs nothing, and its trial on the validation split."""
+    card, validation = course.plan.card, course.validation
+    graph = to_onnx(network)
+    trial, note = judged(onnx_network(graph, threads=1), card, validation, params), "train.int8 is off."
+    if course.plan.recipe.int8:
+        small = quantised(graph, course)
+        rival = judged(onnx_network(small, threads=1), replace(card, precision="int8"), validation, params)
+        harmless, note = weigh(*(each.evidence(validation, card.good_classes) for each in (trial, rival)))
+        if harmless:
+            graph, trial = small, rival
+    card = replace(trial.card, precision_note=note, sha256=hashlib.sha256(graph).hexdigest())
+    timing = latency(Inspector(card, onnx_network(graph, torch.get_num_threads())), validation)
+    return graph, replace(trial, card=card, latency_ms=timing, megabytes=len(graph) / 1e6)
+
+
+def write_model(graph: bytes, card: Card, folder: Path) -> None:
     with staged(folder) as draft:
         source = Path(runtime.__file__).parent
         shutil.copytree(source, draft / RUNTIME_PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
@@ -67,4 +87,3 @@ def export(network: torch.nn.Module, card: Card, validation: Sequence[Part], par
         (draft / "predict.py").write_text(_PREDICT_SCRIPT)
         (draft / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in _REQUIREMENTS))
         card.save(draft)
-    return card

@@ -21,12 +21,13 @@ from defectflow.files import staged
 from defectflow.runtime import Inspector
 from defectflow.runtime.batch import WORKERS
 from defectflow.runtime.detections import MIN_SCORE
-from defectflow.training.batches import CACHE_BYTES, Batches
-from defectflow.training.plan import Plan
+from defectflow.training.batches import CACHE_BYTES, Batches, Boxes, Request
+from defectflow.training.mining import false_alarms
+from defectflow.training.plan import Course, Plan
 from defectflow.training.schedule import Schedule
 from defectflow.training.trainer import Trainer, torch_network
 
-_TRAINED_PER_VALIDATED = 6  # pixels, which keeps validation under a tenth of the time
+_TRAINED_PER_VALIDATED = 20  # pixels, which keeps validation to a thirtieth of the time
 
 Epoch = dict[str, float]
 """`epoch`, `progress` from 0 to 1, `seconds` so far, the losses, and `val_` metrics if it was validated."""
@@ -41,14 +42,16 @@ class _State:
     best_fitness: float = -math.inf
     best: dict[str, Tensor] = field(default_factory=dict)
     history: list[Epoch] = field(default_factory=list)
+    alarms: dict[int, Boxes] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
         return bool(self.history) and self.history[-1]["progress"] >= 1
 
 
-def train(training: Sequence[Part], validation: Sequence[Part], plan: Plan, checkpoint: Path) -> Iterator[Epoch]:
+def train(course: Course, checkpoint: Path) -> Iterator[Epoch]:
     """Train, saving `checkpoint` after each epoch. If it exists, yield its epochs again and go on from it."""
+    training, validation, plan = course.training, course.validation, course.plan
     saved = torch.load(checkpoint, "cpu") if checkpoint.exists() else None
     state, recipe = _State(**saved["state"]) if saved else _State(), plan.recipe
     yield from list(state.history)
@@ -58,8 +61,10 @@ def train(training: Sequence[Part], validation: Sequence[Part], plan: Plan, chec
     schedule = Schedule(recipe, pretrained=not trainer.random_because, **(saved["schedule"] if saved else {}))
     workers = WORKERS if trainer.device.type == "cuda" else 0
     batches = Batches(training, plan, CACHE_BYTES // max(workers, 1))
-    steps = itertools.count(state.step)
-    loader = iter(DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers, pin_memory=workers > 0))
+    requests: list[Request] = []
+    fed = workers > 0
+    loader = DataLoader(batches, None, sampler=requests, num_workers=workers, pin_memory=fed, persistent_workers=fed)
+    inspector = Inspector(plan.card, torch_network(trainer.network))
     pixels = sum(plan.card.input_size**2 * min(p.width, p.height) / max(p.width, p.height) for p in validation)
     steps_between = _TRAINED_PER_VALIDATED * pixels / (math.prod(plan.crop) * recipe.batch_size)
 
@@ -73,7 +78,8 @@ def train(training: Sequence[Part], validation: Sequence[Part], plan: Plan, chec
         losses: list[dict[str, float]] = []
         done = progress(state.seconds)
         trainer.freeze(whole_backbone=schedule.start_epoch(done))
-        for images, targets in itertools.islice(loader, batches.per_epoch):
+        requests[:] = batches.requests(len(state.history), state.alarms)
+        for images, targets in itertools.chain.from_iterable(loader):
             rate = schedule.rate(state.step, done)
             losses += filter(None, [trainer.step(images, targets, rate)])
             state.step += 1
@@ -82,8 +88,12 @@ def train(training: Sequence[Part], validation: Sequence[Part], plan: Plan, chec
         epoch = {name: statistics.fmean(step[name] for step in losses) for name in next(iter(losses), {})}
         if schedule.should_stop(state.step, epoch.get("loss", math.inf)):
             done = 1.0
+        trainer.network.eval()
         if done >= 1 or not state.history or state.step - state.validated_at >= steps_between:
-            epoch |= _validate(trainer, validation, state)
+            epoch |= _validate(inspector, trainer.network, validation, state)
+        if done < 1:
+            state.alarms |= false_alarms(inspector, training, plan, len(state.history))
+        trainer.network.train()
         state.seconds = time.monotonic() - start
         epoch |= {"epoch": len(state.history) + 1, "progress": done, "learning_rate": rate, "seconds": state.seconds}
         state.history.append(epoch)
@@ -106,16 +116,13 @@ def starting_point(checkpoint: Path) -> str:
     return f"random weights, since {because}" if because else "pretrained weights"
 
 
-def _validate(trainer: Trainer, parts: Sequence[Part], state: _State) -> Epoch:
-    start, card = time.monotonic(), trainer.plan.card
-    trainer.network.eval()
-    inspector = Inspector(card, torch_network(trainer.network))
+def _validate(inspector: Inspector, network: torch.nn.Module, parts: Sequence[Part], state: _State) -> Epoch:
+    start, card = time.monotonic(), inspector.card
     inspections = [inspector.inspect(part.path, min_score=MIN_SCORE) for part in parts]
-    trainer.network.train()
     metrics = Metrics(Evidence.gather(parts, card.good_classes, card, inspections))
     scores = {"val_map50": metrics.map50 or 0.0, "val_map50_95": metrics.map50_95 or 0.0}
     fitness = float(np.nan_to_num(sum(scores.values()), nan=-1))
     if fitness >= state.best_fitness:
-        state.best_fitness, state.best = fitness, copy.deepcopy(trainer.network.state_dict())
+        state.best_fitness, state.best = fitness, copy.deepcopy(network.state_dict())
     state.validated_at, state.validation_seconds = state.step, time.monotonic() - start
     return scores

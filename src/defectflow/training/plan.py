@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import cv2
 import numpy as np
 import torch
 
+from defectflow.data.dataset import Dataset
 from defectflow.data.parts import Part
 from defectflow.data.sizing import input_size, scaled_sides
 from defectflow.models.anchors import cluster
@@ -23,6 +25,9 @@ from defectflow.runtime.preprocess import STRIDE
 _MIN_CROP = 128
 _LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
 _MAX_CROP = 640
+_CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes about half as long as training on one
+_MOST_CROPS = 16
+_MAX_LEANING = 0.2  # the mean of log(width / height)
 _DEFAULT_EPOCHS = 30
 _DEFAULT_STEPS = (600, 20_000)
 _WINDOW_IMAGES = 500
@@ -31,14 +36,33 @@ _WINDOW_IMAGES = 500
 @dataclass(frozen=True)
 class Plan:
     recipe: TrainParams
-    """With its strides, and its epochs unless a time budget alone sets the schedule."""
+    """With its strides and turns, and its epochs unless a time budget alone sets the schedule."""
     card: Card
     crop: tuple[int, int]
     """Width and height of the training images, in input pixels."""
+    frame: tuple[int, int]
+    """Those of the larger whole images."""
+    crops_per_image: int
+    """In each epoch. Several share the cost of decoding a large image."""
     anchors: Anchors
 
     def network(self, weights: str) -> Detector | Baseline:
         return build_network(self.recipe, len(self.card.classes), weights, self.card.input_size, self.anchors)
+
+
+@dataclass(frozen=True)
+class Course:
+    """All that a recipe learns from. The test split is no part of it."""
+
+    training: list[Part]
+    validation: list[Part]
+    plan: Plan
+
+    @classmethod
+    def of(cls, dataset: Dataset, recipe: TrainParams) -> Self:
+        dataset = dataset.as_one_class() if recipe.class_agnostic else dataset
+        training = dataset.split("train")
+        return cls(training, dataset.split("val"), make_plan(training, dataset.good_classes, recipe))
 
 
 def build_network(recipe: TrainParams, classes: int, weights: str, size: int, anchors: Anchors) -> Detector | Baseline:
@@ -57,6 +81,24 @@ def count_parameters(recipe: TrainParams, classes: int) -> int:
 def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: TrainParams) -> Plan:
     """Plan from the training parts alone."""
     size = recipe.input_size or input_size(parts)
+    sides = scaled_sides(parts, size)
+    large_box = float(np.percentile(sides.max(1), 98))
+    frame = np.percentile([np.array([p.width, p.height]) * size / max(p.width, p.height) for p in parts], 90, 0)
+    side = min(max(2 * large_box, _MIN_CROP), max(1.25 * large_box, _MAX_CROP)) if recipe.crops else size
+    width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
+    strides = recipe.strides or (STRIDES if large_box > _LARGE_BOX else STRIDES[:-1])
+
+    crops_in_frame = max(1.0, frame.prod() / (width * height))
+    crops_per_image = int(np.clip(crops_in_frame // _CROPS_PER_DECODING, 1, _MOST_CROPS))
+    turns = recipe.flips and _without_direction(parts) if recipe.turns is None else recipe.turns
+
+    epochs = recipe.epochs
+    if epochs is None and recipe.minutes is None:
+        steps = math.ceil(len(parts) / recipe.batch_size)
+        wanted = np.clip(_DEFAULT_EPOCHS * math.sqrt(crops_in_frame) * steps, *_DEFAULT_STEPS)
+        epochs = math.ceil(wanted / (steps * crops_per_image))
+    anchored = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
+    anchors = cluster(sides, recipe.anchors * len(strides))[0] if anchored else []
     card = Card(
         classes=tuple(sorted({name for part in parts for name in part.classes.tolist()})),
         input_size=size,
@@ -65,24 +107,20 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
         nms=recipe.nms,
         nms_iou=recipe.nms_iou,
         nms_sigma=recipe.nms_sigma,
+        voting=recipe.voting,
+        overlap=max(width, height) // 2 if recipe.crops else None,
         bits=tuple(sorted({part.bits for part in parts})),
         window=_window([part for part in parts if part.bits > 8]),
     )
-    sides = scaled_sides(parts, size)
-    large_box = float(np.percentile(sides.max(1), 98))
-    frame = np.percentile([np.array([p.width, p.height]) * size / max(p.width, p.height) for p in parts], 90, 0)
-    side = min(max(2 * large_box, _MIN_CROP), max(1.25 * large_box, _MAX_CROP)) if recipe.crops else size
-    width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
-    strides = recipe.strides or (STRIDES if large_box > _LARGE_BOX else STRIDES[:-1])
+    resolved = recipe.model_copy(update={"strides": strides, "epochs": epochs, "turns": turns})
+    return Plan(resolved, card, (width, height), (round(frame[0]), round(frame[1])), crops_per_image, anchors)
 
-    epochs = recipe.epochs
-    if epochs is None and recipe.minutes is None:
-        steps = math.ceil(len(parts) / recipe.batch_size)
-        crops_per_image = max(1.0, math.sqrt(frame.prod() / (width * height)))
-        epochs = math.ceil(np.clip(_DEFAULT_EPOCHS * crops_per_image * steps, *_DEFAULT_STEPS) / steps)
-    anchored = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
-    anchors = cluster(sides, recipe.anchors * len(strides))[0] if anchored else []
-    return Plan(recipe.model_copy(update={"strides": strides, "epochs": epochs}), card, (width, height), anchors)
+
+def _without_direction(parts: Sequence[Part]) -> bool:
+    """Whether each class lies as often along as across. If not, a turn could make it look like another class."""
+    names, sides = np.concatenate([part.classes for part in parts]), scaled_sides(parts, 1)
+    leaning = np.log(sides[:, 0] / sides[:, 1])
+    return all(abs(leaning[names == name].mean()) < _MAX_LEANING for name in np.unique(names))
 
 
 def _window(parts: Sequence[Part]) -> tuple[float, float] | None:

@@ -1,6 +1,7 @@
 """A network with its optimisers, on its device: one step at a time."""
 
 import ctypes
+import math
 import sys
 from contextlib import suppress
 from typing import Any
@@ -34,7 +35,8 @@ class Trainer:
             for optimiser, stored in zip(self.optimisers, saved["optimisers"], strict=True):
                 optimiser.load_state_dict(stored)
         self._weights = list(self.network.parameters())
-        self._statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
+        self._statistics = [buffer for name, buffer in self.network.named_buffers() if ".running_" in name]
+        self._mixed_precision = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._skipped = 0
 
     def state_dict(self) -> dict[str, Any]:
@@ -48,14 +50,19 @@ class Trainer:
 
     def step(self, images: Tensor, targets: Tensor, rate: float) -> dict[str, float]:
         """A step whose loss or gradient is not finite leaves the weights and batch statistics as they were."""
-        statistics = [buffer.clone() for buffer in self._statistics]
-        losses = self.network.losses(*(tensor.to(self.device, non_blocking=True) for tensor in (images, targets)))
+        statistics = torch.cat(self._statistics)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._mixed_precision):
+            losses = self.network.losses(*(tensor.to(self.device, non_blocking=True) for tensor in (images, targets)))
         loss = torch.stack(list(losses.values())).sum()
         for weight in self._weights:
             weight.grad = None
         torch.autograd.backward(loss)
-        if not (loss + torch.nn.utils.clip_grad_norm_(self._weights, _MAX_GRADIENT, foreach=True)).isfinite():
-            for buffer, before in zip(self._statistics, statistics, strict=True):
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, _MAX_GRADIENT, foreach=True)
+        values = torch.stack([loss, *losses.values(), norm]).tolist()  # one wait for the GPU
+        if not math.isfinite(sum(values)):
+            for buffer, before in zip(
+                self._statistics, torch.split(statistics, list(map(len, self._statistics))), strict=True
+            ):
                 buffer.copy_(before)
             self._skipped += 1
             if self._skipped >= _MAX_SKIPPED_STEPS:
@@ -66,7 +73,7 @@ class Trainer:
             for group in optimiser.param_groups:
                 group["lr"] = rate
             optimiser.step()
-        return {name: value.item() for name, value in {"loss": loss, **losses}.items()}
+        return dict(zip(["loss", *losses], values, strict=False))
 
 
 def torch_network(network: torch.nn.Module) -> Network:

@@ -1,0 +1,60 @@
+"""The network in int8, and whether that may ship."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnxruntime import quantization
+
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.metrics import Metrics
+from defectflow.training.batches import Batches
+from defectflow.training.plan import Course
+
+MAX_MAP50_COST = 0.005
+_CALIBRATION_BATCHES = 4
+_OUTPUT = re.compile(r"/heads\.\d+/(?!\w+/\w+\.0/)")  # all of a head but the first layers of its branches
+
+
+class _Calibration:
+    """Training crops, as the network has learned from them."""
+
+    def __init__(self, course: Course) -> None:
+        batches = Batches(course.training, course.plan, 0)
+        requests = batches.requests(0, {})[:_CALIBRATION_BATCHES]
+        self._inputs: Iterator[Any] = (image.numpy()[None] for request in requests for image in batches[request][0][0])
+
+    def get_next(self) -> dict[str, Any] | None:
+        return None if (image := next(self._inputs, None)) is None else {"images": image}
+
+
+def quantised(graph: bytes, course: Course) -> bytes:
+    """Each head's last convolution and the decoding of boxes stay in float."""
+    model = onnx.load_from_string(graph)
+    layers = [node.name for node in model.graph.node if not _OUTPUT.match(node.name)]
+    with tempfile.TemporaryDirectory() as scratch:
+        quantization.quantize_static(
+            model,
+            path := Path(scratch, "int8.onnx"),
+            _Calibration(course),
+            op_types_to_quantize=["Conv", "Relu", "Add", "Resize"],
+            nodes_to_quantize=layers,
+            per_channel=True,
+            reduce_range=True,  # or sums overflow on a CPU without VNNI, which would not give the gate's results
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        return path.read_bytes()
+
+
+def weigh(exact: Evidence, small: Evidence) -> tuple[bool, str]:
+    """Whether int8 may ship, and why. Each model is judged at its own threshold."""
+    cost = (Metrics(exact).map50 or 0) - (Metrics(small).map50 or 0)
+    escapes = int((small.escaped & ~exact.escaped).sum())
+    harmless = cost < MAX_MAP50_COST and not escapes
+    return harmless, (
+        f"On validation, int8 changes mAP50 by {-cost:+.4f} and lets {escapes} other defective images escape. "
+        f"It ships only if it costs under {MAX_MAP50_COST} and adds no escape."
+    )

@@ -1,0 +1,46 @@
+import numpy as np
+import onnx
+import pytest
+
+from defectflow.params import GateParams, TrainParams
+from defectflow.runtime.inspector import onnx_network
+from defectflow.training import export, loop
+from defectflow.training.plan import Course, make_plan
+from defectflow.training.quantise import quantised, weigh
+from tests.making import evidence, first_batch, marked_parts, part
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    parts = marked_parts(folder := tmp_path_factory.mktemp("marks"))
+    course = Course(parts * 8, parts, make_plan(parts, (), TrainParams(epochs=6, batch_size=4, input_size=96)))
+    list(loop.train(course, folder / "a.pt"))
+    return loop.best_network(course.plan, folder / "a.pt"), course
+
+
+def test_int8_is_smaller_and_ships_when_it_costs_nothing(trained):
+    network, course = trained
+    graph, trial = export.best_graph(network, course, GateParams())
+    exact, images = export.to_onnx(network), first_batch(course.training, course.plan)[0].numpy()
+    assert trial.card.precision == "int8" and len(graph) < len(exact) / 2
+    first, second = (onnx_network(each)(images)[1].max((1, 2)) for each in (graph, exact))
+    assert first == pytest.approx(second, abs=0.15) and second.max() > 0.5
+
+
+def test_the_float_model_ships_when_int8_collapses_every_score(trained, monkeypatch):
+    def collapsed(graph, course):
+        model = onnx.load_from_string(quantised(graph, course))
+        for bias in (each for each in model.graph.initializer if each.name.endswith("logits.1.bias")):
+            bias.raw_data = np.full(bias.dims, -1000, np.float32).tobytes()
+        return model.SerializeToString()
+
+    monkeypatch.setattr(export, "quantised", collapsed)
+    graph, trial = export.best_graph(*trained, GateParams())
+    assert graph == export.to_onnx(trained[0]) and trial.card.precision == "float32"
+    assert "changes mAP50 by -1.0000 and lets 7 other defective images escape" in trial.card.precision_note
+
+
+def test_one_more_escape_rules_int8_out_even_at_the_same_map():
+    parts = [part([("a", 0, 0, 10, 10)], f"g{index}") for index in range(2)]
+    exact, small = (evidence(parts, [[("a", 0, 0, 10, 10, s)] for s in scores]) for scores in [(0.9, 0.6), (0.9, 0.4)])
+    assert [weigh(exact, each)[0] for each in (exact, small)] == [True, False]
