@@ -6,8 +6,10 @@ from typing import Any
 from prefect import flow
 
 from defectflow.files import remove
-from defectflow.pipeline import ablating, preparing
+from defectflow.pipeline import preparing
+from defectflow.pipeline.ablating import Ablation
 from defectflow.project import Project
+from defectflow_flows.cluster import require_shared_stores, run_trials
 from defectflow_flows.steps import Steps
 
 
@@ -17,18 +19,16 @@ def ablate(
 ) -> dict[str, Any]:
     """Train each recipe with each seed, under one MLflow parent run. Returns what `ablate --json` prints."""
     project, step = Project.open(folder, overrides or ()), Steps()
-    resolved = {entry: project.recipe(entry, overrides or ()) for entry in recipes}
+    resolved = [project.with_recipe(entry).params.train.model_dump() for entry in recipes]
+    require_shared_stores(project)
     with project.lock("run"):
-        job = step(preparing.version, project, "ablate", [recipe.model_dump() for recipe in resolved.values()])
+        job = step(preparing.version, project, "ablate", resolved)
         step(preparing.validate, job)
         job.abandon_others()
         parent = job.tracked_run("ablation")
         with parent.running():
-            results = [
-                step(ablating.trial, job, parent, entry, recipe.model_copy(update={"seed": recipe.seed + offset}))
-                for offset in range(seeds)
-                for entry, recipe in resolved.items()
-            ]
-            summary = step(ablating.summarise, job, parent, results)
+            ablation = Ablation(job, parent, recipes, seeds)
+            run_trials(job, parent, ablation)
+            summary = step(ablation.summarise)
         remove(job.folder)
         return summary

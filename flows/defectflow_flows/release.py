@@ -6,9 +6,10 @@ from typing import Any
 from prefect import flow
 
 from defectflow.files import remove
-from defectflow.pipeline import building, judging, preparing
-from defectflow.pipeline.job import tracked
+from defectflow.pipeline import building, judging, preparing, searching
+from defectflow.pipeline.job import forget_training, tracked
 from defectflow.project import Project
+from defectflow_flows.searching import searched
 from defectflow_flows.steps import Steps
 
 
@@ -27,13 +28,20 @@ def run(folder: str | Path = ".", overrides: list[str] | None = None, force: boo
             project.remember(status, result)
             return result
         step(preparing.validate, job)
-        with tracked(job, force):
+        if force:
+            forget_training(job)
+        found = None
+        if project.params.search.trials:
+            found = searched(job, step)
+            job = searching.with_winner(job, found)
+        with tracked(job):
             step(building.train, job)
             step(building.export, job)
             champion = step(judging.evaluate, job)
             decision, test = step(judging.gate, job)
             version = step(judging.register, job, decision, champion, test)
             result = step(judging.report, job, decision, version, champion) | {"test": test, "seconds": step.seconds}
+        result |= {"search": found} if found else {}
         project.remember(status, result)
         remove(job.folder)
         return result

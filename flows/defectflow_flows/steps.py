@@ -1,10 +1,11 @@
 """Running a step as a Prefect task."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
-from prefect import task
+from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 
 from defectflow.pipeline.job import progress
@@ -13,8 +14,13 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+def as_task(function: Callable[Arguments, Result]) -> Task[Arguments, Result]:
+    """Prefect's cache is off: it cannot see the files behind a path."""
+    return task(cache_policy=NO_CACHE, persist_result=False)(function)
+
+
 class Steps:
-    """Calls functions as tasks, and times them. Prefect's cache is off: it cannot see the files behind a path."""
+    """Calls functions as tasks, and times them."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
@@ -22,8 +28,12 @@ class Steps:
     def __call__(
         self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
-        name, start = function.__name__, time.monotonic()
-        progress.info(name, extra={"step": name})
-        result = task(cache_policy=NO_CACHE, persist_result=False)(function)(*args, **kwargs)
+        progress.info(name := function.__name__, extra={"step": name})
+        with self.timing(name):
+            return as_task(function)(*args, **kwargs)
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
         self.seconds[name] = round(time.monotonic() - start, 2)
-        return result

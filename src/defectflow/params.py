@@ -1,12 +1,14 @@
 """The schema of params.yaml, and the only home of defaults."""
 
 import difflib
+import math
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from defectflow.recipes import RECIPES
+from defectflow.space import Space, parse_space
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -22,6 +24,11 @@ BoxLoss = Literal["squared", "iou", "giou", "ciou", "alpha-ciou"]
 Nms = Literal["hard", "linear", "gaussian"]
 Optimiser = Literal["muon", "sgd", "adam"]
 Schedule = Literal["linear", "cosine", "plateau"]
+Operation = Literal[
+    "identity", "auto_contrast", "equalize", "solarize", "posterize", "sharpness", "color", "contrast", "brightness",
+    "rotate", "shear_x", "shear_y", "translate_x", "translate_y", "mixup", "mosaic",
+]  # fmt: skip
+Sampler = Literal["tpe", "random", "ppo"]
 _STRIDES = [(4, 8, 16, 32)[start:end] for start in range(4) for end in range(start + 1, 5)]
 
 
@@ -139,6 +146,7 @@ class TrainParams(Section):
     mixup: Share = setting(0.0, "the share that are two images blended")
     randaugment_n: int = setting(0, "RandAugment's operations on each sample", ge=0, le=16)
     randaugment_m: float = setting(4.0, "their magnitude, up to 10", ge=0, le=10)
+    randaugment_ops: tuple[Annotated[Operation, AnyCase], ...] | None = setting(None, "those it draws from; unset, all")
 
     batch_size: int = setting(16, "images in each step", ge=2, le=4096)
     optimiser: Annotated[Optimiser, AnyCase] = setting("muon", _choices(Optimiser))
@@ -184,8 +192,63 @@ class GateParams(Section):
     max_latency_ms: Positive | None = setting(None, "cap on the p95 time from file to verdict, on this machine")
 
 
+class SearchParams(Section):
+    trials: int = setting(0, "above 0, run searches first; search itself takes 0 as 20", ge=0, le=10_000)
+    minutes: Positive | None = setting(None, "no trial starts after this long")
+    share: float = setting(0.33, "of the full schedule, that a trial trains for", gt=0, le=1)
+    sampler: Annotated[Sampler, AnyCase] = setting("tpe", _choices(Sampler))
+    pruning: bool = setting(True, "stop trials that lag behind, by successive halving")
+    max_latency_ms: Positive | None = setting(None, "the winner's p95; unset, gate.max_latency_ms")
+    space: Space | None = setting(None, "such as {box_loss: [ciou, giou], zoom: {low: 1, high: 2}}")
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _fits_the_settings(cls, space: Any) -> Any:
+        return parse_space(space, TrainParams)
+
+    @property
+    def dimensions(self) -> Space:
+        """The space, or the sampler's default one."""
+        return self.space or parse_space(_POLICIES if self.sampler == "ppo" else _SPACE, TrainParams)
+
+    @property
+    def most_trials(self) -> float:
+        return self.trials or (math.inf if self.minutes else _TRIALS)
+
+
+_TRIALS = 20
+_SPACE = {
+    "learning_rate": {"low": 0.001, "high": 0.02, "log": True},
+    "weight_decay": {"low": 0.01, "high": 0.5, "log": True},
+    "box_weight": {"low": 1, "high": 10, "log": True},
+    "zoom": {"low": 1, "high": 1.8},
+    "mosaic": [0, 0.5],
+    "vary_light": [True, False],
+    "nms": get_args(Nms),
+    "nms_iou": [0.35, 0.5, 0.65],
+}
+_POLICIES = {
+    "randaugment_n": [1, 2, 3],
+    "randaugment_m": list(range(1, 11)),
+    "randaugment_ops": {"subset": get_args(Operation)},
+}
+
+
+class DaskParams(Section):
+    workers: int = setting(0, "local processes for trials and ablations; 0 needs no cluster", ge=0, le=256)
+    scheduler: str | None = setting(None, "or the address of a running scheduler, such as tcp://host:8786")
+
+    @model_validator(mode="after")
+    def _one_or_the_other(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("Set dask.workers or dask.scheduler, not both.")
+        return self
+
+
 class Params(Section):
     model: ModelParams = ModelParams()
     data: DataParams = DataParams()
     train: TrainParams = TrainParams()
     gate: GateParams = GateParams()
+    search: SearchParams = SearchParams()
+    dask: DaskParams = DaskParams()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -17,9 +17,9 @@ from defectflow import __version__
 from defectflow.data.listing import list_files, status_digest
 from defectflow.errors import InputError, ServiceError
 from defectflow.files import write_atomically
-from defectflow.params import Params, TrainParams
+from defectflow.params import Params
 from defectflow.recipes import BASELINES
-from defectflow.settings import load_params
+from defectflow.settings import read_values, resolve
 
 PARAMS_FILE = "params.yaml"
 STATE_FOLDER = ".defectflow"
@@ -37,9 +37,16 @@ def code_version() -> str:
     return f"{__version__}+{hashlib.sha256(b''.join(file.read_bytes() for file in files)).hexdigest()[:12]}"
 
 
+def servers() -> list[str | None]:
+    """A job's record of its MLflow runs holds for these only."""
+    return [os.environ.get(name) for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")]
+
+
 @dataclass(frozen=True)
 class Project:
     root: Path
+    values: Mapping[str, Any]
+    """What the user has set, by `section.key`."""
     params: Params
 
     @classmethod
@@ -47,11 +54,17 @@ class Project:
         root = Path(folder).resolve()
         if not (root / PARAMS_FILE).is_file():
             raise InputError(f"{root} is not a project: it has no {PARAMS_FILE}. Make one with 'defectflow init'.")
-        params = load_params(root / PARAMS_FILE, overrides)
-        if params.train.weights not in ("pretrained", "random"):
-            weights = root / Path(params.train.weights).expanduser()
-            params = params.model_copy(update={"train": params.train.model_copy(update={"weights": str(weights)})})
-        return cls(root, params)
+        return cls.of(root, read_values(root / PARAMS_FILE, overrides))
+
+    @classmethod
+    def of(cls, root: Path, values: Mapping[str, Any]) -> Self:
+        if (weights := resolve(values).train.weights) not in ("pretrained", "random"):
+            values = {**values, "train.weights": str(root / Path(weights).expanduser())}
+        return cls(root, values, resolve(values))
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """As if the user had set these too."""
+        return self.of(self.root, {**self.values, **values})
 
     @property
     def data(self) -> Path:
@@ -86,11 +99,11 @@ class Project:
         finally:
             lock.release()
 
-    def recipe(self, entry: str, overrides: Iterable[str]) -> TrainParams:
+    def with_recipe(self, entry: str) -> Self:
         """`entry` is a recipe's name, perhaps followed by changes of its own: `yolov3:box_loss=giou:zoom=1`."""
         name, *changes = entry.split(":")
-        own = [f"train.recipe={name!r}", *(f"train.{change.removeprefix('train.')}" for change in changes)]
-        return self.open(self.root, [*overrides, *own]).params.train
+        own = read_values(None, (f"train.{change.removeprefix('train.')}" for change in changes))
+        return self.changed({"train.recipe": name, **own})
 
     def require_shippable(self) -> None:
         if (recipe := self.params.train.recipe) in BASELINES:
@@ -107,9 +120,8 @@ class Project:
 
     def job_digest(self) -> str:
         """Of all that decides a run besides its data: settings, code, and which registry it is for."""
-        settings = self.params.model_dump(mode="json", exclude={"train": {"weights"}})
-        servers = [os.environ.get(name) for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")]
-        return digest(settings, self.weights_digest(), code_version(), servers)
+        settings = self.params.model_dump(mode="json", exclude={"train": {"weights"}, "dask": True})
+        return digest(settings, self.weights_digest(), code_version(), servers())
 
     def data_status(self) -> str:
         if not self.data.exists():

@@ -1,8 +1,9 @@
 """Reading params.yaml and `--set` overrides into `Params`, and writing the commented file."""
 
 import difflib
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -38,7 +39,11 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_params(path: Path | None, overrides: Iterable[str] = ()) -> Params:
-    """`overrides` are `section.key=value`, where the value is YAML."""
+    return resolve(read_values(path, overrides))
+
+
+def read_values(path: Path | None, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """What the user has set, by `section.key`. `overrides` are `section.key=value`, where the value is YAML."""
     values = _read(path) if path else {}
     for override in overrides:
         key, equals, value = override.partition("=")
@@ -48,6 +53,10 @@ def load_params(path: Path | None, overrides: Iterable[str] = ()) -> Params:
         # A regular expression is seldom valid YAML, so it is taken as it is unless quoted.
         as_is = key == "data.group_by" and not re.fullmatch(r"""|null|~|'.*'|".*\"""", value)
         values[key] = value if as_is else _parse(value, f"--set {key}")
+    return values
+
+
+def resolve(values: Mapping[str, Any]) -> Params:
     if unknown := [key for key in values if key not in _KEYS]:
         raise InputError(" ".join(map(_unknown, unknown)))
     nested: dict[str, dict[str, Any]] = {}
@@ -69,6 +78,11 @@ def flatten(params: Params) -> dict[str, Any]:
     }
 
 
+def as_yaml(value: Any) -> str:
+    """On one line."""
+    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=math.inf).strip()[1:-1]
+
+
 def template(name: str) -> str:
     """A params.yaml that sets the model's name, and shows every other setting with its default."""
     lines = ["# Defectflow's settings. The values in comments are the defaults; null means not set."]
@@ -76,8 +90,7 @@ def template(name: str) -> str:
         section, setting = key.split(".")
         if f"{section}:" not in lines:
             lines += ["", f"{section}:"]
-        value = yaml.safe_dump([name if key == "model.name" else default], default_flow_style=True, allow_unicode=True)
-        assignment = f"{'' if key == 'model.name' else '# '}{setting}: {value.strip()[1:-1]}"
+        assignment = f"{setting}: {as_yaml(name)}" if key == "model.name" else f"# {setting}: {as_yaml(default)}"
         lines.append(f"  {assignment:<30} # {_KEYS[key].description}")
     return "\n".join(lines) + "\n"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.cli.commands import COMMAND
+from tests.cli.commands import COMMAND, free_port
 from tests.cli.conftest import HOSTILE
 
 
@@ -24,11 +24,6 @@ def test_the_report_in_a_browser(first_run, page):
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_ui_serves_both_tools_and_stops_them(project):

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from defectflow.recipes import RECIPES
-from tests.cli.commands import defectflow, mlflow_of
+from tests.cli.commands import children_of, defectflow, mlflow_of, sets
 from tests.cli.conftest import HOSTILE
 
-TINY = [word for s in ("epochs=1", "width=0.125", "depth=0.33", "input_size=128") for word in ("--set", f"train.{s}")]
+TINY = sets("train.epochs=1", "train.width=0.125", "train.depth=0.33", "train.input_size=128")
 
 
 def test_recipes_needs_no_project(tmp_path):
@@ -25,7 +25,7 @@ def test_an_ablation_is_one_parent_run_and_a_table(project, page):
 
     client = mlflow_of(project)
     parent = client.get_run(result["run_id"])
-    children = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{result['run_id']}'")
+    children = children_of(client, result["run_id"])
     assert [run.info.status for run in (parent, *children)] == ["FINISHED"] * 5
     assert not any(key.startswith("test") for run in children for key in run.data.metrics)
     own = [run for run in children if run.data.params["train.box_loss"] == "giou"]
@@ -45,7 +45,7 @@ def test_an_ablation_is_one_parent_run_and_a_table(project, page):
 
 def test_a_class_agnostic_recipe_takes_the_whole_path(project):
     lax = ["min_map50=0", "min_accuracy=0", "max_escape_rate=1", "max_overkill_rate=1"]
-    settings = [word for s in ("train.recipe=metal-yolov3", *(f"gate.{s}" for s in lax)) for word in ("--set", s)]
+    settings = sets("train.recipe=metal-yolov3", *(f"gate.{s}" for s in lax))
     result = defectflow(project, "run", "--json", *TINY, *settings, code=3).json
     assert list(result["test"]["ap50"]) == ["defect"]
     assert result["outcome"] == "rejected" and "worse than the champion" in result["reasons"][0]

@@ -11,16 +11,9 @@ from contextlib import closing
 import psutil
 import pytest
 
-from tests.cli.commands import COMMAND, defectflow, execute, mlflow_of
+from tests.cli.commands import COMMAND, defectflow, execute, mlflow_of, wait_until
 from tests.cli.conftest import HOSTILE
 from tests.making import contents
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_first_run_promotes_and_is_tracked(first_run):

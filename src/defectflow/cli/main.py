@@ -23,7 +23,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(data.init, data.check, data.convert, run.run, research.ablate, research.recipes),
+    *(data.init, data.check, data.convert, run.run),
+    *(research.search, research.ablate, research.compare, research.recipes),
     *(models.models, models.approve, models.rollback, models.restore, models.pull),
     *(predict.predict, ui.ui),
 ):

@@ -1,4 +1,4 @@
-"""The commands for data scientists: ablate and recipes. They never touch the test split."""
+"""The commands for data scientists: search, ablate, compare and recipes. They never touch the test split."""
 
 from typing import Annotated
 
@@ -7,6 +7,54 @@ import typer
 from defectflow.cli.output import AsJson, Overrides, print_json, print_table, say
 
 _CLASSES = 5
+
+
+def search(overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Look for better training settings, on validation data."""
+    from defectflow.cli.progress import running_flow
+    from defectflow.project import Project
+
+    project = Project.open(".", overrides or ())
+    project.require_shippable()
+    with project.lock("run"), running_flow(project):
+        from defectflow_flows import searching
+
+        result = searching.search(project.root, overrides)
+    if as_json:
+        print_json(result)
+        return
+    from defectflow.report.search import conclusion, table
+
+    header, *rows = table(result["trials"])
+    print_table(header, rows)
+    say("\n".join([conclusion(result), *filter(None, [result["lines"]]), f"Plots: {result['report']}"]))
+
+
+def compare(
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN...]", help="Names, ids or 'champion'. By default the latest.")
+    ] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show runs side by side, each against the first, on the validation images that they share."""
+    from defectflow.project import Project
+
+    project = Project.open(".", overrides or ())
+
+    from defectflow.pipeline import comparing
+    from defectflow.report.comparison import lines
+    from defectflow.stores.connection import explaining_failures
+
+    with explaining_failures():
+        result = comparing.compare(project, runs or [])
+    if as_json:
+        print_json(result)
+        return
+    print_table(["", *(run["name"] for run in result["runs"])], lines(result))
+    for note in result["notes"]:
+        say(note, "yellow")
+    say(f"Differences are from the first run, with 95% intervals.\nCurves: {result['report']}")
 
 
 def ablate(
@@ -23,7 +71,7 @@ def ablate(
 
     project = Project.open(".", overrides or ())
     for entry in recipes:  # so that a typing slip does not wait for the flow
-        project.recipe(entry, overrides or ())
+        project.with_recipe(entry)
     with project.lock("run"), running_flow(project):
         from defectflow_flows import ablation
 

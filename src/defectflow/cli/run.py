@@ -40,6 +40,8 @@ def _print_result(result: dict[str, Any]) -> None:
     outcome, version = result.get("last_outcome", result["outcome"]), result["version"]
     if result["outcome"] == "unchanged":
         say("unchanged: data, settings and code are as in the last run (--force trains again). Its result was:")
+    if found := result.get("search"):
+        say(f"Trial {found['best']['number']} of {len(found['trials'])} won the search: {found['report']}")
     shown = figures(result["test"])
     print_table(["Test images", *shown], [[result["test"]["images"], *shown.values()]])
     say(f"A part is NG from a score of {result['threshold']:.3f}. {result['threshold_note']}\n")

@@ -33,11 +33,19 @@ class Estimate:
 
     @property
     def lower(self) -> float:
+        return self._lower(CONFIDENCE)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Two-sided."""
+        return self._lower((1 + CONFIDENCE) / 2), -(-self)._lower((1 + CONFIDENCE) / 2)
+
+    def _lower(self, confidence: float) -> float:
         """The more cautious of the percentile bound and Student's. Percentiles alone are bold on small tests."""
         if self.groups < 2:
             return -math.inf
-        percentile = np.quantile(self._known, 1 - CONFIDENCE)
-        return float(min(percentile, self.value - stdtrit(self.groups - 1, CONFIDENCE) * self._known.std()))
+        percentile = np.quantile(self._known, 1 - confidence)
+        return float(min(percentile, self.value - stdtrit(self.groups - 1, confidence) * self._known.std()))
 
     @property
     def upper(self) -> float:
@@ -71,26 +79,31 @@ def resample(group: NDArray[np.intp]) -> NDArray[np.float32]:
     return np.bincount(draws.ravel(), minlength=count * RESAMPLES).reshape(count, -1).astype(np.float32)[index]
 
 
-def estimate(evidence: Evidence, weights: NDArray[np.float32], escape_cost: float) -> Estimates:
+def precisions(evidence: Evidence, weights: NDArray[np.float32], level: int = 0) -> tuple[Estimate, dict[str, Estimate]]:
+    """mAP, and each class's AP, at the IoU `IOUS[level]`."""
     blocks = [np.ascontiguousarray(weights[:, start : start + _BLOCK]) for start in range(0, RESAMPLES, _BLOCK)]
     ap = {
         name: Estimate(
-            float(average_precision(matches)[0]),
-            np.concatenate([average_precision(matches, 0, block) for block in blocks]),
+            float(average_precision(matches, level)[0]),
+            np.concatenate([average_precision(matches, level, block) for block in blocks]),
             evidence.groups(matches.truths > 0),
         )
         for name, matches in evidence.matches.items()
         if matches.truths.any()
     }
-    defective = evidence.defective
     boxed = sum((matches.truths for matches in evidence.matches.values()), np.zeros(len(evidence))) > 0
-    map50 = Estimate(
+    mean = Estimate(
         float(class_mean(np.array([each.value for each in ap.values()]))),
         class_mean(np.reshape([each.resampled for each in ap.values()], (-1, RESAMPLES))),
         evidence.groups(boxed),
     )
-    escapes = _rate(evidence, evidence.escaped, defective, weights)
-    overkill = _rate(evidence, evidence.overkilled, ~defective, weights)
+    return mean, ap
+
+
+def estimate(evidence: Evidence, weights: NDArray[np.float32], escape_cost: float) -> Estimates:
+    (map50, ap), defective = precisions(evidence, weights), evidence.defective
+    escapes = group_rate(evidence, evidence.escaped, defective, weights)
+    overkill = group_rate(evidence, evidence.overkilled, ~defective, weights)
     cost = Estimate(
         escape_cost * escapes.value + overkill.value,
         escape_cost * escapes.resampled + overkill.resampled,
@@ -99,7 +112,7 @@ def estimate(evidence: Evidence, weights: NDArray[np.float32], escape_cost: floa
     return Estimates(map50, ap, escapes, cost)
 
 
-def _rate(
+def group_rate(
     evidence: Evidence, wrong: NDArray[np.bool_], among: NDArray[np.bool_], weights: NDArray[np.float32]
 ) -> Estimate:
     """Each group counts once. A rate with nothing to measure adds no cost to either model."""

@@ -1,18 +1,26 @@
 """The steps that make a model folder."""
 
 import json
-from dataclasses import replace
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from defectflow.data.dataset import Dataset
 from defectflow.data.exposure import EXPOSURE_FILE
+from defectflow.data.parts import Part
 from defectflow.data.sizing import scaled_sides
 from defectflow.files import remove, write_atomically
 from defectflow.models.anchors import cluster
+from defectflow.params import TrainParams
 from defectflow.pipeline.job import Job, progress
-from defectflow.project import code_version, digest
+from defectflow.project import Project, code_version, digest
 from defectflow.report.plots import anchor_fit
-from defectflow.stores.tracking import Run
+from defectflow.stores.tracking import VALIDATED, VALIDATION_FOLDER, Run
+from defectflow.training.search.pruning import RUNGS, Referee
+from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.trial import Trial
+from defectflow.report.galleries import examples
 from defectflow.training import loop
 from defectflow.training.export import RUNTIME_PACKAGE, best_graph, write_model
 from defectflow.training.plan import Course
@@ -20,7 +28,7 @@ from defectflow.training.plan import Course
 _MOST_ANCHORS_PLOTTED = 15
 
 
-def train_logged(course: Course, checkpoint: Path, run: Run) -> dict[str, Any]:
+def train_logged(course: Course, checkpoint: Path, run: Run, referee: Referee | None = None) -> dict[str, Any]:
     """Train, or go on training, with the epochs logged to `run`. Returns them, and what training started from."""
     plan = course.plan
     chosen = {"input_size": plan.card.input_size, "crop": plan.crop, "anchors": plan.anchors}
@@ -33,7 +41,7 @@ def train_logged(course: Course, checkpoint: Path, run: Run) -> dict[str, Any]:
     if checkpoint.exists():
         progress.info("Training goes on from its checkpoint.")
     logged, epochs, latest, start = run.last_step("progress"), [], "", ""
-    for epoch in loop.train(course, checkpoint):
+    for epoch in loop.train(course, checkpoint, RUNGS if referee else ()):
         epochs.append(epoch)
         if (number := int(epoch["epoch"])) == 1:
             start = loop.starting_point(checkpoint)
@@ -44,7 +52,24 @@ def train_logged(course: Course, checkpoint: Path, run: Run) -> dict[str, Any]:
         if "val_map50" in epoch:
             latest = f" (validation mAP50 {epoch['val_map50']:.3f} at epoch {number})"
         progress.info(f"epoch {number}{latest}", extra={"done": epoch["progress"]})
+        if referee and referee.should_stop(epoch):
+            break
     return {"start": start, "epochs": epochs}
+
+
+def log_validation(run: Run, trial: Trial, course: Course, scratch: Path) -> None:
+    """Figures and pictures for MLflow's pages, and the detections and labels that `compare` reads."""
+    good = trial.card.good_classes
+    figures = Metrics(trial.evidence(course.validation, good)).headlines()
+    run.log_metrics({f"final_{key}": value for key, value in figures.items()})
+    with tempfile.TemporaryDirectory(dir=scratch) as name:
+        folder = Path(name)
+        trial.save(folder / "detections.npz")
+        Dataset(course.validation, good, []).save(folder / "labels.json")
+        for number, picture in enumerate(examples(course.validation, trial), 1):
+            (folder / f"example-{number}.jpg").write_bytes(picture.jpeg)
+        run.log_folder(folder, VALIDATION_FOLDER)
+    run.log_tags({VALIDATED: "true"})
 
 
 def train(job: Job) -> None:
@@ -65,6 +90,7 @@ def export(job: Job) -> None:
             "run_id": run.id,
         }
         graph, trial = best_graph(loop.best_network(course.plan, checkpoint), course, job.project.params.gate)
+        log_validation(run, trial, course, job.folder)
         write_model(graph, replace(trial.card, lineage=lineage), job.model)
     run.log_model(job.model, RUNTIME_PACKAGE)
     run.log_files(*(job.folder / name for name in (EXPOSURE_FILE, "dataset.json", job.project.ledger.name)))
@@ -74,9 +100,13 @@ def _course(job: Job) -> tuple[Course, Path]:
     """The checkpoint is named after all that training depends on, so a change of gate settings reuses it."""
     project = job.project
     course = Course.of(job.dataset(), project.params.train)
+    return course, project.state / "checkpoints" / f"{training_digest(project, course)}.pt"
+
+
+def training_digest(project: Project, course: Course) -> str:
+    """Of all that training depends on."""
     seen = [
         [(p.digest, p.boxes.tolist(), p.classes.tolist(), p.ignored.tolist()) for p in parts]
         for parts in (course.training, course.validation)
     ]
-    name = digest(seen, project.params.train.model_dump(exclude={"weights"}), project.weights_digest(), code_version())
-    return course, project.state / "checkpoints" / f"{name}.pt"
+    return digest(seen, project.params.train.model_dump(exclude={"weights"}), project.weights_digest(), code_version())

@@ -10,7 +10,7 @@ from defectflow.data.dataset import Dataset
 from defectflow.files import remove, write_atomically
 from defectflow.project import Project, code_version
 from defectflow.settings import flatten
-from defectflow.stores.tracking import Run
+from defectflow.stores.tracking import PARENT, Run
 
 progress = logging.getLogger("defectflow.progress")
 """Records may carry `step`, the name of a step that starts, or `done`, how much of it is."""
@@ -26,13 +26,12 @@ class Job:
     folder: Path
     """It exists from the end of validation until the run has finished."""
 
-    def tracked_run(self, name: str, folder: Path | None = None, parent: Run | None = None) -> Run:
-        """The MLflow run that `folder`, by default the job's, belongs to. It is started on first use."""
-        record = (folder or self.folder) / "run-id"
+    def tracked_run(self, name: str, key: str = "run", parent: Run | None = None) -> Run:
+        """The job's MLflow run with this `key`. It is started on first use."""
+        record = self.folder / f"{key}-id"
         if not record.exists():
-            tags = {"dataset": self.version, "code": code_version()} | (
-                {"mlflow.parentRunId": parent.id} if parent else {}
-            )
+            tags = {"dataset": self.version, "code": code_version(), "kind": self.folder.parent.name}
+            tags |= {PARENT: parent.id} if parent else {}
             run = Run.start(self.project, name, tags)
             run.log_dataset(self.version)
             write_atomically(record, run.id)
@@ -41,7 +40,7 @@ class Job:
     def abandon_others(self) -> None:
         """Clear away interrupted jobs of this kind, whose data or settings have changed since."""
         for other in set(self.folder.parent.iterdir()) - {self.folder}:
-            for record in other.rglob("run-id"):
+            for record in other.glob("*-id"):
                 with suppress(Exception):  # its MLflow run may be on another server, or deleted
                     if (run := Run(self.project, record.read_text())).status == "RUNNING":
                         run.set_status("KILLED")
@@ -58,12 +57,18 @@ class Job:
         return self.folder / "model"
 
 
+def forget_training(job: Job) -> None:
+    """So that a forced run searches and trains anew, unless it goes on with an interrupted one."""
+    if not (job.folder / "forced").exists():
+        for kept in ("checkpoints", "jobs/search"):
+            remove(job.project.state / kept)
+        (job.folder / "forced").touch()
+
+
 @contextmanager
-def tracked(job: Job, force: bool) -> Iterator[None]:
+def tracked(job: Job) -> Iterator[None]:
     """Go on with the job's MLflow run, or start it, and end it with the right status."""
     job.abandon_others()
-    if force and not (job.folder / "run-id").exists():
-        remove(job.project.state / "checkpoints")
     run = job.run()
     with run.running():
         run.log_params(flatten(job.project.params) | {"dataset": job.version, "code": code_version()})

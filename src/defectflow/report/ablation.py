@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from defectflow.report.page import template
-from defectflow.report.plots import overlaid
+from defectflow.report.plots import curves
 
 Row = dict[str, Any]
 """`recipe`, `seeds`, `start`, and under `figures` the `mean` and `spread` of each figure."""
@@ -72,9 +72,7 @@ def spreadsheet(rows: Sequence[Row]) -> str:
 
 
 def page(rows: Sequence[Row], results: Sequence[dict[str, Any]], dataset: str, score: float) -> str:
-    runs = [(result["recipe"], result["epochs"]) for result in results]
-    curves = {"val_map50": "Validation mAP50", "val_map50_95": "Validation mAP50-95", "loss": "Training loss"}
-    plots = {title: overlaid(title, key, runs) for key, title in curves.items()}
+    plots = curves([(result["recipe"], result["epochs"]) for result in results])
     return template("ablation.html").render(rows=rows, lines=lines(rows), plots=plots, dataset=dataset, score=score)
 
 

@@ -73,6 +73,13 @@ def galleries(parts: Sequence[Part], trial: Trial, own: Evidence, champion: Evid
     return [*shown, gallery("Labels that the model doubts", about, doubts)]
 
 
+def examples(parts: Sequence[Part], trial: Trial) -> list[Picture]:
+    """A few images with their labels and detections, the same ones for every model."""
+    rows = sorted(range(len(parts)), key=lambda row: (not len(parts[row].boxes), parts[row].digest))[:_SHOWN]
+    cases = (_Case(0, row, "", parts[row].boxes) for row in rows)
+    return [_picture(parts[case.row], trial.inspections[case.row].detections, trial.card, case) for case in cases]
+
+
 def _doubt(row: int, part: Part, found: Detections, threshold: float) -> _Case | None:
     near = (overlaps(found.boxes, part) >= _NEAR) & (found.classes[:, None] == part.classes)
     support = (near * found.scores[:, None]).max(0, initial=0)

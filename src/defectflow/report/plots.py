@@ -21,6 +21,7 @@ _STYLE = {
     "axes.spines.right": False,
 }
 _MOST_CURVES = 10
+CURVES = {"val_map50": "Validation mAP50", "val_map50_95": "Validation mAP50-95", "loss": "Training loss"}
 
 History = Sequence[Mapping[str, float]]
 
@@ -37,10 +38,34 @@ def plots(own: Evidence, champion: Evidence | None, history: History) -> dict[st
         return {name: _svg(axes) for name, axes in drawn.items()}
 
 
-def overlaid(title: str, key: str, runs: Sequence[tuple[str, History]]) -> bytes:
-    """One figure of each run by epoch. Runs with one label share a colour."""
+def search_history(values: Mapping[int, float], pruned: Mapping[int, float]) -> bytes:
+    """Both are by trial number."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        return _svg(_by_epoch(title, [(label, history, key) for label, history in runs]))
+        axes = _axes("Search history", "Trial", "Validation mAP50")
+        best = np.maximum.accumulate(list(values.values()))
+        _line(axes, list(values), best, "Best so far", drawstyle="steps-post")
+        _line(axes, list(values), list(values.values()), "Complete", marker="o", linestyle="", color="C0")
+        _line(axes, list(pruned), list(pruned.values()), "Pruned, when it stopped", marker="x", linestyle="", color="C7")
+        axes.locator_params("x", integer=True)
+        return _svg(axes)
+
+
+def importance(shares: Mapping[str, float]) -> bytes:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        axes = _axes("Which settings mattered", "Share of the importance")
+        axes.set_position((0.42, 0.14, 0.55, 0.77))
+        shown = list(shares)[:_MOST_CURVES][::-1]
+        axes.barh(shown, [shares[name] for name in shown])
+        return _svg(axes)
+
+
+def curves(runs: Sequence[tuple[str, History]]) -> dict[str, bytes]:
+    """By title, the runs' figures by epoch. Runs with one label share a colour."""
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        return {
+            title: _svg(_by_epoch(title, [(label, history, key) for label, history in runs]))
+            for key, title in CURVES.items()
+        }
 
 
 def anchor_fit(mean_ious: Mapping[int, float], used: int) -> bytes:

@@ -16,7 +16,7 @@ from defectflow.errors import InputError, ServiceError
 from defectflow.evaluation.gate import Decision
 from defectflow.project import Project
 from defectflow.stores.connection import connect
-from defectflow.stores.tracking import MODEL_FOLDER
+from defectflow.stores.tracking import MODEL_FOLDER, Run
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 MAX_REASON = 1000
@@ -128,8 +128,7 @@ class Registry:
 
     def download(self, version: int, artifact: str, folder: Path) -> Path:
         """A file or folder from the run that made `version`."""
-        folder.mkdir(parents=True, exist_ok=True)
-        return Path(self._client.download_artifacts(str(self._version(version).run_id), artifact, str(folder)))
+        return Run(self.project, str(self._version(version).run_id)).download(artifact, folder)
 
     def _crown(self, version: int, action: Action, reason: str) -> None:
         if len(reason) > MAX_REASON:

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,31 @@ from defectflow.project import Project
 from defectflow.stores.connection import artifact_root, connect, is_embedded
 
 MODEL_FOLDER = "model"
+VALIDATION_FOLDER = "validation"
+VALIDATED = "validated"
+"""The tag of a run that has that folder."""
+PARENT = "mlflow.parentRunId"
+
+
+@dataclass(frozen=True)
+class Listing:
+    id: str
+    name: str
+    tags: Mapping[str, str]
+    params: Mapping[str, str]
+    metrics: Mapping[str, float]
+
+
+def list_runs(project: Project, condition: str = "") -> list[Listing]:
+    """The model's runs, newest first. `condition` is in MLflow's search syntax."""
+    client, found, token = connect(project), [], None
+    experiment = client.get_experiment_by_name(project.params.model.name)
+    while experiment:
+        page = client.search_runs([experiment.experiment_id], condition, page_token=token)
+        found += [Listing(r.info.run_id, r.info.run_name, r.data.tags, r.data.params, r.data.metrics) for r in page]
+        if not (token := page.token):
+            break
+    return found
 
 
 class Run:
@@ -83,11 +109,21 @@ class Run:
         self._client.log_batch(self.id, metrics=rows)
 
     def last_step(self, metric: str) -> int:
-        return max((point.step for point in self._client.get_metric_history(self.id, metric)), default=0)
+        return max(self.history(metric), default=0)
+
+    def history(self, metric: str) -> dict[int, float]:
+        return {point.step: point.value for point in self._client.get_metric_history(self.id, metric)}
 
     def log_files(self, *files: Path, folder: str | None = None) -> None:
         for file in files:
             self._client.log_artifact(self.id, str(file), folder)
+
+    def log_folder(self, folder: Path, name: str) -> None:
+        self._client.log_artifacts(self.id, str(folder), name)
+
+    def download(self, artifact: str, folder: Path) -> Path:
+        folder.mkdir(parents=True, exist_ok=True)
+        return Path(self._client.download_artifacts(self.id, artifact, str(folder)))
 
     def log_text(self, text: str, name: str) -> None:
         self._client.log_text(self.id, text, name)
@@ -103,4 +139,4 @@ class Run:
             "dependencies": ["mlflow", "-r requirements.txt"],
         }
         (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
-        self._client.log_artifacts(self.id, str(folder), MODEL_FOLDER)
+        self.log_folder(folder, MODEL_FOLDER)

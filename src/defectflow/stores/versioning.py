@@ -37,6 +37,11 @@ def _prepare(root: Path) -> None:
             write_atomically(root / name, text)
 
 
+def remote_url(project: Project) -> str | None:
+    url = project.params.data.remote
+    return url if not url or "://" in url else str(project.root / Path(url).expanduser())
+
+
 @contextmanager
 def _repository(project: Project) -> Iterator[Any]:
     _prepare(project.root)
@@ -46,8 +51,7 @@ def _repository(project: Project) -> Iterator[Any]:
             "core": {"no_scm": True, "site_cache_dir": hashes, "check_update": False, "analytics": False},
             "cache": {"type": "reflink,copy"},  # with links, an edit in place would change old versions
         }
-        if url := project.params.data.remote:
-            url = url if "://" in url else str(project.root / Path(url).expanduser())
+        if url := remote_url(project):
             config["remote"] = {_REMOTE: {"url": url, "verify": True}}
         with Repo(str(project.root), config=config) as repository:
             yield repository

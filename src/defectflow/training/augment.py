@@ -66,7 +66,9 @@ class Augmenter:
             (light, recipe.vary_light),
         ]
         self._steps: list[tuple[Operation, float]] = [(step, share) for step, share in steps if share]
-        self.operations = self._randaugment(recipe.randaugment_m / 10) if recipe.randaugment_n else {}
+        known = self._randaugment(recipe.randaugment_m / 10) if recipe.randaugment_n else {}
+        wanted = known if recipe.randaugment_ops is None else recipe.randaugment_ops or ("identity",)
+        self.operations = {name: operation for name, operation in known.items() if name in wanted}
 
     def seed(self, seed: int) -> None:
         for offset, transform in enumerate(self._seeded):

@@ -63,6 +63,11 @@ def judged(network: Network, card: Card, validation: Sequence[Part], params: Gat
     return replace(trial, card=replace(card, threshold=threshold.score, threshold_note=threshold.note))
 
 
+def timed(trial: Trial, network: Network, validation: Sequence[Part], size: int) -> Trial:
+    """With the latency of `network`, and its `size` in bytes."""
+    return replace(trial, latency_ms=latency(Inspector(trial.card, network), validation), megabytes=size / 1e6)
+
+
 def best_graph(network: torch.nn.Module, course: Course, params: GateParams) -> tuple[bytes, Trial]:
     """The file to ship, in int8 if that costs nothing, and its trial on the validation split."""
     card, validation = course.plan.card, course.validation
@@ -75,8 +80,8 @@ def best_graph(network: torch.nn.Module, course: Course, params: GateParams) -> 
         if harmless:
             graph, trial = small, rival
     card = replace(trial.card, precision_note=note, sha256=hashlib.sha256(graph).hexdigest())
-    timing = latency(Inspector(card, onnx_network(graph, torch.get_num_threads())), validation)
-    return graph, replace(trial, card=card, latency_ms=timing, megabytes=len(graph) / 1e6)
+    on_every_core = onnx_network(graph, torch.get_num_threads())
+    return graph, timed(replace(trial, card=card), on_every_core, validation, len(graph))
 
 
 def write_model(graph: bytes, card: Card, folder: Path) -> None:

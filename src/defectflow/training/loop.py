@@ -3,9 +3,10 @@
 import copy
 import itertools
 import math
+import multiprocessing
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,8 +50,11 @@ class _State:
         return bool(self.history) and self.history[-1]["progress"] >= 1
 
 
-def train(course: Course, checkpoint: Path) -> Iterator[Epoch]:
-    """Train, saving `checkpoint` after each epoch. If it exists, yield its epochs again and go on from it."""
+def train(course: Course, checkpoint: Path, marks: Sequence[float] = ()) -> Generator[Epoch, None, None]:
+    """Train, saving `checkpoint` after each epoch. If it exists, yield its epochs again and go on from it.
+
+    The epochs in which progress passes one of `marks` are sure to be validated.
+    """
     training, validation, plan = course.training, course.validation, course.plan
     saved = torch.load(checkpoint, "cpu") if checkpoint.exists() else None
     state, recipe = _State(**saved["state"]) if saved else _State(), plan.recipe
@@ -59,7 +63,8 @@ def train(course: Course, checkpoint: Path) -> Iterator[Epoch]:
         return
     trainer = Trainer(plan, saved)
     schedule = Schedule(recipe, pretrained=not trainer.random_because, **(saved["schedule"] if saved else {}))
-    workers = WORKERS if trainer.device.type == "cuda" else 0
+    # A Dask worker is a daemon, which may start no process.
+    workers = WORKERS if trainer.device.type == "cuda" and not multiprocessing.current_process().daemon else 0
     batches = Batches(training, plan, CACHE_BYTES // max(workers, 1))
     requests: list[Request] = []
     fed = workers > 0
@@ -76,7 +81,7 @@ def train(course: Course, checkpoint: Path) -> Iterator[Epoch]:
     while not state.finished:
         start = time.monotonic() - state.seconds
         losses: list[dict[str, float]] = []
-        done = progress(state.seconds)
+        done, before = progress(state.seconds), state.history[-1]["progress"] if state.history else 0
         trainer.freeze(whole_backbone=schedule.start_epoch(done))
         requests[:] = batches.requests(len(state.history), state.alarms)
         for images, targets in itertools.chain.from_iterable(loader):
@@ -89,7 +94,8 @@ def train(course: Course, checkpoint: Path) -> Iterator[Epoch]:
         if schedule.should_stop(state.step, epoch.get("loss", math.inf)):
             done = 1.0
         trainer.network.eval()
-        if done >= 1 or not state.history or state.step - state.validated_at >= steps_between:
+        marked = any(before < mark <= done for mark in (*marks, 1))
+        if marked or not state.history or state.step - state.validated_at >= steps_between:
             epoch |= _validate(inspector, trainer.network, validation, state)
         if done < 1:
             state.alarms |= false_alarms(inspector, training, plan, len(state.history))

@@ -14,6 +14,7 @@ from torch import Tensor
 from defectflow.errors import InputError
 from defectflow.runtime.inspector import Network
 from defectflow.runtime.preprocess import STRIDE
+from defectflow.training.devices import choose_device
 from defectflow.training.optimiser import make_optimisers
 from defectflow.training.plan import Plan
 
@@ -25,7 +26,7 @@ class Trainer:
     def __init__(self, plan: Plan, saved: dict[str, Any] | None) -> None:
         _keep_freed_memory()
         torch.manual_seed(plan.recipe.seed)
-        self.plan, self.device = plan, _device(plan.recipe.device)
+        self.plan, self.device = plan, choose_device(plan.recipe.device)
         self.network = plan.network("random" if saved else plan.recipe.weights)
         self.random_because: str | None = saved["random_because"] if saved else self.network.backbone.random_because
         self.network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -86,12 +87,6 @@ def torch_network(network: torch.nn.Module) -> Network:
         return boxes.cpu().numpy(), scores.cpu().numpy()
 
     return forward
-
-
-def _device(setting: str) -> torch.device:
-    if setting == "cuda" and not torch.cuda.is_available():
-        raise InputError("train.device is cuda, but torch finds no GPU.")
-    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def _keep_freed_memory() -> None:

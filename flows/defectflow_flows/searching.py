@@ -1,0 +1,39 @@
+"""Looking for better training settings, on validation data."""
+
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+
+from defectflow.files import remove
+from defectflow.pipeline import preparing
+from defectflow.pipeline.job import Job
+from defectflow.pipeline.searching import Searching, search_job
+from defectflow.project import Project
+from defectflow_flows.cluster import require_shared_stores, run_trials
+from defectflow_flows.steps import Steps
+
+
+@flow(name="defectflow-search", persist_result=False)
+def search(folder: str | Path = ".", overrides: list[str] | None = None) -> dict[str, Any]:
+    """Run the trials under one MLflow parent run. Returns what `search --json` prints."""
+    project, step = Project.open(folder, overrides or ()), Steps()
+    project.require_shippable()
+    with project.lock("run"):
+        job = step(preparing.version, project, "prepare")
+        step(preparing.validate, job)
+        job.abandon_others()
+        found = searched(job, step)
+        remove(job.folder)
+        return found
+
+
+def searched(validated: Job, step: Steps) -> dict[str, Any]:
+    require_shared_stores(validated.project)
+    job = search_job(validated)
+    parent = job.tracked_run("search")
+    with parent.running():
+        searching = Searching(job, parent)
+        with step.timing("search"):
+            run_trials(job, parent, searching)
+        return step(searching.summarise)

@@ -1,0 +1,149 @@
+"""Comparing finished runs, from the validation detections and labels that each has logged."""
+
+import math
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from defectflow.data.dataset import Dataset
+from defectflow.data.parts import Part
+from defectflow.errors import InputError
+from defectflow.evaluation.bootstrap import Estimate
+from defectflow.evaluation.comparison import estimates
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.trial import Trial
+from defectflow.files import write_atomically
+from defectflow.project import Project
+from defectflow.report import comparison
+from defectflow.report.plots import CURVES
+from defectflow.stores.registry import CHALLENGER, CHAMPION, Registry
+from defectflow.stores.tracking import PARENT, VALIDATED, VALIDATION_FOLDER, Listing, Run, list_runs
+
+MAX_RUNS = 12
+_LATEST = 4
+_MIN_ID = 6
+_SETTINGS = ("train.", "data.", "plan.input_size", "gate.escape_cost", "code")
+
+
+@dataclass(frozen=True)
+class _Entry:
+    listing: Listing
+    trial: Trial
+    labels: Dataset
+    history: list[dict[str, float]]
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        return {part.digest: part for part in self.labels.parts}
+
+
+def compare(project: Project, names: Sequence[str]) -> dict[str, Any]:
+    """Returns what `compare --json` prints, and writes the page."""
+    entries = [_load(project, listing) for listing in _choose(project, names)]
+    shared = sorted(set.intersection(*(set(entry.parts) for entry in entries)))
+    # Labels are the first run's, unless it has merged the classes and another has not.
+    judge = min(entries, key=lambda entry: entry.trial.card.class_agnostic)
+    one_class = any(entry.trial.card.class_agnostic for entry in entries)
+    figures = [estimates(_evidence(e, judge.labels, shared, one_class)) if shared else {} for e in entries]
+    keys = sorted({key for entry in entries for key in entry.listing.params if key.startswith(_SETTINGS)})
+    differing = [key for key in keys if len({e.listing.params[key] for e in entries if key in e.listing.params}) > 1]
+    runs = [
+        {
+            "name": entry.listing.name,
+            "run_id": entry.listing.id,
+            "dataset": entry.listing.tags["dataset"],
+            "settings": {key: entry.listing.params.get(key, "") for key in differing},
+            "figures": {key: estimate.value for key, estimate in own.items()},
+            "differences": {key: _difference(own[key] - figures[0][key]) for key in own if own is not figures[0]},
+            "megabytes": entry.trial.megabytes,
+            "latency_ms": entry.trial.latency_ms[0],
+            "training_seconds": entry.listing.metrics["seconds"],
+        }
+        for entry, own in zip(entries, figures, strict=True)
+    ]
+    notes = _notes(entries, judge, shared)
+    result = {"runs": runs, "shared_images": len(shared), "comparable": not notes, "notes": notes}
+    path = project.state / "reports" / f"compare-{time.strftime('%Y%m%d-%H%M%S')}.html"
+    write_atomically(path, comparison.page(result, [entry.history for entry in entries]))
+    return result | {"report": str(path)}
+
+
+def _choose(project: Project, names: Sequence[str]) -> list[Listing]:
+    runs = list_runs(project)
+    if names:
+        chosen = {run.id: run for name in names for run in _named(project, runs, name)}
+    else:
+        latest = [run for run in runs if VALIDATED in run.tags][:_LATEST]
+        champion = _named(project, runs, CHAMPION) if Registry(project).champion() else []
+        chosen = {run.id: run for run in (*champion, *reversed(latest))}
+    if not chosen:
+        raise InputError("There is no finished run to compare yet. Next: defectflow run")
+    if len(chosen) > MAX_RUNS:
+        raise InputError(f"That makes {len(chosen)} runs, and at most {MAX_RUNS} can be compared. Name fewer.")
+    return list(chosen.values())
+
+
+def _named(project: Project, runs: list[Listing], name: str) -> list[Listing]:
+    """A search or an ablation stands for its complete trials."""
+    if (alias := name.lower()) in (CHAMPION, CHALLENGER):
+        ids = [version["run_id"] for version in Registry(project).versions() if alias in version["aliases"]]
+        found = [run for run in runs if run.id in ids]
+    else:
+        found = [run for run in runs if run.name == name or (len(name) >= _MIN_ID and run.id.startswith(name.lower()))]
+    if not found:
+        latest = ", ".join(run.name for run in runs[:5]) or "none"
+        raise InputError(f"{project.params.model.name} has no run or alias {name:.100}. Its latest runs: {latest}.")
+    if len(found) > 1:
+        raise InputError(f"{name:.100} could be any of the runs {', '.join(r.id[:8] for r in found)}. Give its id.")
+    family = [run for run in reversed(runs) if found[0].id in (run.id, run.tags.get(PARENT)) and VALIDATED in run.tags]
+    if not family:
+        raise InputError(f"The run {found[0].name} has no validation detections: it was pruned, or has not finished.")
+    return family
+
+
+def _load(project: Project, listing: Listing) -> _Entry:
+    run = Run(project, listing.id)
+    points = {key: run.history(key) for key in CURVES}
+    steps = sorted({step for history in points.values() for step in history})
+    history = [{"epoch": step, **{key: h[step] for key, h in points.items() if step in h}} for step in steps]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = run.download(VALIDATION_FOLDER, Path(scratch))
+        return _Entry(listing, Trial.load(folder / "detections.npz"), Dataset.load(folder / "labels.json", folder), history)
+
+
+def _evidence(entry: _Entry, labels: Dataset, shared: list[str], one_class: bool) -> Evidence:
+    found, parts = dict(zip(entry.parts, entry.trial.inspections, strict=True)), {p.digest: p for p in labels.parts}
+    trial = replace(entry.trial, inspections=[found[digest] for digest in shared])
+    evidence = trial.evidence([parts[digest] for digest in shared], labels.good_classes, one_class)
+    return evidence.one_class or evidence
+
+
+def _difference(change: Estimate) -> dict[str, float | None]:
+    low, high = change.interval if change.groups > 1 else (math.nan, math.nan)
+    return {"value": change.value, **{k: v if math.isfinite(v) else None for k, v in (("low", low), ("high", high))}}
+
+
+def _notes(entries: list[_Entry], judge: _Entry, shared: list[str]) -> list[str]:
+    """Why the runs cannot be compared like for like."""
+    if not shared:
+        return ["These runs are not comparable: they share no validation image."]
+    notes, cards = [], [entry.trial.card for entry in entries]
+    if len({entry.listing.tags["dataset"] for entry in entries}) > 1:
+        notes.append("The runs learned from different dataset versions, so a difference may come from the data.")
+    if (most := max(len(entry.parts) for entry in entries)) > len(shared):
+        notes.append(f"They share only {len(shared)} of up to {most} validation images.")
+    if len({card.class_agnostic for card in cards}) > 1:
+        notes.append("Not all of them name classes, so all are scored as if there were one class of defect.")
+    elif len({card.classes for card in cards}) > 1:
+        notes.append("They learned different classes. A class that a run never learned has an AP of 0 there.")
+    alike = [entry.parts for entry in entries if entry.trial.card.class_agnostic == judge.trial.card.class_agnostic]
+    if relabelled := sum(len({_boxes(parts[digest]) for parts in alike}) > 1 for digest in shared):
+        notes.append(f"{relabelled} shared images were relabelled. All are scored on the labels of {judge.listing.name}.")
+    return notes
+
+
+def _boxes(part: Part) -> frozenset[tuple[Any, ...]]:
+    return frozenset(zip(part.classes.tolist(), map(tuple, part.boxes.round(1).tolist()), strict=True))
