@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: install run test test-slow lint
+.PHONY: install run test test-stack test-slow lint
 
 install: .venv/installed
 
@@ -15,10 +16,18 @@ run: install
 	$(BIN)/defectflow run
 
 test: install
-	$(BIN)/pytest
+	$(PARALLEL)
 
-test-slow: install
-	$(BIN)/pytest -m slow
+.venv/stack/installed: tests/stack/install.sh | install
+	$< $(abspath $(@D))
+	touch $@
+
+test-stack: .venv/stack/installed
+	$(BIN)/pytest -m 'stack and not slow'
+
+test-slow: .venv/stack/installed
+	$(PARALLEL) -m 'slow and not stack'
+	$(BIN)/pytest -m 'slow and stack'
 
 lint: install
 	$(BIN)/ruff check .

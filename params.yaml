@@ -3,8 +3,10 @@
 
 model:
   name: weld-sample              # the name in the registry
+  # publish: null                # an s3://bucket/path that gets every champion
 
 data:
+  # source: null                 # an s3://bucket/path from which each run takes new files
   # remote: null                 # a DVC remote, such as s3://bucket/path, that gets every version
   # annotations: null            # of rival labels, the format, file or folder to use
   # unlabelled: null             # good or skip: what an image without a label is; unset, it stops the run
@@ -43,7 +45,10 @@ train:
   # nms: hard                    # hard, linear or gaussian
   # nms_iou: 0.5                 # the overlap above which hard and linear NMS act
   # nms_sigma: 0.5               # the width of gaussian NMS
+  # voting: true                 # average each box that NMS keeps with its close neighbours
+  # int8: true                   # ship the network in int8 if validation shows no loss
   # flips: true                  # turn off if a mirrored part would be a different case
+  # turns: null                  # by 90 degrees; unset, only if no class has a direction of its own
   # zoom: 1.25                   # images are scaled from 1 / zoom to zoom
   # rotation: 0.0                # images are turned by up to this many degrees
   # vary_light: true             # vary brightness, contrast, gamma and focus
@@ -51,6 +56,7 @@ train:
   # mixup: 0.0                   # the share that are two images blended
   # randaugment_n: 0             # RandAugment's operations on each sample
   # randaugment_m: 4.0           # their magnitude, up to 10
+  # randaugment_ops: null        # those it draws from; unset, all
   # batch_size: 16               # images in each step
   # optimiser: muon              # muon, sgd or adam
   # learning_rate: 0.005         # at the start
@@ -75,3 +81,16 @@ gate:
   # min_defective_parts: 10      # with fewer in the test, the outcome is inconclusive
   # max_robustness_drop: null    # cap on the fall in mAP50 or accuracy on disturbed images
   # max_latency_ms: null         # cap on the p95 time from file to verdict, on this machine
+
+search:
+  # trials: 0                    # above 0, run searches first; search itself takes 0 as 20
+  # minutes: null                # no trial starts after this long
+  # share: 0.33                  # of the full schedule, that a trial trains for
+  # sampler: tpe                 # tpe, random or ppo
+  # pruning: true                # stop trials that lag behind, by successive halving
+  # max_latency_ms: null         # the winner's p95; unset, gate.max_latency_ms
+  # space: null                  # such as {box_loss: [ciou, giou], zoom: {low: 1, high: 2}}
+
+dask:
+  # workers: 0                   # local processes for trials and ablations; 0 needs no cluster
+  # scheduler: null              # or the address of a running scheduler, such as tcp://host:8786

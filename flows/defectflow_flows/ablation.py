@@ -10,6 +10,7 @@ from defectflow.pipeline import preparing
 from defectflow.pipeline.ablating import Ablation
 from defectflow.project import Project
 from defectflow_flows.cluster import require_shared_stores, run_trials
+from defectflow_flows.housekeeping import holding
 from defectflow_flows.steps import Steps
 
 
@@ -21,7 +22,7 @@ def ablate(
     project, step = Project.open(folder, overrides or ()), Steps()
     resolved = [project.with_recipe(entry).params.train.model_dump() for entry in recipes]
     require_shared_stores(project)
-    with project.lock("run"):
+    with holding(project):
         job = step(preparing.version, project, "ablate", resolved)
         step(preparing.validate, job)
         job.abandon_others()

@@ -16,7 +16,7 @@ from defectflow.stores.tracking import Run
 from defectflow_flows.steps import as_task
 
 if TYPE_CHECKING:
-    from prefect_dask import DaskTaskRunner
+    from prefect_dask.task_runners import DaskTaskRunner
 
 _PATIENCE = 60  # seconds without any worker
 _GLANCE = 2
@@ -71,7 +71,7 @@ def _keep_busy(runner: "DaskTaskRunner", campaign: Campaign, tracking_uri: str |
     """
     import distributed
 
-    running: dict[distributed.Future, tuple[trials.Order, Any]] = {}
+    running: dict[distributed.Future[Any], tuple[trials.Order, Any]] = {}
     while True:
         try:
             runner.client.wait_for_workers(1, _PATIENCE)
@@ -93,16 +93,21 @@ def _keep_busy(runner: "DaskTaskRunner", campaign: Campaign, tracking_uri: str |
 @contextmanager
 def _runner(project: Project) -> Iterator["DaskTaskRunner"]:
     import dask
-    from prefect_dask import DaskTaskRunner
+    from prefect_dask.task_runners import DaskTaskRunner
 
     settings = project.params.dask
     if settings.scheduler:
         runner, options = DaskTaskRunner(address=settings.scheduler, client_kwargs={"timeout": 15}), {}
     else:
         cluster = {
-            **{"n_workers": settings.workers, "threads_per_worker": 1, "processes": True, "memory_limit": 0},
+            "n_workers": settings.workers,
+            "threads_per_worker": 1,
+            "processes": True,
+            "memory_limit": 0,
             # Whoever can reach a scheduler can run code on it, so it is on loopback, with TLS keys of its own.
-            **{"host": "127.0.0.1", "security": True, "dashboard_address": None},
+            "host": "127.0.0.1",
+            "security": True,
+            "dashboard_address": None,
             "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             "local_directory": str(project.state / "dask"),
         }

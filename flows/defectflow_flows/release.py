@@ -4,22 +4,26 @@ from pathlib import Path
 from typing import Any
 
 from prefect import flow
+from prefect.artifacts import create_markdown_artifact
 
 from defectflow.files import remove
-from defectflow.pipeline import building, judging, preparing, searching
-from defectflow.pipeline.job import forget_training, tracked
+from defectflow.pipeline import building, judging, preparing, searching, sharing
+from defectflow.pipeline.job import Job, forget_training, tracked
 from defectflow.project import Project
+from defectflow.report.summary import markdown
+from defectflow_flows.housekeeping import holding
 from defectflow_flows.searching import searched
 from defectflow_flows.steps import Steps
 
 
 @flow(name="defectflow-run", persist_result=False)
 def run(folder: str | Path = ".", overrides: list[str] | None = None, force: bool = False) -> dict[str, Any]:
-    """Version, validate, train, export, evaluate, gate and register. Returns what `run --json` prints."""
-    project = Project.open(folder, overrides or ())
+    """Version, validate, train or search, export, evaluate, gate and register. Returns what `run --json` prints."""
+    project, step = Project.open(folder, overrides or ()), Steps()
     project.require_shippable()
-    step = Steps()
-    with project.lock("run"):
+    with holding(project):
+        if source := project.params.data.source:
+            step(sharing.ingest, project, source)
         status = project.data_status()
         if not force and (result := project.unchanged("status", status)):
             return result
@@ -30,18 +34,21 @@ def run(folder: str | Path = ".", overrides: list[str] | None = None, force: boo
         step(preparing.validate, job)
         if force:
             forget_training(job)
-        found = None
-        if project.params.search.trials:
-            found = searched(job, step)
-            job = searching.with_winner(job, found)
-        with tracked(job):
-            step(building.train, job)
-            step(building.export, job)
-            champion = step(judging.evaluate, job)
-            decision, test = step(judging.gate, job)
-            version = step(judging.register, job, decision, champion, test)
-            result = step(judging.report, job, decision, version, champion) | {"test": test, "seconds": step.seconds}
-        result |= {"search": found} if found else {}
+        found = searched(job, step) if project.params.search.trials else None
+        result = _release(searching.with_winner(job, found) if found else job, step) | {"search": found}
+        create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result['outcome']}")
         project.remember(status, result)
         remove(job.folder)
         return result
+
+
+def _release(job: Job, step: Steps) -> dict[str, Any]:
+    with tracked(job):
+        step(building.train, job)
+        step(building.export, job)
+        champion = step(judging.evaluate, job)
+        decision, test = step(judging.gate, job)
+        version = step(judging.register, job, decision, champion, test)
+        if job.project.params.model.publish:
+            step(sharing.publish, job.project)
+        return step(judging.report, job, decision, version, champion) | {"test": test, "seconds": step.seconds}

@@ -11,6 +11,7 @@ from defectflow.pipeline.job import Job
 from defectflow.pipeline.searching import Searching, search_job
 from defectflow.project import Project
 from defectflow_flows.cluster import require_shared_stores, run_trials
+from defectflow_flows.housekeeping import holding
 from defectflow_flows.steps import Steps
 
 
@@ -19,7 +20,7 @@ def search(folder: str | Path = ".", overrides: list[str] | None = None) -> dict
     """Run the trials under one MLflow parent run. Returns what `search --json` prints."""
     project, step = Project.open(folder, overrides or ()), Steps()
     project.require_shippable()
-    with project.lock("run"):
+    with holding(project):
         job = step(preparing.version, project, "prepare")
         step(preparing.validate, job)
         job.abandon_others()

@@ -21,14 +21,18 @@ def environment(home: Path) -> dict[str, str]:
     defaults = {
         "PREFECT_HOME": str(home),
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "1000",  # or task records are lost at exit
+        "PREFECT_CLIENT_MAX_RETRIES": "3",  # so that a server that fails is reported within a minute
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
     return defaults | dict(os.environ)
 
 
 @contextmanager
-def embedded_server(home: Path) -> Iterator[None]:
-    """Enter this before Prefect is imported. It starts nothing if `PREFECT_API_URL` is set."""
+def embedded_server(home: Path, scheduling: bool = False) -> Iterator[None]:
+    """Enter this before Prefect is imported. It starts nothing if `PREFECT_API_URL` is set.
+
+    Only with `scheduling` does it run the services that start flows on time.
+    """
     os.environ.update(environment(home))
     if os.environ.get("PREFECT_API_URL"):
         yield
@@ -41,10 +45,11 @@ def embedded_server(home: Path) -> Iterator[None]:
             PREFECT_API_AUTH_STRING=password,
             PREFECT_SERVER_API_AUTH_STRING=password,
             PREFECT_API_REQUEST_TIMEOUT="300",
+            PREFECT_SERVER_UI_ENABLED="false",
             PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED="false",
             no_proxy=f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}",
         )
-        command = [sys.executable, "-P", "-m", __name__, str(listener.fileno())]
+        command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *["scheduling"] * scheduling]
         server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], start_new_session=True)
     try:
         yield
@@ -64,7 +69,7 @@ def _flush_client() -> None:
         worker.drain_all(timeout=10)
 
 
-def _serve(descriptor: int) -> None:
+def _serve(descriptor: int, scheduling: bool) -> None:
     gc.set_threshold(200_000)
     home = Path(os.environ["PREFECT_HOME"])
     home.mkdir(parents=True, exist_ok=True)
@@ -85,7 +90,7 @@ def _serve(descriptor: int) -> None:
                 unfinished.unlink(missing_ok=True)
 
     server = Server(
-        uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error", timeout_graceful_shutdown=3)
+        uvicorn.Config(create_app(ephemeral=not scheduling, final=True), log_level="error", timeout_graceful_shutdown=3)
     )
 
     def follow_parent() -> None:
@@ -98,4 +103,4 @@ def _serve(descriptor: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve(int(sys.argv[1]), "scheduling" in sys.argv)

@@ -1,4 +1,6 @@
-"""The two kinds of failure that are shown as a message, without a traceback."""
+"""The kinds of failure that are shown as a message, without a traceback."""
+
+import re
 
 
 class InputError(Exception):
@@ -7,3 +9,12 @@ class InputError(Exception):
 
 class ServiceError(Exception):
     """Something that the job depends on failed or is busy. Exit code 1."""
+
+
+class OutageError(ServiceError):
+    """A server cannot be reached, or fails in a way that may pass. The step is worth trying again."""
+
+
+def without_passwords(message: object) -> str:
+    """A library's message may quote a URL with one."""
+    return re.sub(r"(?<=://)[^/@\s]+@", "", str(message))

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from defectflow.recipes import RECIPES
 from defectflow.space import Space, parse_space
@@ -16,6 +16,14 @@ Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
+
+def _in_s3(url: str) -> str:
+    if not re.fullmatch(r"s3://[\w.-]+(/.*)?", url, re.IGNORECASE):
+        raise ValueError("Write it as s3://bucket/path, and give credentials in environment variables")
+    return url
+
+
+S3Prefix = Annotated[str, AfterValidator(_in_s3)]
 Backbone = Literal["mobilenetv4", "mobilenetv2", "resnet18", "darknet53", "darknet19", "tiny", "csp"]
 Activation = Literal["relu", "leaky_relu", "mish", "silu"]
 Neck = Literal["light", "yolov3", "pan", "passthrough", "fused", "none"]
@@ -47,6 +55,7 @@ def _choices(options: Any) -> str:
 
 class ModelParams(Section):
     name: str = setting("defectflow", "the name in the registry")
+    publish: S3Prefix | None = setting(None, "an s3://bucket/path that gets every champion")
 
     @field_validator("name")
     @classmethod
@@ -57,6 +66,7 @@ class ModelParams(Section):
 
 
 class DataParams(Section):
+    source: S3Prefix | None = setting(None, "an s3://bucket/path from which each run takes new files")
     remote: str | None = setting(None, "a DVC remote, such as s3://bucket/path, that gets every version")
     annotations: str | None = setting(None, "of rival labels, the format, file or folder to use")
     unlabelled: Annotated[Literal["good", "skip"] | None, AnyCase] = setting(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import platform
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,6 +82,16 @@ class Project:
         if not (folder / ".gitignore").exists():
             write_atomically(folder / ".gitignore", "*\n")
         return folder
+
+    @property
+    def unfinished(self) -> Path:
+        """A file that exists while a flow works here, and stays if that is killed or a service fails."""
+        return self.state / "unfinished"
+
+    @property
+    def place(self) -> str:
+        """Stands for this folder on this machine."""
+        return f"folder-{digest(platform.node(), str(self.root))[:8]}"
 
     @contextmanager
     def lock(self, job: str, seconds: float = 0) -> Iterator[None]:

@@ -142,5 +142,5 @@ def _explain(error: ErrorDetails) -> str:
     key = ".".join(map(str, error["loc"][:2]))
     if "." not in key:  # a fault of several settings together, whose message names them
         return error["msg"].removeprefix("Value error, ")
-    shown = f" is {error['input']!r:.60}" if isinstance(error["input"], str) and key != "data.remote" else ""
+    shown = f" is {error['input']!r:.60}" if isinstance(error["input"], str) and "@" not in error["input"] else ""
     return f"{key}{shown}: {error['msg'].removeprefix('Value error, ').replace('valid tuple', 'list, such as [a, b]')}."

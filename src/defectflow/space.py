@@ -48,7 +48,8 @@ def parse_space(declared: Any, schema: type[BaseModel]) -> Space:
         if key in _FIXED or key in space:
             raise ValueError(f"{key} cannot be searched: {_FIXED.get(key, 'it is given twice')}")
         field = schema.model_fields[key]
-        adapter: TypeAdapter[Any] = TypeAdapter(Annotated[field.annotation, field], config={"allow_inf_nan": False})
+        kind: Any = Annotated[field.annotation, field]
+        adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
         try:
             space[key] = _recipes(values) if key == "recipe" else _dimension(values, adapter)
         except ValidationError as error:

@@ -16,6 +16,12 @@ from defectflow.project import Project
 from defectflow.stores.connection import tracking_uri
 
 COMMAND = [sys.executable, "-m", "defectflow"]
+LAX = """
+train.epochs: 3
+train.input_size: 128
+gate: {min_map50: 0, min_accuracy: 0, max_escape_rate: 1, max_overkill_rate: 1}
+"""
+"""Settings under which a few seconds of training are promoted."""
 
 
 @dataclass
@@ -65,7 +71,9 @@ def background(command, folder, log, **options):
     """A process that ends with the block, as do all that it started."""
     with log.open("a") as output:
         arguments = list(map(str, command))
-        process = subprocess.Popen(arguments, cwd=folder, stdout=output, stderr=output, start_new_session=True, **options)
+        process = subprocess.Popen(
+            arguments, cwd=folder, stdout=output, stderr=output, start_new_session=True, **options
+        )
     try:
         yield process
     finally:

@@ -1,9 +1,16 @@
+import json
+import os
 import shutil
+import sys
 
 import pytest
+from filelock import FileLock
 from playwright.sync_api import sync_playwright
 
 from defectflow.data.sample import write_sample
+from defectflow.files import remove
+from defectflow.models.backbone import Backbone
+from defectflow.params import TrainParams
 from tests.cli.commands import defectflow
 from tests.making import write
 
@@ -22,10 +29,38 @@ gate:
 """
 
 
+WATCH = """
+import os, sys
+
+def note(word):
+    with open(os.path.join(os.path.dirname(__file__), "addresses"), "a") as log:
+        print(word, file=log)
+
+def watch(event, arguments):
+    if event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        note(arguments[0])
+    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        note(arguments[1][0])
+
+note("started")
+sys.addaudithook(watch)
+"""
+
+
 @pytest.fixture(scope="session")
 def first_run(tmp_path_factory):
-    """A project after one real run, and what that run printed. One class and one folder have hostile names."""
-    base = tmp_path_factory.mktemp("first")
+    """A project after one real run, and what that run printed. Test processes that run side by side share it."""
+    own = tmp_path_factory.getbasetemp()
+    base = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "first"
+    with FileLock(base.with_suffix(".lock")):
+        if not (base / "result.json").exists():
+            remove(base)
+            write(base / "result.json", run_first(base))
+    return base / "project", json.loads((base / "result.json").read_text())
+
+
+def run_first(base):
+    """One class and one folder have hostile names. The backbone's weights are cached before the run is watched."""
     write_sample(base / "photos", count=150)
     labels = base / "photos/annotations.json"
     text = labels.read_text().replace("pore", HOSTILE.replace("\\", "\\\\")).replace("images/", "<b>images/")
@@ -33,7 +68,9 @@ def first_run(tmp_path_factory):
     (base / "photos/images").rename(base / "photos/<b>images")
     write(base / "project/params.yaml", PARAMS)
     defectflow(base, "init", "project", "--data", "photos")
-    return base / "project", defectflow(base / "project", "run", "--json").json
+    Backbone(TrainParams(), "pretrained", 32)
+    path = os.pathsep.join([str(write(base / "watch/sitecustomize.py", WATCH).parent), *sys.path])
+    return defectflow(base / "project", "run", "--json", env=os.environ | {"PYTHONPATH": path}).out
 
 
 @pytest.fixture

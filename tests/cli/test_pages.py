@@ -1,4 +1,3 @@
-import socket
 import subprocess
 from pathlib import Path
 

@@ -5,7 +5,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 
 import psutil
@@ -96,6 +95,9 @@ def test_a_killed_run_resumes_and_a_crippled_model_is_rejected(project):
     assert [run.info.status for run in runs] == ["FINISHED"] * 2
     assert [point.step for point in client.get_metric_history(runs[0].info.run_id, "loss")] == [1, 2, 3, 4]
     assert [int(version.version) for version in client.search_model_versions()] == [1]
+    with closing(sqlite3.connect(project / ".defectflow/prefect/prefect.db")) as prefect:
+        states = prefect.execute("SELECT state_type FROM flow_run ORDER BY created").fetchall()
+    assert states[-2:] == [("CRASHED",), ("COMPLETED",)]
     assert defectflow(project, "run", "--json", *settings, code=3).json["last_outcome"] == "rejected"
 
 
@@ -131,6 +133,9 @@ print(flow(lambda: run(".")["outcome"], name="nightly")())
         (["init", "."], "never overwritten"),
         (["convert", "data", "data/annotations.json"], "never changed"),
         (["predict", "empty", "data"], "not a model folder"),
+        (["schedule", "--cron", "2 am"], "is no schedule"),
+        (["schedule", "--cron", "0 2 * * *", "--timezone", "Mars/Olympus"], "is unknown"),
+        (["pull", "x", "--from", "https://example.invalid/x"], "s3://bucket/path"),
         (["pull", "data"], "something other than a model"),
     ],
 )

@@ -1,5 +1,6 @@
 import getpass
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from mlflow import MlflowClient
@@ -7,6 +8,8 @@ from mlflow import MlflowClient
 from defectflow.errors import InputError, ServiceError
 from defectflow.evaluation.gate import Decision
 from defectflow.project import Project
+from defectflow.stores import locking
+from defectflow.stores.connection import connect, tracking_uri
 from defectflow.stores.registry import Registry
 from defectflow.stores.tracking import Run
 from tests.making import contents
@@ -78,6 +81,21 @@ def test_a_promotion_checks_that_the_champion_is_the_one_it_was_compared_with(pr
     with pytest.raises(ServiceError, match="changed from version 1 to 2"):
         registry.register(Run.start(project, "test", {}).id, Decision("promoted", 5, [], []), 1, {})
     assert (registry.champion(), len(registry.versions())) == (2, 2)
+
+
+def test_a_dead_holders_lock_is_taken_over_and_a_slow_holder_writes_nothing(project, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(project))
+    client = connect(project)
+    client.create_registered_model("welds.lock", description="dead")
+    clock = iter(range(10**6))
+    monkeypatch.setattr(locking, "time", SimpleNamespace(monotonic=lambda: next(clock), sleep=lambda _: None))
+    assert submit(project, "promoted") == 1 and next(clock) > locking.LEASE
+    assert [model.name for model in client.search_registered_models()] == ["welds"]
+
+    clock = iter(range(0, 10**6, 20))
+    with pytest.raises(ServiceError, match="too slowly"):
+        submit(project, "promoted")
+    assert Registry(project).champion() == 1
 
 
 def test_a_copied_project_keeps_its_files_and_never_writes_to_the_original(project, tmp_path):

@@ -7,7 +7,8 @@ import pytest
 
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
-from defectflow.stores.versioning import add_version, freeze, push_version, restore
+from defectflow.stores import backup
+from defectflow.stores.versioning import add_version, freeze, restore
 from tests.making import contents, write
 
 
@@ -38,7 +39,7 @@ def test_clutter_makes_no_new_version_and_dvc_itself_agrees(project):
 def test_a_damaged_cache_is_noticed_and_mended_from_the_remote(project, tmp_path):
     remote = Project.open(project.root, [f"data.remote={tmp_path / 'remote'}"])
     version = add_version(remote)
-    push_version(remote)
+    backup.push(remote, version)
     victim = next(file for file in (project.root / ".dvc/cache").rglob("*") if file.is_file() and not file.suffix)
     victim.chmod(0o644)
     victim.write_bytes(b"damaged")
@@ -48,6 +49,20 @@ def test_a_damaged_cache_is_noticed_and_mended_from_the_remote(project, tmp_path
     shutil.rmtree(project.root / ".dvc/cache")
     restore(remote, version, tmp_path / "out")
     assert contents(tmp_path / "out") == contents(project.data)
+
+
+def test_a_lost_or_damaged_object_in_the_remote_is_named_and_a_push_mends_it(project, tmp_path):
+    project = project.changed({"data.remote": str(tmp_path / "remote")})
+    version = add_version(project)
+    assert backup.push(project, version) == backup.verify(project, version) == {}
+    stored = {content: tmp_path / "remote" / name for name, content in contents(tmp_path / "remote").items()}
+    lost, damaged = (stored[(project.data / f"images/p{number}.png").read_bytes()] for number in (0, 1))
+    lost.unlink()
+    damaged.chmod(0o644)
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    faults = {"images/p0.png": "missing", "images/p1.png": "damaged"}
+    assert backup.verify(project, version) == faults == backup.push(project, version)
+    assert backup.verify(project, version) == {}
 
 
 def test_restore_overwrites_nothing(project):

@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import re
 import signal
 import sys
 from typing import Annotated
@@ -11,9 +10,9 @@ from typing import Annotated
 import typer
 
 from defectflow import __version__
-from defectflow.cli import data, models, predict, research, run, ui
+from defectflow.cli import data, models, predict, research, run, schedule, serve, ui
 from defectflow.cli.output import plain
-from defectflow.errors import InputError, ServiceError
+from defectflow.errors import InputError, ServiceError, without_passwords
 
 app = typer.Typer(
     help="From labelled part photos to a gated, registered defect detector.",
@@ -25,8 +24,9 @@ app = typer.Typer(
 for command in (
     *(data.init, data.check, data.convert, run.run),
     *(research.search, research.ablate, research.compare, research.recipes),
-    *(models.models, models.approve, models.rollback, models.restore, models.pull),
-    *(predict.predict, ui.ui),
+    *(models.models, models.approve, models.rollback, models.restore, models.verify),
+    *(models.pull, models.publish),
+    *(predict.predict, serve.serve, schedule.schedule, ui.ui),
 ):
     app.command()(command)
 
@@ -55,7 +55,7 @@ def main() -> None:
     try:
         app()
     except (InputError, ServiceError, OSError) as error:
-        print(plain(re.sub(r"(?<=://)[^/@\s]+@", "", f"Error: {error}")), file=sys.stderr)  # no URL's password
+        print(plain(f"Error: {without_passwords(error)}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
         gc.freeze()  # nor need all those objects be collected on the way out

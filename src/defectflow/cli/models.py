@@ -1,8 +1,6 @@
-"""The commands on the registry: models, approve, rollback, restore and pull."""
+"""The commands on the registry: models, approve, rollback, publish, restore, verify and pull."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,17 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, figures, print_json, print_table, say
+from defectflow.cli.sources import Name, Origin, opened_registry, opened_source
+from defectflow.errors import InputError, ServiceError
 
 if TYPE_CHECKING:
     from defectflow.stores.registry import Registry
 
+_LISTED = 50
 Version = Annotated[int, typer.Argument(metavar="N", help="The version's number.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write.")]
 
 
-def models(overrides: Overrides = None, as_json: AsJson = False) -> None:
+def models(name: Name = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """List the registered versions, and who was champion when and why."""
-    with _registry(overrides) as registry:
+    with opened_registry(overrides, name) as registry:
         champion, versions, history = registry.champion(), registry.versions(), registry.history()
     if as_json:
         print_json(
@@ -49,9 +50,13 @@ def approve(
     overrides: Overrides = None,
 ) -> None:
     """Make a version champion on your own authority, as when the gate was inconclusive."""
-    with _registry(overrides) as registry:
+    with opened_registry(overrides) as registry:
+        from defectflow.pipeline import sharing
+
+        sharing.prepare_promotion(registry.project, registry.dataset_of(version))
         registry.approve(version, reason)
-    say(f"Version {version} is champion. Next: defectflow pull DIR")
+        say(f"Version {version} is champion.")
+        _publish(registry)
 
 
 def rollback(
@@ -59,42 +64,66 @@ def rollback(
     overrides: Overrides = None,
 ) -> None:
     """Restore the champion before the present one."""
-    with _registry(overrides) as registry:
-        say(f"Version {registry.rollback(reason)} is champion again. Next: defectflow pull DIR")
+    with opened_registry(overrides) as registry:
+        say(f"Version {registry.rollback(reason)} is champion again.")
+        _publish(registry)
 
 
-def restore(version: Version, folder: Folder, overrides: Overrides = None) -> None:
+def publish(overrides: Overrides = None) -> None:
+    """Write the champion to model.publish again, as after an outage. Promotions and rollbacks do so by themselves."""
+    with opened_registry(overrides) as registry:
+        if not registry.project.params.model.publish or not registry.champion():
+            raise InputError("Publishing needs a champion, and an S3 prefix in model.publish.")
+        _publish(registry)
+
+
+def restore(version: Version, folder: Folder, name: Name = None, overrides: Overrides = None) -> None:
     """Bring back the data that a version was trained on, byte for byte."""
-    with _registry(overrides) as registry:
+    with opened_registry(overrides, name) as registry:
         from defectflow.stores import versioning
 
-        dataset = registry.dataset_of(version)
-        versioning.restore(registry.project, dataset, folder)
+        dataset, project = registry.dataset_of(version), registry.project
+        if not project.params.data.remote:
+            project = project.changed({"data.remote": registry.settings_of(version).get("data.remote")})
+        versioning.restore(project, dataset, folder)
     say(f"Restored the data of version {version} (dataset {dataset}) to {folder}.")
+
+
+def verify(
+    mend: Annotated[bool, typer.Option("--mend", help="Send what is missing or damaged, from DVC's cache.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Check that data.remote holds the data of every registered version, whole. Exits with 1 if it does not."""
+    with opened_registry(overrides) as registry:
+        from defectflow.stores import backup
+
+        datasets = dict.fromkeys(version["dataset"] for version in registry.versions() if "dataset" in version)
+        check = backup.push if mend else backup.verify
+        faults = [(d[:8], file, fault) for d in datasets for file, fault in sorted(check(registry.project, d).items())]
+    if faults:
+        print_table(["Dataset", "File", "Was" if mend else "Is"], faults[:_LISTED])
+    if faults and not mend:
+        raise ServiceError(f"Files that are not whole in data.remote: {len(faults)}. Next: defectflow verify --mend")
+    say(f"Dataset versions that are whole in data.remote: {len(datasets)} of {len(datasets)}.")
 
 
 def pull(
     folder: Folder,
     version: Annotated[int | None, typer.Option(metavar="N", help="A version other than the champion.")] = None,
-    name: Annotated[str | None, typer.Option(help="A registered model other than the project's.")] = None,
+    name: Name = None,
+    origin: Origin = None,
     overrides: Overrides = None,
 ) -> None:
     """Write the champion as a self-contained folder."""
-    with _registry([*(overrides or ()), *([f"model.name={name!r}"] if name else ())]) as registry:
+    with opened_source(overrides, name, origin) as source:
         from defectflow.stores import pulling
 
-        version = pulling.pull(registry, folder, version)
-    say(f"Pulled version {version} of {registry.name}. Next: defectflow predict {shlex.quote(str(folder))} IMAGES")
+        version = pulling.pull(source, folder, version)
+    say(f"Pulled version {version} of {source.name}. Next: defectflow predict {shlex.quote(str(folder))} IMAGES")
 
 
-@contextmanager
-def _registry(overrides: list[str] | None) -> Iterator["Registry"]:
-    from defectflow.project import Project
+def _publish(registry: "Registry") -> None:
+    from defectflow.pipeline import sharing
 
-    project = Project.open(".", overrides or ())
-
-    from defectflow.stores.connection import explaining_failures
-    from defectflow.stores.registry import Registry
-
-    with explaining_failures():
-        yield Registry(project)
+    url = registry.project.params.model.publish if sharing.publish(registry.project) else None
+    say(f"Published. Next: defectflow pull DIR --from {shlex.quote(url)}" if url else "Next: defectflow pull DIR")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sys
 import traceback
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from defectflow.cli.output import plain
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
 from defectflow_flows.server import embedded_server
+
+_MIN_FREE = 50e6  # bytes
 
 
 class _Display(logging.Handler):
@@ -48,13 +51,28 @@ class _Display(logging.Handler):
 def running_flow(project: Project) -> Iterator[None]:
     """Around a flow's import and call: its Prefect server, its progress, and a message for any failure."""
     log = project.state / "run.log"
+    _require_room(project)
     try:
         with _showing_progress(log), embedded_server(project.state / "prefect"):
-            yield
-    except (InputError, ServiceError):
+            from defectflow_flows.housekeeping import tagged
+
+            with tagged(project):
+                yield
+    except InputError:
         raise
     except Exception as error:
+        _require_room(project)  # each library has its own words for a full disk, and few of them are clear
+        if isinstance(error, ServiceError):
+            raise
         raise ServiceError(f"{type(error).__name__}: {error}\nThe details are in {log}") from error
+
+
+def _require_room(project: Project) -> None:
+    if (free := shutil.disk_usage(project.state).free) < _MIN_FREE:
+        raise ServiceError(
+            f"The disk of {project.root} is full: {free / 1e6:.0f} MB are left. "
+            "Make room and run again; finished training is kept."
+        )
 
 
 @contextmanager

@@ -21,8 +21,8 @@ def run(
     project = Project.open(".", overrides or ())
     project.require_shippable()
     with project.lock("run"):
-        status = project.data_status()
-        if force or not (result := project.unchanged("status", status)):
+        needs_flow = force or project.params.data.source or project.unfinished.exists()
+        if needs_flow or not (result := project.unchanged("status", project.data_status())):
             from defectflow.cli.progress import running_flow
 
             with running_flow(project):

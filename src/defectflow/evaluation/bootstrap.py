@@ -79,7 +79,9 @@ def resample(group: NDArray[np.intp]) -> NDArray[np.float32]:
     return np.bincount(draws.ravel(), minlength=count * RESAMPLES).reshape(count, -1).astype(np.float32)[index]
 
 
-def precisions(evidence: Evidence, weights: NDArray[np.float32], level: int = 0) -> tuple[Estimate, dict[str, Estimate]]:
+def precisions(
+    evidence: Evidence, weights: NDArray[np.float32], level: int = 0
+) -> tuple[Estimate, dict[str, Estimate]]:
     """mAP, and each class's AP, at the IoU `IOUS[level]`."""
     blocks = [np.ascontiguousarray(weights[:, start : start + _BLOCK]) for start in range(0, RESAMPLES, _BLOCK)]
     ap = {

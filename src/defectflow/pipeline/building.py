@@ -2,28 +2,26 @@
 
 import json
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from defectflow.data.dataset import Dataset
 from defectflow.data.exposure import EXPOSURE_FILE
-from defectflow.data.parts import Part
 from defectflow.data.sizing import scaled_sides
-from defectflow.files import remove, write_atomically
-from defectflow.models.anchors import cluster
-from defectflow.params import TrainParams
-from defectflow.pipeline.job import Job, progress
-from defectflow.project import Project, code_version, digest
-from defectflow.report.plots import anchor_fit
-from defectflow.stores.tracking import VALIDATED, VALIDATION_FOLDER, Run
-from defectflow.training.search.pruning import RUNGS, Referee
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.trial import Trial
+from defectflow.files import remove, write_atomically
+from defectflow.models.anchors import cluster
+from defectflow.pipeline.job import Job, progress
+from defectflow.project import Project, code_version, digest
 from defectflow.report.galleries import examples
+from defectflow.report.plots import anchor_fit
+from defectflow.stores.tracking import VALIDATED, VALIDATION_FOLDER, Run
 from defectflow.training import loop
 from defectflow.training.export import RUNTIME_PACKAGE, best_graph, write_model
 from defectflow.training.plan import Course
+from defectflow.training.search.pruning import RUNGS, Referee
 
 _MOST_ANCHORS_PLOTTED = 15
 

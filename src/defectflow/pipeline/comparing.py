@@ -111,7 +111,9 @@ def _load(project: Project, listing: Listing) -> _Entry:
     history = [{"epoch": step, **{key: h[step] for key, h in points.items() if step in h}} for step in steps]
     with tempfile.TemporaryDirectory() as scratch:
         folder = run.download(VALIDATION_FOLDER, Path(scratch))
-        return _Entry(listing, Trial.load(folder / "detections.npz"), Dataset.load(folder / "labels.json", folder), history)
+        return _Entry(
+            listing, Trial.load(folder / "detections.npz"), Dataset.load(folder / "labels.json", folder), history
+        )
 
 
 def _evidence(entry: _Entry, labels: Dataset, shared: list[str], one_class: bool) -> Evidence:
@@ -141,7 +143,9 @@ def _notes(entries: list[_Entry], judge: _Entry, shared: list[str]) -> list[str]
         notes.append("They learned different classes. A class that a run never learned has an AP of 0 there.")
     alike = [entry.parts for entry in entries if entry.trial.card.class_agnostic == judge.trial.card.class_agnostic]
     if relabelled := sum(len({_boxes(parts[digest]) for parts in alike}) > 1 for digest in shared):
-        notes.append(f"{relabelled} shared images were relabelled. All are scored on the labels of {judge.listing.name}.")
+        notes.append(
+            f"{relabelled} shared images were relabelled. All are scored on the labels of {judge.listing.name}."
+        )
     return notes
 
 

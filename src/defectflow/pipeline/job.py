@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,10 +40,6 @@ class Job:
     def abandon_others(self) -> None:
         """Clear away interrupted jobs of this kind, whose data or settings have changed since."""
         for other in set(self.folder.parent.iterdir()) - {self.folder}:
-            for record in other.glob("*-id"):
-                with suppress(Exception):  # its MLflow run may be on another server, or deleted
-                    if (run := Run(self.project, record.read_text())).status == "RUNNING":
-                        run.set_status("KILLED")
             remove(other)
 
     def dataset(self) -> Dataset:

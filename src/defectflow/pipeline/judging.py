@@ -13,6 +13,7 @@ from defectflow.evaluation.gate import Decision, decide
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.trial import Trial, run_trial
 from defectflow.files import remove, write_atomically
+from defectflow.pipeline import sharing
 from defectflow.pipeline.job import Job
 from defectflow.project import code_version, digest
 from defectflow.report.page import Contestant, Facts, render
@@ -28,8 +29,7 @@ _CANDIDATE, _CHAMPION = "candidate.npz", "champion.npz"
 def evaluate(job: Job) -> int | None:
     """Score the file that ships, and the champion beside it. Returns the champion's version."""
     registry, dataset, record = Registry(job.project), job.dataset(), job.folder / "compared-with.json"
-    own = registry.version_of(job.run().id)
-    if record.exists() and any(event.version == own for event in registry.history()):
+    if record.exists() and registry.was_champion(registry.version_of(job.run().id)):
         compared: int | None = json.loads(record.read_bytes())  # an interrupted attempt got as far as promoting
         return compared
 
@@ -73,6 +73,8 @@ def gate(job: Job) -> tuple[Decision, dict[str, Any]]:
 def register(job: Job, decision: Decision, champion: int | None, test: dict[str, Any]) -> int | None:
     headlines = {key: value for key, value in test.items() if key != "ap50"}
     facts = {"dataset": job.version, "code": code_version(), "settings": flatten(job.project.params), "test": headlines}
+    if decision.outcome == "promoted":
+        sharing.prepare_promotion(job.project, job.version)
     return Registry(job.project).register(job.run().id, decision, champion, facts)
 
 
@@ -120,6 +122,7 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
         "dataset": job.version,
         "run_id": run.id,
         "report": str(path),
+        "report_url": run.link("report.html"),
         "reasons": decision.reasons,
         "checks": checks,
         "more_test_images": decision.more_images,

@@ -4,6 +4,7 @@ from defectflow.data.exposure import EXPOSURE_FILE, save_exposure
 from defectflow.data.ledger import Ledger
 from defectflow.data.validation import validate as validate_folder
 from defectflow.files import staged
+from defectflow.pipeline import sharing
 from defectflow.pipeline.job import Job, progress
 from defectflow.project import Project, digest
 from defectflow.stores import versioning
@@ -27,7 +28,7 @@ def validate(job: Job) -> None:
             updated.save(draft / ledger.name)
             save_exposure(dataset, draft / EXPOSURE_FILE)
     Ledger.load(ledger).save(job.project.ledger)
-    versioning.push_version(job.project)
+    sharing.push(job.project, job.version)
 
     dataset = job.dataset()
     sizes = ", ".join(f"{count} {split}" for split, count in dataset.summary()["splits"].items())

@@ -76,7 +76,13 @@ class Searching:
         found, best, project = list(map(_public, self._search.trials())), self._search.best(), self._job.project
         if all(trial["state"] == "failed" for trial in found):
             raise InputError(f"Every trial failed. The first: {found[0]['error']}")
-        result = {"dataset": self._job.version, "run_id": self._parent.id, "trials": found, "best": None, "lines": ""}
+        result: dict[str, Any] = {
+            "dataset": self._job.version,
+            "run_id": self._parent.id,
+            "trials": found,
+            "best": None,
+            "lines": "",
+        }
         if best:
             best |= {"settings": best["settings"] | best.get("tuned", {})}
             result |= {"best": _public(best), "lines": _lines(project, best["settings"])}
@@ -126,7 +132,18 @@ def _latency_limit(project: Project) -> float | None:
 
 
 def _public(trial: dict[str, Any]) -> dict[str, Any]:
-    shown = ("number", "state", "value", "origin", "seconds", "latency_ms", "too_slow", "tuned_value", "error", "run_id")
+    shown = (
+        "number",
+        "state",
+        "value",
+        "origin",
+        "seconds",
+        "latency_ms",
+        "too_slow",
+        "tuned_value",
+        "error",
+        "run_id",
+    )
     return {"params": as_overrides(trial["settings"]), **{key: trial.get(key) for key in shown}}
 
 

@@ -117,7 +117,9 @@ def _score(order: Order, course: Course, checkpoint: Path, run: Run) -> dict[str
     tunable = params.search.dimensions.keys() & set(suppression.UNTRAINED)
     if tunable and figures["map50"] > order.to_beat and not result["too_slow"]:
         inspector = Inspector(outcome.card, onnx_network(graph, threads=1))
-        result["tuned"], result["tuned_value"] = suppression.tune(inspector, course.validation, params.search.dimensions)
+        result["tuned"], result["tuned_value"] = suppression.tune(
+            inspector, course.validation, params.search.dimensions
+        )
     return result
 
 

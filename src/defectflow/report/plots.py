@@ -45,7 +45,9 @@ def search_history(values: Mapping[int, float], pruned: Mapping[int, float]) -> 
         best = np.maximum.accumulate(list(values.values()))
         _line(axes, list(values), best, "Best so far", drawstyle="steps-post")
         _line(axes, list(values), list(values.values()), "Complete", marker="o", linestyle="", color="C0")
-        _line(axes, list(pruned), list(pruned.values()), "Pruned, when it stopped", marker="x", linestyle="", color="C7")
+        _line(
+            axes, list(pruned), list(pruned.values()), "Pruned, when it stopped", marker="x", linestyle="", color="C7"
+        )
         axes.locator_params("x", integer=True)
         return _svg(axes)
 

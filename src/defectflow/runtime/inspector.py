@@ -47,6 +47,8 @@ class Inspector:
         path = Path(folder) / NETWORK_FILE
         graph = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(graph).hexdigest() != card.sha256:
+            if Card.load(Path(folder)) != card:  # a pull replaced the folder between the two reads
+                return cls.load(folder, threads)
             raise ModelError(f"{path} is missing or does not match the checksum in its card. Pull it again.")
         return cls(card, onnx_network(graph, threads))
 

@@ -10,8 +10,9 @@ import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.store.db.utils import _initialize_tables
+from requests import RequestException
 
-from defectflow.errors import ServiceError
+from defectflow.errors import OutageError, ServiceError
 from defectflow.files import staged
 from defectflow.project import Project
 
@@ -47,7 +48,8 @@ def artifact_root(project: Project) -> str:
 
 
 def connect(project: Project) -> MlflowClient:
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # its default retries for four minutes
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its defaults keep trying for many minutes
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     uri = tracking_uri(project)
     return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
@@ -58,7 +60,10 @@ def explaining_failures() -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        raise ServiceError(f"MLflow failed: {error.message}") from error
+        passing = not is_embedded() and error.get_http_status_code() >= 500  # type: ignore[no-untyped-call]
+        raise (OutageError if passing else ServiceError)(f"MLflow failed: {error.message:.600}") from error
+    except RequestException as error:  # from its artifact store
+        raise OutageError(f"MLflow failed to store or fetch a file: {error!s:.600}") from error
 
 
 def _follow_move(database: Path, root: str) -> None:

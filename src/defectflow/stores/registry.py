@@ -3,20 +3,25 @@
 import getpass
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
-from mlflow.exceptions import MlflowException
 
 from defectflow.errors import InputError, ServiceError
-from defectflow.evaluation.gate import Decision
-from defectflow.project import Project
+from defectflow.project import Project, servers
+from defectflow.runtime import Card
 from defectflow.stores.connection import connect
+from defectflow.stores.locking import LEASE, exclusive, registered
 from defectflow.stores.tracking import MODEL_FOLDER, Run
+
+if TYPE_CHECKING:  # its imports would double the time that a pull takes
+    from defectflow.evaluation.gate import Decision
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 MAX_REASON = 1000
@@ -63,21 +68,26 @@ class Registry:
         champions = [*(event.previous for event in events[1:]), self.champion()]
         return [event for event, after in zip(events, champions, strict=False) if after != event.previous]
 
+    def was_champion(self, version: int | None) -> bool:
+        return any(event.version == version for event in self.history())
+
     def version_of(self, run_id: str) -> int | None:
         return next((int(version.version) for version in self._versions() if version.run_id == run_id), None)
 
     def dataset_of(self, version: int) -> str:
         return str(self._version(version).tags["dataset"])
 
+    def settings_of(self, version: int) -> dict[str, Any]:
+        return dict(json.loads(self._version(version).tags.get("settings", "{}")))
+
     def register(
-        self, run_id: str, decision: Decision, compared_with: int | None, facts: Mapping[str, Any]
+        self, run_id: str, decision: "Decision", compared_with: int | None, facts: Mapping[str, Any]
     ) -> int | None:
         """Carry out the gate's decision. Doing so again after a crash makes no second version."""
         if decision.outcome == "rejected":
             return None
-        with self.project.lock("registry", seconds=60):
-            version = self.version_of(run_id)
-            if any(event.version == version for event in self.history()):
+        with self._locked() as require_held:
+            if self.was_champion(version := self.version_of(run_id)):
                 return version
             if (champion := self.champion()) != compared_with:
                 raise ServiceError(
@@ -98,7 +108,7 @@ class Registry:
                 for key, value in tags.items():
                     self._client.set_model_version_tag(self.name, str(version), key, value)
             if decision.outcome == "promoted":
-                self._crown(version, "promoted", " ".join(decision.reasons)[:MAX_REASON])
+                self._crown(version, "promoted", " ".join(decision.reasons)[:MAX_REASON], require_held)
             else:
                 self._client.set_registered_model_alias(self.name, CHALLENGER, str(version))
             return version
@@ -106,15 +116,15 @@ class Registry:
     def approve(self, version: int, reason: str) -> None:
         if not reason.strip():
             raise InputError("An approval needs a reason.")
-        with self.project.lock("registry", seconds=60):
+        with self._locked() as require_held:
             self._version(version)
             if version == self.champion():
                 raise InputError(f"Version {version} is the champion already.")
-            self._crown(version, "approved", reason)
+            self._crown(version, "approved", reason, require_held)
 
     def rollback(self, reason: str) -> int:
         """Restore the champion before this one. A second rollback goes further back, not forth again."""
-        with self.project.lock("registry", seconds=60):
+        with self._locked() as require_held:
             line: list[int | None] = []
             for event in self.history():
                 line = line[:-1] if event.action == "rollback" else [*line, event.version]
@@ -123,30 +133,44 @@ class Registry:
             if not earlier or (version := earlier[-1]) is None:
                 raise InputError(f"{self.name} has no earlier champion to go back to.")
             self._version(version)
-            self._crown(version, "rollback", reason)
+            self._crown(version, "rollback", reason, require_held)
             return version
 
     def download(self, version: int, artifact: str, folder: Path) -> Path:
         """A file or folder from the run that made `version`."""
         return Run(self.project, str(self._version(version).run_id)).download(artifact, folder)
 
-    def _crown(self, version: int, action: Action, reason: str) -> None:
+    def fetch(self, version: int, folder: Path) -> None:
+        """The model's folder, with its name and version added to its card."""
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".pull-") as scratch:
+            self.download(version, MODEL_FOLDER, Path(scratch)).rename(folder)
+        card = Card.load(folder)
+        replace(card, lineage=card.lineage | {"name": self.name, "version": version}).save(folder)
+
+    def _crown(self, version: int, action: Action, reason: str, require_held: Callable[[], None]) -> None:
         if len(reason) > MAX_REASON:
             raise InputError(f"A reason may have at most {MAX_REASON:,} characters.")
         event = Event(_timestamp(datetime.now(UTC).timestamp()), action, version, self.champion(), _user(), reason)
         key = f"{_HISTORY}{len(self._events()):06}"
+        require_held()
         self._client.set_registered_model_tag(self.name, key, json.dumps(asdict(event), ensure_ascii=False))
+        require_held()
         self._client.set_registered_model_alias(self.name, CHAMPION, str(version))
         if self._aliases().get(CHALLENGER) == version:
             self._client.delete_registered_model_alias(self.name, CHALLENGER)
 
+    @contextmanager
+    def _locked(self) -> Iterator[Callable[[], None]]:
+        """Yields a check that the lock is still held. Other folders can reach any registry but the project's own."""
+        shared = any(servers())
+        with (
+            self.project.lock("registry", seconds=2 * LEASE),
+            exclusive(self._client, f"{self.name}.lock") if shared else nullcontext(lambda: None) as require_held,
+        ):
+            yield require_held
+
     def _model(self) -> RegisteredModel | None:
-        try:
-            return self._client.get_registered_model(self.name)
-        except MlflowException as error:
-            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-                return None
-            raise
+        return registered(self._client, self.name)
 
     def _aliases(self) -> dict[str, int]:
         model = self._model()

@@ -13,8 +13,10 @@ from typing import Any, Self
 import yaml
 from mlflow import pyfunc
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
+from defectflow.errors import without_passwords
 from defectflow.project import Project
 from defectflow.stores.connection import artifact_root, connect, is_embedded
 
@@ -46,6 +48,15 @@ def list_runs(project: Project, condition: str = "") -> list[Listing]:
     return found
 
 
+def close_abandoned(project: Project) -> None:
+    """End the runs that this folder has left RUNNING. Call it only while no other process works there."""
+    own = (
+        "tags.place != ''" if is_embedded() else f"tags.place = '{project.place}'"
+    )  # a folder's own file moves with it
+    for listing in list_runs(project, f"{own} AND attributes.status = 'RUNNING'"):
+        Run(project, listing.id).set_status("KILLED")
+
+
 class Run:
     def __init__(self, project: Project, run_id: str) -> None:
         self.id = run_id
@@ -54,18 +65,23 @@ class Run:
     @classmethod
     def start(cls, project: Project, name: str, tags: Mapping[str, str]) -> Self:
         client, model = connect(project), project.params.model.name
-        if experiment := client.get_experiment_by_name(model):
-            if experiment.lifecycle_stage == "deleted":
-                client.restore_experiment(experiment.experiment_id)
-            experiment_id = experiment.experiment_id
-        else:
-            experiment_id = client.create_experiment(model, artifact_root(project) if is_embedded() else None)
-        run_name = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-        return cls(project, client.create_run(experiment_id, tags=dict(tags), run_name=run_name).info.run_id)
+        while not (experiment := client.get_experiment_by_name(model)):
+            try:
+                client.create_experiment(model, artifact_root(project) if is_embedded() else None)
+            except MlflowException:
+                if not client.get_experiment_by_name(model):  # or another folder was quicker
+                    raise
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        tags, run_name = {**tags, "place": project.place}, f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+        return cls(project, client.create_run(experiment.experiment_id, tags=tags, run_name=run_name).info.run_id)
 
-    @property
-    def status(self) -> str:
-        return str(self._client.get_run(self.id).info.status)
+    def link(self, artifact: str) -> str | None:
+        """To the file in the server's pages, if there is a server."""
+        if not (server := without_passwords(self._client.tracking_uri).rstrip("/")).startswith("http"):
+            return None
+        experiment = self._client.get_run(self.id).info.experiment_id
+        return f"{server}/#/experiments/{experiment}/runs/{self.id}/artifacts/{artifact}"
 
     def set_status(self, status: str) -> None:
         if status == "RUNNING":
@@ -81,7 +97,8 @@ class Run:
             yield
         except BaseException as error:
             with suppress(Exception):  # the first error is the one to show
-                self.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
+                if "timed out" not in str(error):  # a server that hangs would hold that error up again
+                    self.set_status("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
         self.set_status("FINISHED")
 

@@ -19,7 +19,7 @@ from defectflow.project import Project
 from defectflow.runtime.images import SYSTEM_NAMES
 
 _CONFIG = "[core]\n    no_scm = true\n    analytics = false\n    check_update = false\n"
-_REMOTE = "defectflow"
+REMOTE = "defectflow"
 
 
 def _any_case(name: str) -> str:
@@ -42,8 +42,16 @@ def remote_url(project: Project) -> str | None:
     return url if not url or "://" in url else str(project.root / Path(url).expanduser())
 
 
+def require_remote(project: Project) -> None:
+    """DVC keeps trying an S3 server that is down for minutes, so it is asked first."""
+    if (url := project.params.data.remote or "").startswith("s3://"):
+        from defectflow.stores.objects import Prefix
+
+        Prefix(url).require_reachable()
+
+
 @contextmanager
-def _repository(project: Project) -> Iterator[Any]:
+def repository(project: Project) -> Iterator[Any]:
     _prepare(project.root)
     # DVC's store of hashes trusts size and mtime, and misses some edits. A fresh one makes it read every file.
     with project.lock("dvc", seconds=600), tempfile.TemporaryDirectory(dir=project.state, prefix="dvc-") as hashes:
@@ -52,9 +60,9 @@ def _repository(project: Project) -> Iterator[Any]:
             "cache": {"type": "reflink,copy"},  # with links, an edit in place would change old versions
         }
         if url := remote_url(project):
-            config["remote"] = {_REMOTE: {"url": url, "verify": True}}
-        with Repo(str(project.root), config=config) as repository:
-            yield repository
+            config["remote"] = {REMOTE: {"url": url, "verify": True}}
+        with Repo(str(project.root), config=config) as dvc:
+            yield dvc
 
 
 def add_version(project: Project) -> str:
@@ -68,19 +76,9 @@ def add_version(project: Project) -> str:
         raise InputError(
             f"{project.data / linked[0]} is a link to a folder, which DVC cannot version. Copy its files there."
         )
-    with _repository(project) as repository:
-        (stage,) = repository.add(str(project.data), relink=False)
+    with repository(project) as dvc:
+        (stage,) = dvc.add(str(project.data), relink=False)
         return str(stage.outs[0].hash_info.value)
-
-
-def push_version(project: Project) -> None:
-    """Send the version in `data.dvc` to `data.remote`, if that is set."""
-    if project.params.data.remote:
-        with _repository(project) as repository:
-            try:
-                repository.push(str(project.root / "data.dvc"), remote=_REMOTE)
-            except Exception as error:
-                raise ServiceError(f"The dataset could not be pushed to data.remote: {error}") from error
 
 
 def freeze(project: Project, version: str) -> Path:
@@ -98,27 +96,26 @@ def restore(project: Project, version: str, folder: Path) -> None:
     _check_out(project, version, folder.resolve(), link=False)
 
 
+def cached(project: Project, dvc: Any, version: str, md5: str, name: str) -> Path:
+    """An object of `version` in DVC's cache, checked against its hash, and fetched from the remote if need be."""
+    path = Path(dvc.cache.local.oid_to_path(md5))
+    if not _holds(path, md5):
+        path.unlink(missing_ok=True)
+        _fetch(project, dvc, version)
+        if not _holds(path, md5):
+            raise ServiceError(
+                f"{name} of dataset {version} is missing or damaged in DVC's cache, and no data.remote has "
+                "it. If data/ still holds the file, 'defectflow run --force' stores it again."
+            )
+    return path
+
+
 def _check_out(project: Project, version: str, folder: Path, link: bool) -> None:
-    with _repository(project) as repository, staged(folder) as draft:
-        cache = repository.cache.local
-
-        def stored(md5: str, name: str) -> Path:
-            """The cached object, checked against its hash, and fetched from the remote if need be."""
-            path = Path(cache.oid_to_path(md5))
-            if not _holds(path, md5):
-                path.unlink(missing_ok=True)
-                _fetch(project, repository, version)
-                if not _holds(path, md5):
-                    raise ServiceError(
-                        f"{name} of dataset {version} is missing or damaged in DVC's cache, and no data.remote has "
-                        "it. If data/ still holds the file, 'defectflow run --force' stores it again."
-                    )
-            return path
-
-        for entry in json.loads(stored(version, "The file list").read_bytes()):
-            source, target = stored(entry["md5"], entry["relpath"]), draft / entry["relpath"]
-            if ".." in target.relative_to(draft).parts:
+    with repository(project) as dvc, staged(folder) as draft:
+        for entry in json.loads(cached(project, dvc, version, version, "The file list").read_bytes()):
+            if (name := Path(entry["relpath"])).is_absolute() or ".." in name.parts:
                 raise ServiceError(f"Dataset {version} names a file outside its folder.")
+            source, target = cached(project, dvc, version, entry["md5"], entry["relpath"]), draft / name
             target.parent.mkdir(parents=True, exist_ok=True)
             if not (link and _linked(source, target)):
                 shutil.copyfile(source, target)
@@ -141,13 +138,14 @@ def _linked(source: Path, target: Path) -> bool:
     return True
 
 
-def _fetch(project: Project, repository: Any, version: str) -> None:
+def _fetch(project: Project, dvc: Any, version: str) -> None:
     if not project.params.data.remote:
         return
+    require_remote(project)
     with tempfile.TemporaryDirectory(dir=project.state, prefix="dvc-") as scratch:
         pointer = Path(scratch, "data.dvc")
         pointer.write_text(yaml.safe_dump({"outs": [{"md5": version, "hash": "md5", "path": "data"}]}))
         try:
-            repository.fetch(str(pointer), remote=_REMOTE)
+            dvc.fetch(str(pointer), remote=REMOTE)
         except Exception as error:
             raise ServiceError(f"Dataset {version} could not be fetched from data.remote: {error}") from error

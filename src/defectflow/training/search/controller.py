@@ -1,4 +1,4 @@
-"""Wei and Su's policy search as an Optuna sampler: a recurrent controller, trained by PPO (Schulman and others, 2017)."""
+"""Wei and Su's policy search as an Optuna sampler: a recurrent controller, trained by PPO."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -154,5 +154,3 @@ def _record(trial: FrozenTrial) -> dict[str, Any]:
 
 def as_overrides(settings: Settings) -> dict[str, Any]:
     return {f"train.{key}": value for key, value in settings.items()}
-
-

@@ -1,0 +1,74 @@
+"""Images a second through `defectflow serve`, under 8 clients and 5 model swaps, against the same model in process.
+
+Usage: python -m benchmarks.serving MODEL_DIR IMAGES [SECONDS]
+"""
+
+import http.client
+import itertools
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from defectflow.files import staged
+from defectflow.runtime import Card, Inspector
+from defectflow.runtime.batch import find_images, inspect_each
+
+CLIENTS, SWAPS = 8, 5
+
+
+def in_process(model: Path, images: list[bytes], seconds: float) -> float:
+    inspector, end = Inspector.load(model, threads=1), time.monotonic() + seconds
+    offered = itertools.takewhile(lambda _: time.monotonic() < end, itertools.cycle(images))
+    return sum(1 for _ in inspect_each(inspector.inspect, offered)) / seconds
+
+
+def client(address: str, images: list[bytes], seconds: float) -> list[float]:
+    """The time of each request."""
+    link, end, times = http.client.HTTPConnection(address), time.monotonic() + seconds, []
+    for image in itertools.takewhile(lambda _: time.monotonic() < end, itertools.cycle(images)):
+        start = time.perf_counter()
+        link.request("POST", "/predict", image)
+        if (response := link.getresponse()).status != 200 or not response.read():
+            raise SystemExit(f"A request failed with {response.status}.")
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def install(model: Path, line: Path, version: int) -> None:
+    with staged(line) as draft:
+        card = Card.load(shutil.copytree(model, draft))
+        replace(card, lineage=card.lineage | {"version": version}).save(draft)
+
+
+def main() -> None:
+    model, seconds = Path(sys.argv[1]), float(sys.argv[3]) if sys.argv[3:] else 60
+    images = [file.read_bytes() for file in find_images(Path(sys.argv[2]))[:200]]
+    direct = in_process(model, images, seconds / 6)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(CLIENTS) as pool:
+        install(model, line := Path(scratch, "model"), 0)
+        command = [sys.executable, "-m", "defectflow", "serve", str(line), "--port=0", "--poll=1"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                assert server.stdout
+                (address,) = re.findall(r"http://(\S+)", server.stdout.readline())
+                alone = statistics.median(client(address, images, seconds / 20))
+                clients = [pool.submit(client, address, images, seconds) for _ in range(CLIENTS)]
+                for version in range(1, SWAPS + 1):
+                    time.sleep(seconds / (SWAPS + 1))
+                    install(model, line, version)
+                served = sum(len(each.result()) for each in clients) / seconds
+            finally:
+                server.terminate()
+    print(f"In process {direct:.0f} images a second; served {served:.0f}, which is {served / direct:.0%}. None failed.")
+    print(f"One client alone waits a median of {1000 * alone:.1f} ms.")
+
+
+if __name__ == "__main__":
+    main()

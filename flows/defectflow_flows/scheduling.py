@@ -1,0 +1,56 @@
+"""Unattended retraining: the release flow as a Prefect deployment, with its outcome sent to a webhook."""
+
+from pathlib import Path
+from typing import Any
+
+from prefect import flow, get_run_logger
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.schedules import Cron
+from prefect.types.entrypoint import EntrypointType
+
+from defectflow.errors import ServiceError
+from defectflow.pipeline import notifying
+from defectflow.project import Project
+from defectflow.timetable import Timetable
+from defectflow_flows import release
+from defectflow_flows.steps import Steps
+
+
+def _report_crash(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
+    """Prefect calls this from the schedule's own process when a run's process dies."""
+    notifying.notify(notifying.failure_message(flow_run.parameters["model"], state.message))
+
+
+@flow(name="defectflow-scheduled-run", persist_result=False, on_crashed=[_report_crash])
+def scheduled_run(model: str, folder: str | Path, overrides: list[str] | None = None) -> dict[str, Any]:
+    """It waits for a run that someone started by hand. `model` names it even if params.yaml can no longer be read."""
+    try:
+        with Project.open(folder, overrides or ()).lock("run", seconds=-1):
+            result = release.run.fn(folder, overrides)
+    except Exception as error:
+        _send(notifying.failure_message(model, error))
+        raise
+    _send(notifying.outcome_message(model, result))
+    return result
+
+
+def serve(project: Project, timetable: Timetable, overrides: list[str] | None) -> None:
+    """One run at a time, each in a process of its own, until Ctrl-C."""
+    scheduled_run.serve(
+        name=f"{project.params.model.name} ({project.place})",
+        schedule=Cron(timetable.cron, timezone=timetable.timezone),
+        parameters={"model": project.params.model.name, "folder": str(project.root), "overrides": overrides},
+        tags=[project.place],
+        limit=1,
+        print_starting_message=False,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+
+
+def _send(message: dict[str, Any]) -> None:
+    """A webhook that fails changes nothing about the run."""
+    if notifying.webhook():
+        try:
+            Steps()(notifying.notify, message)
+        except ServiceError as error:
+            get_run_logger().error("%s", error)

@@ -1,0 +1,28 @@
+"""The schedule command."""
+
+from typing import Annotated
+
+import typer
+
+from defectflow.cli.output import Overrides, say
+
+
+def schedule(
+    cron: Annotated[str, typer.Option(help='When to run, such as "0 2 * * *".')],
+    timezone: Annotated[str | None, typer.Option(help="Such as Europe/Berlin. By default, this machine's.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Retrain on a schedule whenever something has changed, until Ctrl-C."""
+    from defectflow.pipeline.notifying import webhook
+    from defectflow.project import Project
+    from defectflow.timetable import Timetable
+    from defectflow_flows.server import embedded_server
+
+    project, timetable = Project.open(".", overrides or ()), Timetable.of(cron, timezone)
+    project.require_shippable()
+    webhook()  # so that a slip in it shows now, and not at night
+    with project.lock("schedule"), embedded_server(project.state / "prefect", scheduling=True):
+        from defectflow_flows import scheduling
+
+        say(f"The next run of {project.params.model.name} is at {timetable.next_time():%Y-%m-%d %H:%M %Z}.")
+        scheduling.serve(project, timetable, overrides)

@@ -1,0 +1,58 @@
+"""Finding the registry or the S3 prefix that a command is about, inside a project or without one."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from defectflow.errors import InputError
+
+if TYPE_CHECKING:
+    from defectflow.stores.pulling import Source
+    from defectflow.stores.registry import Registry
+
+Name = Annotated[
+    str | None, typer.Option(help="A registered model. With MLFLOW_TRACKING_URI set, no project is needed.")
+]
+Origin = Annotated[
+    str | None, typer.Option("--from", metavar="S3_URL", help="A prefix that model.publish names. Needs no project.")
+]
+
+
+@contextmanager
+def opened_registry(overrides: list[str] | None, name: str | None = None) -> Iterator["Registry"]:
+    from defectflow.project import PARAMS_FILE, Project
+    from defectflow.settings import read_values
+
+    with ExitStack() as stack:
+        if name and not Path(PARAMS_FILE).is_file():
+            if not os.environ.get("MLFLOW_TRACKING_URI"):
+                raise InputError("Outside a project, --name needs MLFLOW_TRACKING_URI, the registry's address.")
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            project = Project.of(scratch, read_values(None, overrides or ()))
+        else:
+            project = Project.open(".", overrides or ())
+        project = project.changed({"model.name": name}) if name else project
+
+        from defectflow.stores.connection import explaining_failures
+        from defectflow.stores.registry import Registry
+
+        with explaining_failures():
+            yield Registry(project)
+
+
+@contextmanager
+def opened_source(overrides: list[str] | None, name: str | None, origin: str | None) -> Iterator["Source"]:
+    if origin and name:
+        raise InputError("Give --from or --name, not both. An S3 prefix holds one model.")
+    if origin:
+        from defectflow.stores.publishing import Published
+
+        yield Published(origin)
+    else:
+        with opened_registry(overrides, name) as registry:
+            yield registry

@@ -1,0 +1,56 @@
+"""Telling a webhook how an unattended run ended."""
+
+import html
+import json
+import os
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+from defectflow.errors import InputError, OutageError, ServiceError, without_passwords
+
+VARIABLE = "DEFECTFLOW_WEBHOOK_URL"
+_TIMEOUT = 8
+_MAX_ERROR = 2000
+
+
+def webhook() -> str | None:
+    """Such a URL is a secret, so it is no setting and appears in no message."""
+    url = os.environ.get(VARIABLE, "").strip()
+    if url and not (url.startswith(("http://", "https://")) and url.isascii() and url.isprintable() and " " not in url):
+        raise InputError(f"{VARIABLE} must be a URL that starts with http:// or https://, without spaces.")
+    return url or None
+
+
+def outcome_message(model: str, result: dict[str, Any]) -> dict[str, Any]:
+    report = result.get("report_url") or Path(result["report"]).as_uri()
+    facts = {key: result.get(key) for key in ("outcome", "last_outcome", "version", "dataset", "test", "reasons")}
+    return {
+        "text": _inert(f"{model}: {result['outcome']}. Report: {report}"),
+        "model": model,
+        "report": report,
+        **facts,
+    }
+
+
+def failure_message(model: str, error: object) -> dict[str, Any]:
+    cause = without_passwords(error)[:_MAX_ERROR]
+    return {"text": _inert(f"{model}: the run failed. {cause}"), "model": model, "outcome": "failed", "error": cause}
+
+
+def notify(message: dict[str, Any]) -> None:
+    if url := webhook():
+        request = urllib.request.Request(url, json.dumps(message).encode(), {"Content-Type": "application/json"})
+        try:
+            urllib.request.urlopen(request, timeout=_TIMEOUT).close()
+        except urllib.error.HTTPError as error:
+            kind = OutageError if error.code >= 500 or error.code == 429 else ServiceError
+            raise kind(f"The webhook answered {error.code}.") from None
+        except Exception as error:
+            raise OutageError(f"The webhook cannot be reached ({type(error).__name__}).") from None
+
+
+def _inert(text: str) -> str:
+    """Chat tools read <...> as a mention or a link."""
+    return html.escape(text, quote=False)

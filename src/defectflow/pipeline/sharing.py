@@ -1,0 +1,49 @@
+"""The steps that reach beyond the project folder: new data in, dataset versions and champions out."""
+
+from defectflow.errors import InputError, ServiceError
+from defectflow.pipeline.job import progress
+from defectflow.project import Project
+from defectflow.stores.registry import Registry
+
+_NAMED = 5
+
+
+def ingest(project: Project, url: str) -> None:
+    from defectflow.stores import ingesting
+
+    count, saved = ingesting.ingest(project, url)
+    progress.info(f"New or changed files in data.source: {count}.")
+    if saved:
+        progress.info(f"They replaced {len(saved)} files that were edited here, which are kept, such as {saved[0]}")
+
+
+def push(project: Project, version: str) -> None:
+    """Make sure that `data.remote`, if it is set, holds the dataset version whole."""
+    if project.params.data.remote:
+        from defectflow.stores import backup
+
+        if mended := backup.push(project, version):
+            named = "; ".join(f"{file} was {fault}" for file, fault in sorted(mended.items())[:_NAMED])
+            progress.warning(f"Sent {len(mended)} files to data.remote again: {named}.")
+
+
+def publish(project: Project) -> int | None:
+    """Make `model.publish`, if it is set, point to the champion."""
+    if not (url := project.params.model.publish):
+        return None
+    from defectflow.stores.publishing import Published
+
+    try:
+        return Published(url).follow(Registry(project))
+    except (InputError, ServiceError) as error:
+        advice = "PCs that pull from there keep their model until 'defectflow publish' succeeds."
+        raise type(error)(f"The champion could not be published. {advice} {error}") from error
+
+
+def prepare_promotion(project: Project, dataset: str) -> None:
+    """No model becomes champion while its data has no sound copy, or while it could not be published."""
+    push(project, dataset)
+    if url := project.params.model.publish:
+        from defectflow.stores.publishing import Published
+
+        Published(url).require_own(project.params.model.name)

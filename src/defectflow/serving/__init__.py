@@ -1,0 +1,1 @@
+"""Verdicts over HTTP, from a model that follows a folder, the registry or S3."""
