@@ -1,6 +1,7 @@
 """Where trials run: in this process, on local Dask workers, or on an existing Dask cluster."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from prefect_dask.task_runners import DaskTaskRunner
 
 _PATIENCE = 60  # seconds without any worker
-_GLANCE = 2
+_GLANCE = 0.25
 
 
 class Campaign(Protocol):
@@ -69,9 +70,7 @@ def _keep_busy(runner: "DaskTaskRunner", campaign: Campaign, tracking_uri: str |
 
     Dask itself moves the trial of a worker that dies to another.
     """
-    import distributed
-
-    running: dict[distributed.Future[Any], tuple[trials.Order, Any]] = {}
+    running: dict[Any, tuple[trials.Order, Any]] = {}
     while True:
         try:
             runner.client.wait_for_workers(1, _PATIENCE)
@@ -82,11 +81,8 @@ def _keep_busy(runner: "DaskTaskRunner", campaign: Campaign, tracking_uri: str |
             running[future.wrapped_future] = order, future
         if not running:
             return
-        try:
-            finished = distributed.wait(list(running), _GLANCE, "FIRST_COMPLETED").done
-        except TimeoutError:
-            continue
-        for order, future in map(running.pop, finished):
+        time.sleep(_GLANCE)
+        for order, future in [running.pop(each) for each in list(running) if each.done()]:
             campaign.take(order, future.result)
 
 

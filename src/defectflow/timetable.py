@@ -18,6 +18,8 @@ class Timetable(NamedTuple):
     def of(cls, cron: str, timezone: str | None) -> Self:
         timetable = cls(" ".join(cron.split()), timezone or get_localzone_name() or "UTC")
         try:
+            if len(cron.split()) != 5:
+                raise CronSimError("it needs five fields: minute, hour, day, month and weekday")
             timetable.next_time()
         except (CronSimError, StopIteration) as error:
             raise InputError(

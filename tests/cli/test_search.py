@@ -23,8 +23,9 @@ SHORT = ("train.epochs=3", "train.input_size=96", "search.share=0.5", "search.pr
 
 
 def test_a_run_searches_first_and_its_runs_can_be_compared(project, first_run, page):
-    space = "search.space={learning_rate: {low: 0.0001, high: 0.001}, nms_iou: [0.3, 0.6]}"
-    result = defectflow(project, "run", "--json", *sets(*SHORT, space, "search.trials=3"), code=3).json
+    space = "search.space={learning_rate: {low: 0.003, high: 0.01}, nms_iou: [0.3, 0.6]}"
+    longer = ("train.epochs=10", "train.input_size=128", "gate.min_map50=1")
+    result = defectflow(project, "run", "--json", *sets(*SHORT, *longer, space, "search.trials=3"), code=3).json
     found, client = result["search"], mlflow_of(project)
     assert [(trial["origin"], trial["state"]) for trial in found["trials"]] == [
         (origin, "complete") for origin in ("current", "champion", "drawn")
@@ -37,11 +38,11 @@ def test_a_run_searches_first_and_its_runs_can_be_compared(project, first_run, p
     for run, trial in zip(children, found["trials"], strict=True):
         assert run.data.params["train.learning_rate"] == str(trial["params"]["train.learning_rate"])
         rates = [point.value for point in client.get_metric_history(run.info.run_id, "learning_rate")]
-        assert 0.1 < max(rates) / trial["params"]["train.learning_rate"] <= 1 and len(rates) == 2
+        assert 0.1 < max(rates) / trial["params"]["train.learning_rate"] <= 1 and len(rates) == 5
     assert current.data.metrics["loss"] != drawn.data.metrics["loss"], "the rate alone gives other weights"
     gated = client.get_run(result["run_id"]).data
     assert all(gated.params[key] == str(value) for key, value in found["best"]["params"].items())
-    assert gated.params["train.epochs"] == "3" and len(client.search_model_versions()) == 1
+    assert gated.params["train.epochs"] == "10" and len(client.search_model_versions()) == 1
     pasted = (yaml.safe_load(found["lines"]) or {"train": {}})["train"]
     assert all(found["best"]["params"][f"train.{key}"] == value for key, value in pasted.items())
     page.goto(Path(found["report"]).as_uri())
@@ -54,7 +55,7 @@ def test_a_run_searches_first_and_its_runs_can_be_compared(project, first_run, p
     assert second["figures"]["map50"] == pytest.approx(found["trials"][0]["value"])
     change = second["differences"]["map50"]
     assert change["low"] < change["value"] == pytest.approx(second["figures"]["map50"] - first["figures"]["map50"])
-    assert change["high"] < 0, "2 epochs are worse than 14"
+    assert change["high"] < 0, "5 epochs are worse than 14"
     page.goto(Path(compared["report"]).as_uri())
     assert f"AP50 {HOSTILE}" in page.inner_text("#figures") and page.locator("img").count() == 3
     pictures = [file.path for file in client.list_artifacts(first["run_id"], "validation")]

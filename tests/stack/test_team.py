@@ -52,7 +52,7 @@ def team(member, tmp_path):
 
 def test_a_schedule_fires_and_an_empty_folder_gets_the_champion_and_its_data(stack, team, s3, webhook, tmp_path):
     url, received = webhook
-    stack.start("worker", team.root, CRON="*/5 * * * * *", DEFECTFLOW_WEBHOOK_URL=url)
+    stack.start("worker", team.root, CRON="* * * * *", DEFECTFLOW_WEBHOOK_URL=url)
     worker = stack.running["worker"].process
     try:
         wait_until(lambda: len(received) >= 3 or worker.poll() is not None, 400)

@@ -40,8 +40,8 @@ def same(first, second):
     ("size", "side", "input_size", "crop", "strides"),
     [
         ((200, 200), 180, 160, (160, 160), (8, 16, 32)),
-        ((4096, 2160), 20, 4096, (128, 128), (8, 16)),
-        ((4000, 3000), 400, 224, (128, 128), (8, 16)),
+        ((4096, 2160), 20, 4096, (96, 96), (8, 16)),
+        ((4000, 3000), 400, 224, (96, 96), (8, 16)),
     ],
 )
 def test_the_plan_follows_the_boxes(size, side, input_size, crop, strides):
@@ -95,10 +95,10 @@ def test_crops_are_aimed_at_the_background_that_raised_a_false_alarm(tmp_path):
     def crops_with_the_spot(known):
         batches = Batches(parts, plan, 10**8)
         block = batches[batches.requests(0, known)[0]]
-        assert len(block) == plan.crops_per_image == 4
+        assert len(block) == plan.crops_per_image == 7
         return sum(int(((images == 200).sum((1, 2, 3)) > 300).sum()) for images, _ in block)
 
-    assert crops_with_the_spot({}) <= 1 and crops_with_the_spot(alarms) >= 8
+    assert crops_with_the_spot({}) <= 1 and crops_with_the_spot(alarms) >= 15
 
 
 def test_faint_contrast_in_16_bits_survives(tmp_path):

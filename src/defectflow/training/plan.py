@@ -22,9 +22,8 @@ from defectflow.runtime import Card
 from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import STRIDE
 
-_MIN_CROP = 128
+_MIN_CROP = 96
 _LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
-_MAX_CROP = 640
 _CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes about half as long as training on one
 _MOST_CROPS = 16
 _MAX_LEANING = 0.2  # the mean of log(width / height)
@@ -84,7 +83,7 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
     sides = scaled_sides(parts, size)
     large_box = float(np.percentile(sides.max(1), 98))
     frame = np.percentile([np.array([p.width, p.height]) * size / max(p.width, p.height) for p in parts], 90, 0)
-    side = min(max(2 * large_box, _MIN_CROP), max(1.25 * large_box, _MAX_CROP)) if recipe.crops else size
+    side = max(1.25 * large_box, _MIN_CROP) if recipe.crops else size
     width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
     strides = recipe.strides or (STRIDES if large_box > _LARGE_BOX else STRIDES[:-1])
 
