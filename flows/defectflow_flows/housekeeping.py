@@ -28,8 +28,9 @@ def holding(project: Project) -> Iterator[None]:
         _close_flow_runs(project)
         if project.unfinished.exists():
             close_abandoned(project)
-            for leftover in [*project.state.glob("dvc-*"), *project.state.glob("**/.*.draft")]:
-                remove(leftover)
+            with project.lock("dvc", seconds=600):  # a restore may be under way
+                for leftover in [*project.state.glob("dvc-*"), *project.state.glob("**/.*.draft")]:
+                    remove(leftover)
         project.unfinished.touch()
         try:
             yield

@@ -12,7 +12,6 @@ from defectflow.errors import ServiceError
 from defectflow.pipeline import notifying
 from defectflow.project import Project
 from defectflow.timetable import Timetable
-from defectflow_flows import release
 from defectflow_flows.steps import Steps
 
 
@@ -25,6 +24,8 @@ def _report_crash(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
 def scheduled_run(model: str, folder: str | Path, overrides: list[str] | None = None) -> dict[str, Any]:
     """It waits for a run that someone started by hand. `model` names it even if params.yaml can no longer be read."""
     try:
+        from defectflow_flows import release  # the process that only waits for the time needs no torch
+
         with Project.open(folder, overrides or ()).lock("run", seconds=-1):
             result = release.run.fn(folder, overrides)
     except Exception as error:
