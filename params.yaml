@@ -66,7 +66,7 @@ train:
   # plateau_steps: 3000          # steps without a lower loss before the rate is cut
   # plateau_factor: 0.3          # what it is then multiplied by
   # stop_steps: null             # steps without a lower loss before training stops
-  # frozen_stride: 4             # pretrained stages down to this stride are never trained
+  # frozen_stride: null          # stages down to it are never trained; unset, by the strides
   # frozen_share: 0.0            # of the schedule, with a pretrained backbone frozen
   # unfrozen_rate: 0.1           # multiplies the rate after that
 

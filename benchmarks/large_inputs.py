@@ -59,7 +59,7 @@ def frames(folder: Path) -> None:
         ]
         part.path.with_suffix(".json").write_text(json.dumps({"imagePath": part.file, "shapes": shapes}))
     defectflow(folder, "init", "project", "--data", "photos")
-    result = run(folder / "project", "train.minutes=1", "gate.min_defective_parts=5", "gate.max_latency_ms=500")
+    result = run(folder / "project", "train.minutes=2", "gate.min_defective_parts=5", "gate.max_latency_ms=500")
     timing = next(check["message"] for check in result["checks"] if "latency" in check["name"])
     print(result["outcome"], result["test"], result["seconds"], timing, sep="\n")
 

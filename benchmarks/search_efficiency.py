@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks.commands import defectflow, overrides
 from defectflow.files import write_atomically
 
-SHORT_TRIALS = ("train.input_size=64", "train.batch_size=32", "train.epochs=9", "search.share=1")
+SHORT_TRIALS = ("train.input_size=64", "train.batch_size=32", "train.epochs=6", "search.share=1")
 RANDOM = ("search.sampler=random", "search.pruning=false", "search.trials=10")
 PRUNED = ("search.trials=16",)
 

@@ -167,7 +167,7 @@ class TrainParams(Section):
     plateau_steps: Count = setting(3000, "steps without a lower loss before the rate is cut")
     plateau_factor: Share = setting(0.3, "what it is then multiplied by")
     stop_steps: Count | None = setting(None, "steps without a lower loss before training stops")
-    frozen_stride: int = setting(4, "pretrained stages down to this stride are never trained", ge=0, le=32)
+    frozen_stride: int | None = setting(None, "stages down to it are never trained; unset, by the strides", ge=0, le=32)
     frozen_share: float = setting(0.0, "of the schedule, with a pretrained backbone frozen", ge=0, lt=1)
     unfrozen_rate: Positive = setting(0.1, "multiplies the rate after that")
 

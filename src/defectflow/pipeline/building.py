@@ -30,7 +30,7 @@ def train_logged(course: Course, checkpoint: Path, run: Run, referee: Referee | 
     """Train, or go on training, with the epochs logged to `run`. Returns them, and what training started from."""
     plan = course.plan
     chosen = {"input_size": plan.card.input_size, "crop": plan.crop, "anchors": plan.anchors}
-    chosen |= {"strides": plan.recipe.strides, "epochs": plan.recipe.epochs}
+    chosen |= plan.recipe.model_dump(include={"strides", "epochs", "turns", "frozen_stride"})
     run.log_params({f"plan.{key}": value for key, value in chosen.items()})
     if used := len(plan.anchors):
         sides = scaled_sides(course.training, plan.card.input_size)

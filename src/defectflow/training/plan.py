@@ -26,6 +26,7 @@ _MIN_CROP = 96
 _LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
 _CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes about half as long as training on one
 _MOST_CROPS = 16
+_FROZEN_STRIDE = 4
 _MAX_LEANING = 0.2  # the mean of log(width / height)
 _DEFAULT_EPOCHS = 30
 _DEFAULT_STEPS = (600, 20_000)
@@ -35,7 +36,7 @@ _WINDOW_IMAGES = 500
 @dataclass(frozen=True)
 class Plan:
     recipe: TrainParams
-    """With its strides and turns, and its epochs unless a time budget alone sets the schedule."""
+    """With its strides, turns and frozen stride, and its epochs unless a time budget alone sets the schedule."""
     card: Card
     crop: tuple[int, int]
     """Width and height of the training images, in input pixels."""
@@ -91,6 +92,9 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
     crops_per_image = int(np.clip(crops_in_frame // _CROPS_PER_DECODING, 1, _MOST_CROPS))
     turns = recipe.flips and _without_direction(parts) if recipe.turns is None else recipe.turns
 
+    # Small boxes are told apart by the first stages, and large ones lose nothing if those stay as they are.
+    frozen = (_FROZEN_STRIDE if strides[-1] == STRIDE else 0) if recipe.frozen_stride is None else recipe.frozen_stride
+
     epochs = recipe.epochs
     if epochs is None and recipe.minutes is None:
         steps = math.ceil(len(parts) / recipe.batch_size)
@@ -111,7 +115,7 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
         bits=tuple(sorted({part.bits for part in parts})),
         window=_window([part for part in parts if part.bits > 8]),
     )
-    resolved = recipe.model_copy(update={"strides": strides, "epochs": epochs, "turns": turns})
+    resolved = recipe.model_copy(update={"strides": strides, "epochs": epochs, "turns": turns, "frozen_stride": frozen})
     return Plan(resolved, card, (width, height), (round(frame[0]), round(frame[1])), crops_per_image, anchors)
 
 

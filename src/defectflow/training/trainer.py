@@ -46,7 +46,7 @@ class Trainer:
 
     def freeze(self, whole_backbone: bool) -> None:
         """Random weights are never frozen."""
-        stride = STRIDE if whole_backbone else self.plan.recipe.frozen_stride
+        stride = STRIDE if whole_backbone else self.plan.recipe.frozen_stride or 0
         self.network.backbone.freeze(0 if self.random_because else stride)
 
     def step(self, images: Tensor, targets: Tensor, rate: float) -> dict[str, float]:
