@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One thread each: two test processes that both want every core are slower than one.
 PARALLEL := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 .PHONY: install run test test-stack test-slow lint
