@@ -1,4 +1,7 @@
+import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -27,3 +30,20 @@ def datasets():
     if not folder.is_dir():
         pytest.skip("needs the real datasets: set DEFECTFLOW_DATASETS to their folder")
     return folder
+
+
+@pytest.fixture
+def webhook():
+    """Its URL and what it has received. It fails the first time."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200 if received[1:] else 503)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/secret-path", received
+        server.shutdown()

@@ -122,6 +122,28 @@ def test_a_full_disk_costs_neither_the_champion_nor_the_training(templates, tmp_
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
+def test_a_schedule_needs_no_server_and_reports_bad_data_and_a_killed_run(project, webhook, tmp_path):
+    (url, received), log = webhook, tmp_path / "output.log"
+    labels = project / "data/annotations.json"
+    sound = labels.read_bytes()
+    labels.write_bytes(sound[:500])
+    command = [*COMMAND, "schedule", "--cron", "* * * * *", *sets("train.epochs=500")]
+    with background(command, project, log, env=os.environ | {"DEFECTFLOW_WEBHOOK_URL": url}) as schedule:
+        wait_until(lambda: received[1:] or schedule.poll() is not None)
+        assert received[1]["outcome"] == "failed" and "annotations.json" in received[1]["error"]
+        assert log.read_text().count("Retry 1/2") == 1, "the webhook was tried again, and the data was not"
+        labels.write_bytes(sound)
+        wait_until(lambda: list(project.glob(".defectflow/jobs/run/*/run-id")))
+        children = psutil.Process(schedule.pid).children(recursive=True)
+        psutil.Process(int((project / ".defectflow/run.pid").read_text())).kill()
+        wait_until(lambda: received[2:])
+        assert received[2]["outcome"] == "failed" and "-9" in received[2]["error"]
+        schedule.terminate()
+        assert schedule.wait(60) in (0, 143)
+        wait_until(lambda: not any(map(is_alive, children)), 60)
+
+
 def test_no_connection_goes_beyond_loopback(first_run, model):
     """Every Python process of the first run, and of this prediction, logs the addresses that it turns to."""
     log = first_run[0].parent / "watch/addresses"

@@ -1,10 +1,7 @@
 """Whole commands against the team's servers."""
 
-import json
 import shutil
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
@@ -18,23 +15,6 @@ from tests.cli.commands import COMMAND, LAX, background, defectflow, sets, wait_
 from tests.making import contents, write
 
 pytestmark = pytest.mark.stack
-
-
-@pytest.fixture
-def webhook():
-    """Its URL and what it has received. It fails the first time."""
-    received = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200 if received[1:] else 503)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/secret-path", received
-        server.shutdown()
 
 
 @pytest.fixture

@@ -40,7 +40,8 @@ def exclusive(client: MlflowClient, name: str) -> Iterator[Callable[[], None]]:
             client.create_registered_model(name, description=token)
             break
         except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            # The second is MLflow's answer if the lock goes while it is looking up what the name collides with.
+            if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST"):
                 raise
         if (holder := _holder(client, name)) == token:  # the answer was lost, and the request repeated
             break
