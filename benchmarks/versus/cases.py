@@ -28,7 +28,7 @@ class Case:
 
 # On the last two, the peer's usual 640 px would leave it only a few epochs, and a lower mAP.
 CASES = {
-    "neu-det": Case((1, 10), 224, {"epochs": 30}, timed=True),
+    "neu-det": Case((1.5, 10), 224, {"epochs": 30}, timed=True),
     "deeppcb": Case((15,), 640, {"time": 0.25}, timed=True),
     "weld-seams": Case((5,), 320, {"time": 0.25}, ("data.good_classes=good",)),
     "magnetic-tile": Case((5,), 320, {"time": 0.25}, ("data.unlabelled=good",)),

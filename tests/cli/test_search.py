@@ -43,8 +43,7 @@ def test_a_run_searches_first_and_its_runs_can_be_compared(project, first_run, p
     gated = client.get_run(result["run_id"]).data
     assert all(gated.params[key] == str(value) for key, value in found["best"]["params"].items())
     assert gated.params["train.epochs"] == "10" and len(client.search_model_versions()) == 1
-    pasted = (yaml.safe_load(found["lines"]) or {"train": {}})["train"]
-    assert all(found["best"]["params"][f"train.{key}"] == value for key, value in pasted.items())
+    assert (yaml.safe_load(found["lines"]) or {}).items() <= found["best"]["params"].items()
     page.goto(Path(found["report"]).as_uri())
     assert page.locator("#trials tbody tr").count() == 3 and page.locator("img").count() == 2
 

@@ -148,8 +148,7 @@ def _public(trial: dict[str, Any]) -> dict[str, Any]:
 
 
 def _lines(project: Project, settings: Settings) -> str:
-    """What must change in params.yaml to train the winner."""
+    """What must change in params.yaml to train the winner. In this form they may follow a `train:` section."""
     unchanged = _with(project, {"recipe": settings.get("recipe", project.params.train.recipe)}).params.train
     now = unchanged.model_dump(mode="json") | {"recipe": project.params.train.recipe}
-    lines = [f"  {key}: {as_yaml(value)}" for key, value in settings.items() if value != now[key]]
-    return "\n".join(["train:", *lines]) if lines else ""
+    return "\n".join(f"train.{key}: {as_yaml(value)}" for key, value in settings.items() if value != now[key])
