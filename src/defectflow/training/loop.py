@@ -95,7 +95,9 @@ def train(course: Course, checkpoint: Path, marks: Sequence[float] = ()) -> Gene
             done = 1.0
         trainer.network.eval()
         marked = any(before < mark <= done for mark in (*marks, 1))
-        if marked or not state.history or state.step - state.validated_at >= steps_between:
+        # Early on, the score moves fast and people watch it, so the gaps start small and grow.
+        gap = min(steps_between, max(steps_between / 8, 2 * state.validated_at))
+        if marked or not state.history or state.step - state.validated_at >= gap:
             epoch |= _validate(inspector, trainer.network, validation, state)
         if done < 1:
             state.alarms |= false_alarms(inspector, training, plan, len(state.history))
