@@ -76,7 +76,7 @@ def _keep_busy(runner: "DaskTaskRunner", campaign: Campaign, tracking_uri: str |
             runner.client.wait_for_workers(1, _PATIENCE)
         except TimeoutError as error:
             raise ServiceError(f"The Dask cluster has had no worker for {_PATIENCE} s.") from error
-        while len(running) < max(len(runner.client.nthreads()), 1) and (order := campaign.next_order()):
+        while len(running) < max(_workers(runner), 1) and (order := campaign.next_order()):
             future = runner.submit(as_task(trial), {"order": order, "tracking_uri": tracking_uri})
             running[future.wrapped_future] = order, future
         if not running:
@@ -113,7 +113,11 @@ def _runner(project: Project) -> Iterator["DaskTaskRunner"]:
         runner = DaskTaskRunner(cluster_kwargs=cluster)
     with dask.config.set(options), runner:
         try:
-            runner.client.nthreads()
+            _workers(runner)
         except (OSError, ValueError) as error:
             raise ServiceError(f"The Dask cluster cannot be reached: {error}") from error
         yield runner
+
+
+def _workers(runner: "DaskTaskRunner") -> int:
+    return len(runner.client.nthreads())  # type: ignore[no-untyped-call]

@@ -46,7 +46,7 @@ class Detector(nn.Module):
         )
 
     def predict(self, images: Tensor) -> Predictions:
-        normalised = _Normalise.apply(images.permute(0, 3, 1, 2), self.gain, self.mean)  # type: ignore[no-untyped-call]
+        normalised = _Normalise.apply(images.permute(0, 3, 1, 2), self.gain, self.mean)
         levels = self.neck(self.backbone(normalised))
         *per_image, cells = zip(*(head(level) for head, level in zip(self.heads, levels, strict=True)), strict=True)
         boxes, logits, objectness = (torch.cat(pieces, 1) for pieces in per_image)
