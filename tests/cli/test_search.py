@@ -103,7 +103,9 @@ def test_a_search_on_a_cluster_survives_the_loss_of_a_worker(project, tmp_path):
         command = [*COMMAND, "search", *settings]
         variables = environment | {"MLFLOW_TRACKING_URI": tracking}
         searching = stack.enter_context(background(command, project, tmp_path / "search.log", env=variables))
-        wait_until(lambda: list(tmp_path.glob("a/*/worker-*/defectflow/jobs/*/trial-*.pt")) or searching.poll() is not None)
+        wait_until(
+            lambda: list(tmp_path.glob("a/*/worker-*/defectflow/jobs/*/trial-*.pt")) or searching.poll() is not None
+        )
         workers["a"].kill()
         assert searching.wait(300) == 0, (tmp_path / "search.log").read_text()
 
