@@ -2,15 +2,18 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.cli.commands import COMMAND, defectflow, execute, mlflow_of, wait_until
+from defectflow.runtime import Card
+from tests.cli.commands import COMMAND, defectflow, execute, mlflow_of, sets, wait_until
 from tests.cli.conftest import HOSTILE
 from tests.making import contents
 
@@ -99,6 +102,27 @@ def test_a_killed_run_resumes_and_a_crippled_model_is_rejected(project):
         states = prefect.execute("SELECT state_type FROM flow_run ORDER BY created").fetchall()
     assert states[-2:] == [("CRASHED",), ("COMPLETED",)]
     assert defectflow(project, "run", "--json", *settings, code=3).json["last_outcome"] == "rejected"
+
+
+@pytest.mark.slow
+def test_a_forced_run_ships_its_own_training_not_an_interrupted_runs_export(project):
+    crash = "import os; from defectflow.cli.main import main; from defectflow.pipeline import judging\n"
+    crash += "def evaluate(job): os._exit(9)\njudging.evaluate = evaluate\nmain()"
+    settings = sets("train.epochs=1", "train.input_size=64")
+    execute([sys.executable, "-c", crash, "run", *settings], project, code=9)
+    (exported,) = project.glob(".defectflow/jobs/run/*/model")
+    interrupted = Card.load(exported).lineage["run_id"]
+    forced = defectflow(project, "run", "--force", "--json", *settings, code=3)
+    assert "goes on from its checkpoint" not in forced.err and forced.json["run_id"] != interrupted
+    logged = mlflow_of(project).download_artifacts(forced.json["run_id"], "model")
+    assert Card.load(Path(logged)).lineage["run_id"] == forced.json["run_id"]
+
+
+@pytest.mark.slow
+def test_a_server_that_hangs_gives_an_error_within_a_minute(project):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        environment = os.environ | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        assert "MLflow" in defectflow(project, "run", code=1, env=environment, timeout=60).err
 
 
 def test_the_flow_runs_inside_a_users_own_flow(project):

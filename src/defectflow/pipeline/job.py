@@ -54,10 +54,11 @@ class Job:
 
 
 def forget_training(job: Job) -> None:
-    """So that a forced run searches and trains anew, unless it goes on with an interrupted one."""
+    """So that a forced run searches, trains and exports anew, unless it goes on with an interrupted forced one."""
     if not (job.folder / "forced").exists():
-        for kept in ("checkpoints", "jobs/search"):
-            remove(job.project.state / kept)
+        state = job.project.state
+        for kept in (state / "checkpoints", state / "jobs/search", job.model, job.folder / "run-id"):
+            remove(kept)
         (job.folder / "forced").touch()
 
 
