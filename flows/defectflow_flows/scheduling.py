@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import flow, get_run_logger
+from prefect import flow
 from prefect.client.schemas.objects import FlowRun, State
+from prefect.logging import get_logger
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
@@ -17,7 +18,7 @@ from defectflow_flows.steps import Steps
 
 def _report_crash(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
     """Prefect calls this from the schedule's own process when a run's process dies."""
-    notifying.notify(notifying.failure_message(flow_run.parameters["model"], state.message))
+    _send(notifying.failure_message(flow_run.parameters["model"], state.message))
 
 
 @flow(name="defectflow-scheduled-run", persist_result=False, on_crashed=[_report_crash])
@@ -54,4 +55,4 @@ def _send(message: dict[str, Any]) -> None:
         try:
             Steps()(notifying.notify, message)
         except ServiceError as error:
-            get_run_logger().error("%s", error)
+            get_logger("flow_runs").error("%s", error)

@@ -4,6 +4,7 @@ import shutil
 import time
 
 import httpx
+import psutil
 import pytest
 
 from defectflow import Inspector
@@ -61,6 +62,20 @@ def test_a_schedule_fires_and_an_empty_folder_gets_the_champion_and_its_data(sta
     s3.put_object(Bucket="defectflow", Key=f"{name}/models/versions/1/predict.py", Body=b"damaged")
     assert "predict.py does not match" in defectflow(empty, "pull", "b", "--from", publish, code=1).err
     assert contents(empty / "a") == contents(empty / "b")
+
+
+@pytest.mark.slow
+def test_the_webhook_hears_of_a_run_that_died_even_if_it_refuses_at_first(stack, team, webhook):
+    url, received = webhook
+    stack.start("worker", team.root, CRON="* * * * *", DEFECTFLOW_WEBHOOK_URL=url)
+    try:
+        wait_until(lambda: list(team.root.glob("data/*")), 200)
+        for child in psutil.Process(stack.running["worker"].process.pid).children():
+            child.kill()
+        wait_until(lambda: len(received) >= 2, 50)
+    finally:
+        stack.stop("worker")
+    assert received[0] == received[1] and received[0]["outcome"] == "failed"
 
 
 @pytest.mark.slow
