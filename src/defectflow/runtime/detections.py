@@ -13,6 +13,7 @@ from .card import Card
 MIN_SCORE = 0.001
 MAX_PER_CLASS = 100
 _MAX_CANDIDATES_PER_CLASS = 1000
+_LEEWAY = 0.999  # for the rounding of a floor to float32
 _VOTE_IOU = 0.6
 _VOTE_SHARE = 0.3  # of the kept box's score, that a voter needs
 _SOFT_NMS_GRID = 30_000  # OpenCV's soft NMS takes whole numbers, and their areas must fit 31 bits
@@ -63,7 +64,7 @@ class Candidates:
 
 def lowest_candidate(floor: float, card: Card) -> np.float32:
     """The score below which a box can neither become nor move a detection that scores `floor`."""
-    return np.float32(max(floor * 0.999 * (_VOTE_SHARE if card.voting else 1), MIN_SCORE))
+    return np.float32(max(floor * _LEEWAY * (_VOTE_SHARE if card.voting else 1), MIN_SCORE))
 
 
 def suppress(candidates: Candidates, card: Card, floor: float = MIN_SCORE) -> Detections:
@@ -71,11 +72,11 @@ def suppress(candidates: Candidates, card: Card, floor: float = MIN_SCORE) -> De
     sides = candidates.boxes[:, 2:] - candidates.boxes[:, :2]
     wanted = (candidates.scores >= lowest_candidate(floor, card)) & (sides.min(1, keepdims=True) > 0)
     boxes, scores, names = [], [], []
-    for label in np.flatnonzero(wanted.any(0)).tolist():
-        rows, column = np.flatnonzero(wanted[:, label]), candidates.scores[:, label]
-        rows = rows[np.argsort(-column[rows], kind="stable")[:_MAX_CANDIDATES_PER_CLASS]]
+    for label in (wanted & (candidates.scores >= floor * _LEEWAY)).any(0).nonzero()[0].tolist():
+        rows, column = wanted[:, label].nonzero()[0], candidates.scores[:, label]
+        rows = rows[(-column[rows]).argsort(kind="stable")[:_MAX_CANDIDATES_PER_CLASS]]
         own, own_scores = candidates.boxes[rows], column[rows]
-        best, best_scores = _best(np.hstack([own[:, :2], sides[rows]]), own_scores, card, candidates.extent)
+        best, best_scores = _best(np.concatenate([own[:, :2], sides[rows]], 1), own_scores, card, candidates.extent)
         boxes.append(_voted(own, own_scores, best) if card.voting else own[best])
         scores.append(best_scores)
         names += [card.classes[label]] * len(best)

@@ -85,7 +85,7 @@ class Inspector:
         (boxes,), (scores,) = self.network(padded(image[y.start : y.end, x.start : x.end])[None])
         if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
             raise ImageError("the network's output is not a number")
-        rows = np.unique(np.flatnonzero(scores >= lowest) // scores.shape[1])
+        rows = np.bincount(np.flatnonzero(scores >= lowest) // scores.shape[1]).nonzero()[0]
         boxes = boxes[rows] + np.array([x.start, y.start] * 2, np.float32)
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         own = ((centres >= (x.low, y.low)) & (centres <= (x.high, y.high))).all(1)
