@@ -15,10 +15,12 @@ Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+S3_URL = re.compile(r"s3://([\w.-]+)(?:/+(.*?))?/*", re.IGNORECASE)
+"""Its groups are the bucket and the path."""
 
 
 def _in_s3(url: str) -> str:
-    if not re.fullmatch(r"s3://[\w.-]+(/.*)?", url, re.IGNORECASE):
+    if not S3_URL.fullmatch(url):
         raise ValueError("Write it as s3://bucket/path, and give credentials in environment variables")
     return url
 

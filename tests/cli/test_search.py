@@ -119,6 +119,17 @@ def test_a_search_on_a_cluster_survives_the_loss_of_a_worker(project, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_killed_search_repeats_no_trial(project, tmp_path):
+    settings, log = sets(*SHORT, "search.trials=3", "search.space={zoom: [1, 2]}"), tmp_path / "search.log"
+    with background([*COMMAND, "search", *settings], project, log):
+        wait_until(lambda: list(project.glob(".defectflow/jobs/search/*/trial-1.pt")))
+    resumed = defectflow(project, "search", "--json", *settings)
+    assert "Trial 0:" in log.read_text() and "Trial 0:" not in resumed.err
+    assert [trial["state"] for trial in resumed.json["trials"]] == ["complete"] * 3
+    assert [run.info.status for run in children_of(mlflow_of(project), resumed.json["run_id"])] == ["FINISHED"] * 3
+
+
+@pytest.mark.slow
 def test_local_workers_run_an_ablation(project):
     result = defectflow(project, "ablate", "default", "default:zoom=2", "--json", *sets(*SHORT, "dask.workers=2")).json
     first, second = (run.info for run in children_of(mlflow_of(project), result["run_id"]))

@@ -10,7 +10,7 @@ from defectflow.data.dataset import Dataset
 from defectflow.data.exposure import EXPOSURE_FILE
 from defectflow.data.sizing import scaled_sides
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.trial import Figures, Trial
 from defectflow.files import remove, write_atomically
 from defectflow.models.anchors import cluster
 from defectflow.pipeline.job import Job, progress
@@ -55,10 +55,10 @@ def train_logged(course: Course, checkpoint: Path, run: Run, referee: Referee | 
     return {"start": start, "epochs": epochs}
 
 
-def log_validation(run: Run, trial: Trial, course: Course, scratch: Path) -> None:
+def log_validation(run: Run, trial: Trial, course: Course, scratch: Path, more: Figures | None = None) -> None:
     """Figures and pictures for MLflow's pages, and the detections and labels that `compare` reads."""
     good = trial.card.good_classes
-    figures = Metrics(trial.evidence(course.validation, good)).headlines()
+    figures = Metrics(trial.evidence(course.validation, good)).headlines() | (more or {})
     run.log_metrics({f"final_{key}": value for key, value in figures.items()})
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)

@@ -2,13 +2,13 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from defectflow.errors import ServiceError
 from defectflow.evaluation.metrics import AP75, Metrics
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.trial import Figures, Trial
 from defectflow.files import remove, staged
 from defectflow.pipeline.building import log_validation, train_logged
 from defectflow.pipeline.job import Job
@@ -44,7 +44,7 @@ class Order:
     to_beat: float = math.inf
     """If its mAP50 is higher, the trial tunes the NMS settings of the search space too."""
     max_latency_ms: float = math.inf
-    code: str = code_version()
+    code: str = field(default_factory=code_version)
 
 
 def order(job: Job, parent: Run, name: str, key: str, **terms: Any) -> Order:
@@ -109,8 +109,7 @@ def _score(order: Order, course: Course, checkpoint: Path, run: Run) -> dict[str
     figures = _figures(outcome, course) | {"parameters": parameters}
     if figures["map50"] is None or math.isnan(figures["map50"]):
         raise ArithmeticError("The trained network's output is not a number.")
-    run.log_metrics({f"final_{key}": value for key, value in figures.items()})
-    log_validation(run, outcome, course, order.job.folder)
+    log_validation(run, outcome, course, order.job.folder, figures)
 
     result = {"value": figures["map50"], "figures": figures, "latency_ms": outcome.latency_ms[1]}
     result["too_slow"] = outcome.latency_ms[1] > order.max_latency_ms
@@ -123,7 +122,7 @@ def _score(order: Order, course: Course, checkpoint: Path, run: Run) -> dict[str
     return result
 
 
-def _figures(outcome: Trial, course: Course) -> dict[str, float | None]:
+def _figures(outcome: Trial, course: Course) -> Figures:
     at_score = replace(outcome, card=replace(outcome.card, threshold=SCORE))
     metrics = Metrics(at_score.evidence(course.validation, outcome.card.good_classes))
     counts = metrics.counts()

@@ -15,6 +15,7 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, NoC
 from botocore.exceptions import ConnectionError as UnreachableError
 
 from defectflow.errors import InputError, OutageError, ServiceError
+from defectflow.params import S3_URL
 
 TIMEOUTS = {"connect_timeout": 5, "read_timeout": 15}
 _THREADS = 8
@@ -24,7 +25,7 @@ Item = TypeVar("Item")
 
 class Prefix:
     def __init__(self, url: str) -> None:
-        if not (parts := re.fullmatch(r"s3://([\w.-]+)(?:/+(.*?))?/*", url, re.IGNORECASE)):
+        if not (parts := S3_URL.fullmatch(url)):
             raise InputError(f"{url:.200} is not an S3 prefix. Write it as s3://bucket/path.")
         self.url, self._bucket, self._prefix = url, parts[1], f"{parts[2]}/" if parts[2] else ""
         retries = {"mode": "standard", "total_max_attempts": 2}
