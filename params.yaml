@@ -50,6 +50,7 @@ train:
   # flips: true                  # turn off if a mirrored part would be a different case
   # turns: null                  # by 90 degrees; unset, only if no class has a direction of its own
   # zoom: 1.25                   # images are scaled from 1 / zoom to zoom
+  # calm_share: 0.3              # the last part of training, with a fifth of the zoom and shift
   # rotation: 0.0                # images are turned by up to this many degrees
   # vary_light: true             # vary brightness, contrast, gamma and focus
   # mosaic: 0.0                  # the share of samples that are four images joined
@@ -57,7 +58,7 @@ train:
   # randaugment_n: 0             # RandAugment's operations on each sample
   # randaugment_m: 4.0           # their magnitude, up to 10
   # randaugment_ops: null        # those it draws from; unset, all
-  # batch_size: 16               # images in each step
+  # batch_size: null             # images in each step; unset, it follows the data
   # optimiser: muon              # muon, sgd or adam
   # learning_rate: 0.005         # at the start
   # momentum: 0.9                # of the optimiser

@@ -25,7 +25,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, own_gpu("cuda"):
         first, *_, last = loop.train(course, checkpoint := Path(scratch, "checkpoint.pt"))
         _, trial = best_graph(loop.best_network(course.plan, checkpoint), course, params.gate)
-    size = params.train.batch_size
+    size = course.plan.batch_size
     images = math.ceil(len(course.training) / size) * size * course.plan.crops_per_image * (last["epoch"] - 1)
     print(torch.cuda.get_device_name(), f"{last['epoch']} epochs of {course.plan.crop} px in {last['seconds']:.0f} s")
     print(f"{images / (last['seconds'] - first['seconds']):.0f} images a second after the first epoch")

@@ -152,6 +152,7 @@ class TrainParams(Section):
     flips: bool = setting(True, "turn off if a mirrored part would be a different case")
     turns: bool | None = setting(None, "by 90 degrees; unset, only if no class has a direction of its own")
     zoom: float = setting(1.25, "images are scaled from 1 / zoom to zoom", ge=1, le=4)
+    calm_share: Share = setting(0.3, "the last part of training, with a fifth of the zoom and shift")
     rotation: float = setting(0.0, "images are turned by up to this many degrees", ge=0, le=180)
     vary_light: bool = setting(True, "vary brightness, contrast, gamma and focus")
     mosaic: Share = setting(0.0, "the share of samples that are four images joined")
@@ -160,7 +161,7 @@ class TrainParams(Section):
     randaugment_m: float = setting(4.0, "their magnitude, up to 10", ge=0, le=10)
     randaugment_ops: tuple[Annotated[Operation, AnyCase], ...] | None = setting(None, "those it draws from; unset, all")
 
-    batch_size: int = setting(16, "images in each step", ge=2, le=4096)
+    batch_size: int | None = setting(None, "images in each step; unset, it follows the data", ge=2, le=4096)
     optimiser: Annotated[Optimiser, AnyCase] = setting("muon", _choices(Optimiser))
     learning_rate: float = setting(0.005, "at the start", gt=0, le=1)
     momentum: float = setting(0.9, "of the optimiser", gt=0, lt=1)

@@ -16,6 +16,8 @@ _PAPER = _row(
     {},
     crops=False,
     frozen_stride=0,
+    batch_size=16,
+    calm_share=0.0,
     assigner="best-anchor",
     box_loss="squared",
     box_weight=1.0,

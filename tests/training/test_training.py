@@ -39,7 +39,7 @@ def same(first, second):
 @pytest.mark.parametrize(
     ("size", "side", "input_size", "crop", "strides"),
     [
-        ((200, 200), 180, 160, (160, 160), (8, 16, 32)),
+        ((200, 200), 180, 160, (160, 160), (16, 32)),
         ((4096, 2160), 20, 4096, (96, 96), (8, 16)),
         ((4000, 3000), 400, 224, (96, 96), (8, 16)),
     ],
@@ -47,6 +47,24 @@ def same(first, second):
 def test_the_plan_follows_the_boxes(size, side, input_size, crop, strides):
     plan = make_plan([part([("a", 0, 0, side, side)], size=size)] * 50, (), TrainParams())
     assert (plan.card.input_size, plan.crop, plan.recipe.strides) == (input_size, crop, strides)
+
+
+def test_small_boxes_among_large_ones_keep_every_stride():
+    mixed = part([("a", 0, 0, 180, 180), ("b", 0, 0, 20, 20)], size=(200, 200))
+    assert make_plan([mixed] * 10, (), TrainParams()).recipe.strides == (8, 16, 32)
+
+
+@pytest.mark.parametrize(("count", "input_size", "batch_size"), [(500, None, 16), (600, None, 32), (600, 640, 16)])
+def test_the_batch_is_large_only_for_many_small_crops(count, input_size, batch_size):
+    parts = [part([("a", 0, 0, 90, 90)])] * count
+    assert make_plan(parts, (), TrainParams(input_size=input_size)).batch_size == batch_size
+
+
+def test_calm_crops_keep_a_box_close_to_its_own_size(tmp_path):
+    parts = marked_parts(tmp_path)[2:3] * 64
+    batches = Batches(parts, make_plan(parts, (), TrainParams(input_size=96, batch_size=64, turns=False)), 10**8)
+    wild, calm = (batches[batches.requests(0, {}, calm)[0]][0][1] for calm in (False, True))
+    assert (calm[:, 4] - calm[:, 2] - 24).abs().max() < 1.5 < 4 < (wild[:, 4] - wild[:, 2] - 24).abs().max()
 
 
 @pytest.mark.parametrize("size", [(96, 64), (1000, 200)])

@@ -10,7 +10,7 @@ from defectflow.data.parts import Part
 from defectflow.runtime.preprocess import STRIDE
 
 _SMALL_BOX = 20
-"""Pixels that the smaller boxes should keep: the root of the area at the 10th percentile."""
+"""Pixels that the smaller boxes should keep."""
 _MIN_SIZE = 160
 
 
@@ -20,8 +20,13 @@ def scaled_sides(parts: Sequence[Part], size: int) -> NDArray[np.float32]:
     return np.concatenate(sides)
 
 
+def small_box(sides: NDArray[np.float32]) -> float:
+    """The root of the area at the 10th percentile."""
+    return float(np.percentile(np.sqrt(sides.prod(1)), 10))
+
+
 def input_size(parts: Sequence[Part]) -> int:
     """The smallest longer side at which small boxes stay visible. Only tiny images are enlarged."""
-    small = np.percentile(np.sqrt(scaled_sides(parts, 1).prod(1)), 10)
+    small = small_box(scaled_sides(parts, 1))
     size = min(_SMALL_BOX / small, float(np.median([max(p.width, p.height) for p in parts])))
     return STRIDE * math.ceil(max(size, _MIN_SIZE) / STRIDE)

@@ -35,8 +35,8 @@ class Backbone(nn.Module):
         if recipe.backbone in TIMM_NAMES:
             classifier, self.random_because = _classifier(recipe, weights)
             stages = _TIMM_STAGES[recipe.backbone](classifier)
-            if (recipe.backbone, coarsest) == ("mobilenetv4", 16):  # small boxes gain more from the time than the depth
-                stages[3] = classifier.blocks[2][:3]
+            if recipe.backbone == "mobilenetv4" and coarsest >= 16:  # the time saved is worth more than the depth
+                stages[coarsest.bit_length() - 2] = classifier.blocks[coarsest.bit_length() - 3][:3]
         else:
             if weights not in ("pretrained", "random"):
                 raise InputError(f"train.weights: the {recipe.backbone} backbone takes no file.")

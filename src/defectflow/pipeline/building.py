@@ -29,8 +29,11 @@ _MOST_ANCHORS_PLOTTED = 15
 def train_logged(course: Course, checkpoint: Path, run: Run, referee: Referee | None = None) -> dict[str, Any]:
     """Train, or go on training, with the epochs logged to `run`. Returns them, and what training started from."""
     plan = course.plan
-    chosen = {"input_size": plan.card.input_size, "crop": plan.crop, "anchors": plan.anchors}
-    chosen |= plan.recipe.model_dump(include={"strides", "epochs", "turns", "frozen_stride"})
+    chosen = {"input_size": plan.card.input_size, "crop": plan.crop, "batch_size": plan.batch_size}
+    chosen |= {
+        "anchors": plan.anchors,
+        **plan.recipe.model_dump(include={"strides", "epochs", "turns", "frozen_stride"}),
+    }
     run.log_params({f"plan.{key}": value for key, value in chosen.items()})
     if used := len(plan.anchors):
         sides = scaled_sides(course.training, plan.card.input_size)

@@ -20,6 +20,7 @@ from defectflow.training.plan import Plan
 CACHE_BYTES = 2**30
 _AROUND_A_BOX = 0.8  # the share of crops that are aimed, where an image has something to aim at
 _AROUND_AN_ALARM = 0.3  # of those, where it has both boxes and false alarms
+_CALM_SPREAD = 0.2
 
 Batch = tuple[Tensor, Tensor]
 """Images [B, H, W, 3], and targets [T, 6] as image, class, x0, y0, x1, y1."""
@@ -30,6 +31,8 @@ class Request(NamedTuple):
     seed: tuple[int, ...]
     images: list[tuple[int, Boxes]]
     """Each image's index, and where the network has raised false alarms in it."""
+    spread: float
+    """The share of the full zoom and shift."""
 
 
 class Batches(Dataset[list[Batch]]):
@@ -37,26 +40,30 @@ class Batches(Dataset[list[Batch]]):
 
     def __init__(self, parts: Sequence[Part], plan: Plan, cache_bytes: int) -> None:
         self.parts, self.plan, self.recipe = parts, plan, plan.recipe
-        self.per_epoch = math.ceil(len(parts) / plan.recipe.batch_size) * plan.crops_per_image
+        self.per_epoch = math.ceil(len(parts) / plan.batch_size) * plan.crops_per_image
         self._cache: dict[int, Pixels] = {}
         self._cache_room = cache_bytes
         self._augmenter = Augmenter(plan.recipe)
 
-    def requests(self, epoch: int, alarms: Mapping[int, Boxes]) -> list[Request]:
+    def requests(self, epoch: int, alarms: Mapping[int, Boxes], calm: bool = False) -> list[Request]:
         """They hold every image once, and a few twice to fill the last batch."""
-        size, seed = self.recipe.batch_size, self.recipe.seed
+        size, seed = self.plan.batch_size, self.recipe.seed
         order = np.random.default_rng([seed, epoch]).permutation(len(self.parts))
         rows = np.resize(order, (math.ceil(len(order) / size), size)).tolist()
-        return [Request((seed, epoch, n), [(i, alarms.get(i, [])) for i in row]) for n, row in enumerate(rows, 1)]
+        return [
+            Request((seed, epoch, number), [(i, alarms.get(i, [])) for i in row], _CALM_SPREAD if calm else 1)
+            for number, row in enumerate(rows, 1)
+        ]
 
     def __getitem__(self, request: Request) -> list[Batch]:
         random = np.random.default_rng(request.seed)
         self._augmenter.seed(int(random.integers(2**31)))
 
         def another() -> Sample:
-            return self._crops(int(random.integers(len(self.parts))), [], 1, random)[0]
+            return self._crops(int(random.integers(len(self.parts))), [], 1, request.spread, random)[0]
 
-        crops = [self._crops(index, alarms, self.plan.crops_per_image, random) for index, alarms in request.images]
+        count = self.plan.crops_per_image
+        crops = [self._crops(index, alarms, count, request.spread, random) for index, alarms in request.images]
         return [_batch([self._augmenter(crop, another, random) for crop in row]) for row in zip(*crops, strict=True)]
 
     def _image(self, index: int) -> Pixels:
@@ -69,7 +76,7 @@ class Batches(Dataset[list[Batch]]):
                 self._cache_room -= image.nbytes
         return image
 
-    def _crops(self, index: int, alarms: Boxes, count: int, random: np.random.Generator) -> list[Sample]:
+    def _crops(self, index: int, alarms: Boxes, count: int, spread: float, random: np.random.Generator) -> list[Sample]:
         part, image, crops = self.parts[index], self._image(index), []
         frame = np.array(image.shape[1::-1])
         corners, hard = (np.reshape(b, (-1, 2, 2)) * (frame / (part.width, part.height)) for b in (part.boxes, alarms))
@@ -77,7 +84,8 @@ class Batches(Dataset[list[Batch]]):
         for _ in range(count):
             at_alarm = len(hard) and (not len(corners) or random.random() < _AROUND_AN_ALARM)
             axes = [1, 0] if self.recipe.turns and random.random() < 0.5 else [0, 1]  # with flips, every quarter turn
-            gain, shift = self._view(frame, np.take(self.plan.crop, axes), hard if at_alarm else corners, random)
+            aims = hard if at_alarm else corners
+            gain, shift = self._view(frame, np.take(self.plan.crop, axes), aims, spread, random)
             # Boxes measure from pixel edges and OpenCV from pixel centres.
             matrix = np.column_stack([np.diag(gain), shift + (gain - 1) / 2])[axes]
             moved = np.sort(corners * gain + shift, axis=1)[..., axes]
@@ -86,11 +94,16 @@ class Batches(Dataset[list[Batch]]):
         return crops
 
     def _view(
-        self, frame: NDArray[np.int64], crop: NDArray[np.int64], aims: NDArray[np.float64], random: np.random.Generator
+        self,
+        frame: NDArray[np.int64],
+        crop: NDArray[np.int64],
+        aims: NDArray[np.float64],
+        spread: float,
+        random: np.random.Generator,
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """A random zoom, place and flip, as the gain and shift that take x, y into the crop."""
-        gain = self.recipe.zoom ** (random.uniform(-1, 1) + random.uniform(-0.3, 0.3, 2))
-        slack, margin = crop - frame * gain, 0.1 * crop
+        gain = self.recipe.zoom ** (spread * (random.uniform(-1, 1) + random.uniform(-0.3, 0.3, 2)))
+        slack, margin = crop - frame * gain, 0.1 * spread * crop
         low, high = np.minimum(slack, 0) - margin, np.maximum(slack, 0) + margin
         shift = random.uniform(low, high)
         if len(aims) and random.random() < _AROUND_A_BOX:

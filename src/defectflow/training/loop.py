@@ -71,7 +71,7 @@ def train(course: Course, checkpoint: Path, marks: Sequence[float] = ()) -> Gene
     loader = DataLoader(batches, None, sampler=requests, num_workers=workers, pin_memory=fed, persistent_workers=fed)
     inspector = Inspector(plan.card, torch_network(trainer.network))
     pixels = sum(plan.card.input_size**2 * min(p.width, p.height) / max(p.width, p.height) for p in validation)
-    steps_between = _TRAINED_PER_VALIDATED * pixels / (math.prod(plan.crop) * recipe.batch_size)
+    steps_between = _TRAINED_PER_VALIDATED * pixels / (math.prod(plan.crop) * plan.batch_size)
 
     def progress(seconds: float) -> float:
         by_steps = state.step / (recipe.epochs * batches.per_epoch) if recipe.epochs else 0
@@ -83,7 +83,7 @@ def train(course: Course, checkpoint: Path, marks: Sequence[float] = ()) -> Gene
         losses: list[dict[str, float]] = []
         done, before = progress(state.seconds), state.history[-1]["progress"] if state.history else 0
         trainer.freeze(whole_backbone=schedule.start_epoch(done))
-        requests[:] = batches.requests(len(state.history), state.alarms)
+        requests[:] = batches.requests(len(state.history), state.alarms, calm=done > 1 - recipe.calm_share)
         for images, targets in itertools.chain.from_iterable(loader):
             rate = schedule.rate(state.step, done)
             losses += filter(None, [trainer.step(images, targets, rate)])

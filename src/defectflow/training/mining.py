@@ -11,7 +11,7 @@ from defectflow.runtime import Inspector
 from defectflow.training.batches import Boxes
 from defectflow.training.plan import Plan
 
-_TRAINED_PER_SEARCHED = 8  # pixels, which keeps the search to about a twentieth of the time
+_TRAINED_PER_SEARCHED = 3  # pixels, which keeps the search to about a tenth of the time
 _MIN_SCORE = 0.1
 _MAX_IOU = 0.1
 _MOST_IN_AN_IMAGE = 4

@@ -1,4 +1,4 @@
-"""The choices that follow from the data: input size, crop size, strides, anchors and the default length."""
+"""The choices that follow from the data: input size, crop size, batch size, strides, anchors and the default length."""
 
 import math
 from collections.abc import Sequence
@@ -8,10 +8,11 @@ from typing import Self
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from defectflow.data.dataset import Dataset
 from defectflow.data.parts import Part
-from defectflow.data.sizing import input_size, scaled_sides
+from defectflow.data.sizing import input_size, scaled_sides, small_box
 from defectflow.models.anchors import cluster
 from defectflow.models.baselines import Baseline
 from defectflow.models.detector import STRIDES, Detector
@@ -24,8 +25,12 @@ from defectflow.runtime.preprocess import STRIDE
 
 _MIN_CROP = 96
 _LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
+_COARSE_BOX = 24  # pixels; if nine boxes in ten are larger, the finest level only costs time
 _CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes about half as long as training on one
 _MOST_CROPS = 16
+_BATCH, _LARGE_BATCH = 16, 32
+_MANY_IMAGES = 512
+_SMALL_CROP = 256**2  # pixels; a large batch of larger crops would need gigabytes
 _FROZEN_STRIDE = 4
 _MAX_LEANING = 0.2  # the mean of log(width / height)
 _DEFAULT_EPOCHS = 30
@@ -42,6 +47,7 @@ class Plan:
     """Width and height of the training images, in input pixels."""
     frame: tuple[int, int]
     """Those of the larger whole images."""
+    batch_size: int
     crops_per_image: int
     """In each epoch. Several share the cost of decoding a large image."""
     anchors: Anchors
@@ -86,18 +92,20 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
     frame = np.percentile([np.array([p.width, p.height]) * size / max(p.width, p.height) for p in parts], 90, 0)
     side = max(1.25 * large_box, _MIN_CROP) if recipe.crops else size
     width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
-    strides = recipe.strides or (STRIDES if large_box > _LARGE_BOX else STRIDES[:-1])
+    strides = recipe.strides or _strides(sides, large_box)
+    plenty = len(parts) >= _MANY_IMAGES and width * height <= _SMALL_CROP
+    batch_size = recipe.batch_size or (_LARGE_BATCH if plenty else _BATCH)
 
     crops_in_frame = max(1.0, frame.prod() / (width * height))
     crops_per_image = int(np.clip(crops_in_frame // _CROPS_PER_DECODING, 1, _MOST_CROPS))
     turns = recipe.flips and _without_direction(parts) if recipe.turns is None else recipe.turns
 
-    # Small boxes are told apart by the first stages, and large ones lose nothing if those stay as they are.
+    # Small boxes are told apart by the first stages. For large ones, those are most of the cost.
     frozen = (_FROZEN_STRIDE if strides[-1] == STRIDE else 0) if recipe.frozen_stride is None else recipe.frozen_stride
 
     epochs = recipe.epochs
     if epochs is None and recipe.minutes is None:
-        steps = math.ceil(len(parts) / recipe.batch_size)
+        steps = math.ceil(len(parts) / batch_size)
         wanted = np.clip(_DEFAULT_EPOCHS * math.sqrt(crops_in_frame) * steps, *_DEFAULT_STEPS)
         epochs = math.ceil(wanted / (steps * crops_per_image))
     anchored = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
@@ -116,7 +124,15 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
         window=_window([part for part in parts if part.bits > 8]),
     )
     resolved = recipe.model_copy(update={"strides": strides, "epochs": epochs, "turns": turns, "frozen_stride": frozen})
-    return Plan(resolved, card, (width, height), (round(frame[0]), round(frame[1])), crops_per_image, anchors)
+    return Plan(
+        resolved, card, (width, height), (round(frame[0]), round(frame[1])), batch_size, crops_per_image, anchors
+    )
+
+
+def _strides(sides: NDArray[np.float32], large_box: float) -> tuple[int, ...]:
+    if large_box <= _LARGE_BOX:
+        return STRIDES[:-1]
+    return STRIDES[1:] if small_box(sides) >= _COARSE_BOX else STRIDES
 
 
 def _without_direction(parts: Sequence[Part]) -> bool:
