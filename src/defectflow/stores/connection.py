@@ -49,7 +49,7 @@ def artifact_root(project: Project) -> str:
 
 def connect(project: Project) -> MlflowClient:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its defaults keep trying for many minutes
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")  # two tries and start-up fit a minute
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     uri = tracking_uri(project)
     return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
