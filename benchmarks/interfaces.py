@@ -34,7 +34,7 @@ def main() -> None:
     images = find_images(data := project / "data")
     print(f"{len(images)} images, {sum(image.stat().st_size for image in images) / 1e6:.0f} MB")
     with tempfile.TemporaryDirectory() as scratch:
-        made, model = Path(scratch, "made"), Path(scratch, "model")
+        made, model = Path(scratch, "made.json"), Path(scratch, "model")
         timed(project, model, "pull", model)
         commands: list[tuple[str | Path, ...]] = [
             ("init", made, "--data", data),
