@@ -13,8 +13,8 @@ import numpy as np
 import onnxruntime
 import torch
 
-from defectflow.params import TrainParams
-from defectflow.training.export import to_onnx
+from defectflow.config.train import TrainParams
+from defectflow.export.graph import to_onnx
 from defectflow.training.plan import build_network
 
 

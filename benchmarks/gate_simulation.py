@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
+from defectflow.config.gate import GateParams
 from defectflow.data.dataset import Dataset
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate import decide
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.trial import Trial
-from defectflow.params import GateParams
 
 GATE = GateParams()
 GAPS = (-GATE.margin, 0.0, 0.02, 0.05)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import torch
 
+from defectflow.config.loading import load_params
 from defectflow.data.dataset import Dataset
 from defectflow.evaluation.metrics import Metrics
-from defectflow.settings import load_params
+from defectflow.export.accept import best_graph
 from defectflow.training import loop
 from defectflow.training.devices import own_gpu
-from defectflow.training.export import best_graph
 from defectflow.training.plan import Course
 
 

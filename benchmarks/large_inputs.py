@@ -17,8 +17,8 @@ import cv2
 import numpy as np
 
 from benchmarks.commands import defectflow, run
+from defectflow.config.train import TrainParams
 from defectflow.data.parts import Part
-from defectflow.params import TrainParams
 
 _SIDE = 20
 _KINDS = ("pit", "crack")

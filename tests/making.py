@@ -6,12 +6,12 @@ from xml.sax.saxutils import escape, quoteattr
 import cv2
 import numpy as np
 
+from defectflow.config.loading import load_params
 from defectflow.data.ledger import Ledger
 from defectflow.data.parts import Part
 from defectflow.data.validation import validate
 from defectflow.evaluation.evidence import Evidence
 from defectflow.runtime import Card, Detections, Inspection
-from defectflow.settings import load_params
 
 WIDTH, HEIGHT = 96, 64
 

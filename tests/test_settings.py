@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from defectflow.config.loading import flatten, load_params, template
+from defectflow.config.schema import Params
 from defectflow.errors import InputError
-from defectflow.params import Params
-from defectflow.settings import flatten, load_params, template
 from tests.making import write
 
 ROOT = Path(__file__).parents[1]

@@ -15,12 +15,12 @@ import matplotlib
 import numpy as np
 
 from benchmarks.versus.cases import Bench, Result
+from defectflow.config.gate import GateParams
 from defectflow.data.parts import Part
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.threshold import choose_threshold
 from defectflow.files import staged
-from defectflow.params import GateParams
 from defectflow.runtime import Card, Detections, Inspection
 
 PACKAGES = ("ultralytics", "openvino", "nncf", "onnx", "onnxslim", "onnxruntime")

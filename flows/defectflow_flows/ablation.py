@@ -6,9 +6,10 @@ from typing import Any
 from prefect import flow
 
 from defectflow.files import remove
-from defectflow.pipeline import preparing
-from defectflow.pipeline.ablating import Ablation
 from defectflow.project import Project
+from defectflow.steps.ablate import Ablation
+from defectflow.steps.validate import validate
+from defectflow.steps.version import version
 from defectflow_flows.cluster import require_shared_stores, run_trials
 from defectflow_flows.housekeeping import holding
 from defectflow_flows.steps import Steps
@@ -23,8 +24,8 @@ def ablate(
     resolved = [project.with_recipe(entry).params.train.model_dump() for entry in recipes]
     require_shared_stores(project)
     with holding(project):
-        job = step(preparing.version, project, "ablate", resolved)
-        step(preparing.validate, job)
+        job = step(version, project, "ablate", resolved)
+        step(validate, job)
         job.abandon_others()
         parent = job.tracked_run("ablation")
         with parent.running():

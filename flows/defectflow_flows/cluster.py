@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from defectflow.errors import InputError, ServiceError
-from defectflow.pipeline import trials
-from defectflow.pipeline.job import Job, progress
 from defectflow.project import Project
+from defectflow.steps import trials
+from defectflow.steps.job import Job, progress
 from defectflow.stores.connection import explaining_failures, is_embedded, tracking_uri
 from defectflow.stores.tracking import Run
 from defectflow_flows.steps import as_task

@@ -7,10 +7,19 @@ from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
 from defectflow.files import remove
-from defectflow.pipeline import building, judging, preparing, searching, sharing
-from defectflow.pipeline.job import Job, forget_training, tracked
 from defectflow.project import Project
 from defectflow.report.summary import markdown
+from defectflow.steps import share
+from defectflow.steps.evaluate import evaluate
+from defectflow.steps.export import export
+from defectflow.steps.gate import gate
+from defectflow.steps.job import Job, forget_training, tracked
+from defectflow.steps.register import register
+from defectflow.steps.report import report
+from defectflow.steps.search import with_winner
+from defectflow.steps.train import train
+from defectflow.steps.validate import validate
+from defectflow.steps.version import version
 from defectflow_flows.housekeeping import holding
 from defectflow_flows.searching import searched
 from defectflow_flows.steps import Steps
@@ -23,19 +32,19 @@ def run(folder: str | Path = ".", overrides: list[str] | None = None, force: boo
     project.require_shippable()
     with holding(project):
         if source := project.params.data.source:
-            step(sharing.ingest, project, source)
+            step(share.ingest, project, source)
         status = project.data_status()
         if not force and (result := project.unchanged("status", status)):
             return result
-        job = step(preparing.version, project)
+        job = step(version, project)
         if not force and (result := project.unchanged("dataset", job.version)):
             project.remember(status, result)
             return result
-        step(preparing.validate, job)
+        step(validate, job)
         if force:
             forget_training(job)
         found = searched(job, step) if project.params.search.trials else None
-        result = _release(searching.with_winner(job, found) if found else job, step) | {"search": found}
+        result = _release(with_winner(job, found) if found else job, step) | {"search": found}
         create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result['outcome']}")
         project.remember(status, result)
         remove(job.folder)
@@ -44,11 +53,11 @@ def run(folder: str | Path = ".", overrides: list[str] | None = None, force: boo
 
 def _release(job: Job, step: Steps) -> dict[str, Any]:
     with tracked(job):
-        step(building.train, job)
-        step(building.export, job)
-        champion = step(judging.evaluate, job)
-        decision, test = step(judging.gate, job)
-        version = step(judging.register, job, decision, champion, test)
+        step(train, job)
+        step(export, job)
+        champion = step(evaluate, job)
+        decision, test = step(gate, job)
+        registered = step(register, job, decision, champion, test)
         if job.project.params.model.publish:
-            step(sharing.publish, job.project)
-        return step(judging.report, job, decision, version, champion) | {"test": test, "seconds": step.seconds}
+            step(share.publish, job.project)
+        return step(report, job, decision, registered, champion) | {"test": test, "seconds": step.seconds}

@@ -9,16 +9,16 @@ from prefect.logging import get_logger
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
+from defectflow.config.timetable import Timetable
 from defectflow.errors import ServiceError
-from defectflow.pipeline import notifying
 from defectflow.project import Project
-from defectflow.timetable import Timetable
+from defectflow.steps import notify
 from defectflow_flows.steps import Steps
 
 
 def _report_crash(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
     """Prefect calls this from the schedule's own process when a run's process dies."""
-    _send(notifying.failure_message(flow_run.parameters["model"], state.message))
+    _send(notify.failure_message(flow_run.parameters["model"], state.message))
 
 
 @flow(name="defectflow-scheduled-run", persist_result=False, on_crashed=[_report_crash])
@@ -30,9 +30,9 @@ def scheduled_run(model: str, folder: str | Path, overrides: list[str] | None = 
         with Project.open(folder, overrides or ()).lock("run", seconds=-1):
             result = release.run.fn(folder, overrides)
     except Exception as error:
-        _send(notifying.failure_message(model, error))
+        _send(notify.failure_message(model, error))
         raise
-    _send(notifying.outcome_message(model, result))
+    _send(notify.outcome_message(model, result))
     return result
 
 
@@ -51,8 +51,8 @@ def serve(project: Project, timetable: Timetable, overrides: list[str] | None) -
 
 def _send(message: dict[str, Any]) -> None:
     """A webhook that fails changes nothing about the run."""
-    if notifying.webhook():
+    if notify.webhook():
         try:
-            Steps()(notifying.notify, message)
+            Steps()(notify.notify, message)
         except ServiceError as error:
             get_logger("flow_runs").error("%s", error)

@@ -6,10 +6,11 @@ from typing import Any
 from prefect import flow
 
 from defectflow.files import remove
-from defectflow.pipeline import preparing
-from defectflow.pipeline.job import Job
-from defectflow.pipeline.searching import Searching, search_job
 from defectflow.project import Project
+from defectflow.steps.job import Job
+from defectflow.steps.search import Searching, search_job
+from defectflow.steps.validate import validate
+from defectflow.steps.version import version
 from defectflow_flows.cluster import require_shared_stores, run_trials
 from defectflow_flows.housekeeping import holding
 from defectflow_flows.steps import Steps
@@ -21,8 +22,8 @@ def search(folder: str | Path = ".", overrides: list[str] | None = None) -> dict
     project, step = Project.open(folder, overrides or ()), Steps()
     project.require_shippable()
     with holding(project):
-        job = step(preparing.version, project, "prepare")
-        step(preparing.validate, job)
+        job = step(version, project, "prepare")
+        step(validate, job)
         job.abandon_others()
         found = searched(job, step)
         remove(job.folder)

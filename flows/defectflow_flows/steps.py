@@ -11,7 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 
 from defectflow.errors import OutageError, without_passwords
-from defectflow.pipeline.job import progress
+from defectflow.steps.job import progress
 from defectflow.stores.connection import explaining_failures
 
 Arguments = ParamSpec("Arguments")

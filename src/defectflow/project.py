@@ -15,12 +15,12 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from defectflow import __version__
+from defectflow.config.loading import read_values, resolve
+from defectflow.config.recipes import BASELINES
+from defectflow.config.schema import Params
 from defectflow.data.listing import list_files, status_digest
 from defectflow.errors import InputError, ServiceError
 from defectflow.files import write_atomically
-from defectflow.params import Params
-from defectflow.recipes import BASELINES
-from defectflow.settings import read_values, resolve
 
 PARAMS_FILE = "params.yaml"
 STATE_FOLDER = ".defectflow"

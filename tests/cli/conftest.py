@@ -7,10 +7,10 @@ import pytest
 from filelock import FileLock
 from playwright.sync_api import sync_playwright
 
+from defectflow.config.train import TrainParams
 from defectflow.data.sample import write_sample
 from defectflow.files import remove
 from defectflow.models.backbone import Backbone
-from defectflow.params import TrainParams
 from tests.cli.commands import defectflow
 from tests.making import write
 

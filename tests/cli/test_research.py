@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from defectflow.recipes import RECIPES
+from defectflow.config.recipes import RECIPES
 from tests.cli.commands import children_of, defectflow, mlflow_of, sets
 from tests.cli.conftest import HOSTILE
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from defectflow.config.gate import GateParams
 from defectflow.evaluation.bootstrap import holm
 from defectflow.evaluation.gate import decide
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.trial import Trial
-from defectflow.params import GateParams
 from defectflow.runtime import Card, Inspection
 from tests.making import detections, evidence, part
 

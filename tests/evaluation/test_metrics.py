@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from defectflow.config.gate import GateParams
 from defectflow.data.dataset import coco_annotations
 from defectflow.evaluation.bootstrap import resample
 from defectflow.evaluation.metrics import AP75, Counts, Metrics
 from defectflow.evaluation.precision import average_precision
 from defectflow.evaluation.rates import Rate, rate, upper_bound
 from defectflow.evaluation.threshold import choose_threshold
-from defectflow.params import GateParams
 from tests.making import detections, evidence, part
 
 BOX, ELSEWHERE = (10, 10, 30, 30), (60, 60, 90, 90)

@@ -5,13 +5,13 @@ import pytest
 import torch
 from torchvision import ops
 
+from defectflow.config.train import TrainParams
 from defectflow.models.anchors import cluster
 from defectflow.models.assigner import best_anchor, neighbours
 from defectflow.models.box_losses import box_loss
 from defectflow.models.detector import Detector
 from defectflow.models.layers import Mish
 from defectflow.models.loss import detection_losses
-from defectflow.params import TrainParams
 from defectflow.training.augment import Augmenter
 from defectflow.training.schedule import Schedule
 

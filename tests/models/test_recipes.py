@@ -2,15 +2,18 @@ import numpy as np
 import pytest
 import torch
 
+from defectflow.config.gate import GateParams
+from defectflow.config.recipes import BASELINES, RECIPES
+from defectflow.config.train import TrainParams
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.trial import plain_trial
-from defectflow.params import GateParams, TrainParams
-from defectflow.recipes import BASELINES, RECIPES
+from defectflow.export.accept import best_graph
+from defectflow.export.folder import write_model
+from defectflow.export.graph import to_onnx
 from defectflow.runtime import Inspector
 from defectflow.runtime.detections import Candidates, suppress
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
-from defectflow.training.export import best_graph, to_onnx, write_model
 from defectflow.training.plan import Course, build_network, count_parameters, make_plan
 from defectflow.training.trainer import Trainer, torch_network
 from tests.making import first_batch, marked_parts

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from defectflow.evaluation.trial import Trial
-from defectflow.pipeline.building import log_validation
-from defectflow.pipeline.comparing import compare
 from defectflow.runtime import Card, Inspection
+from defectflow.steps.compare import compare
+from defectflow.steps.export import log_validation
 from defectflow.stores.tracking import Run
 from defectflow.training.plan import Course
 from tests.making import detections, marked_parts

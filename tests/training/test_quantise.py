@@ -2,11 +2,13 @@ import numpy as np
 import onnx
 import pytest
 
-from defectflow.params import GateParams, TrainParams
+from defectflow.config.gate import GateParams
+from defectflow.config.train import TrainParams
+from defectflow.export import accept
+from defectflow.export.quantise import quantised, weigh
 from defectflow.runtime.inspector import onnx_network
-from defectflow.training import export, loop
+from defectflow.training import loop
 from defectflow.training.plan import Course, make_plan
-from defectflow.training.quantise import quantised, weigh
 from tests.making import evidence, first_batch, marked_parts, part
 
 
@@ -20,7 +22,7 @@ def trained(tmp_path_factory):
 
 def test_int8_is_smaller_and_ships_when_it_costs_nothing(trained):
     network, course = trained
-    graph, trial = export.best_graph(network, course, GateParams())
+    graph, trial = accept.best_graph(network, course, GateParams())
     exact, images = export.to_onnx(network), first_batch(course.training, course.plan)[0].numpy()
     assert trial.card.precision == "int8" and len(graph) < len(exact) / 2
     first, second = (onnx_network(each)(images)[1].max((1, 2)) for each in (graph, exact))
@@ -34,8 +36,8 @@ def test_the_float_model_ships_when_int8_collapses_every_score(trained, monkeypa
             bias.raw_data = np.full(bias.dims, -1000, np.float32).tobytes()
         return model.SerializeToString()
 
-    monkeypatch.setattr(export, "quantised", collapsed)
-    graph, trial = export.best_graph(*trained, GateParams())
+    monkeypatch.setattr(accept, "quantised", collapsed)
+    graph, trial = accept.best_graph(*trained, GateParams())
     assert graph == export.to_onnx(trained[0]) and trial.card.precision == "float32"
     assert "changes mAP50 by -1.0000 and lets 7 other defective images escape" in trial.card.precision_note
 

@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from defectflow.config.loading import load_params
+from defectflow.config.train import TrainParams
 from defectflow.errors import InputError
-from defectflow.params import TrainParams
 from defectflow.runtime import Card, Inspector
-from defectflow.settings import load_params
+from defectflow.search.pruning import Referee
+from defectflow.search.study import Search
+from defectflow.search.suppression import tune
 from defectflow.training.augment import Augmenter
 from defectflow.training.devices import first_free
-from defectflow.training.search.pruning import Referee
-from defectflow.training.search.study import Search
-from defectflow.training.search.suppression import tune
 from tests.making import part, picture, write
 
 CURRENT = TrainParams().model_dump(mode="json")

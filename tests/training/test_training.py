@@ -7,14 +7,14 @@ import pytest
 import timm
 import torch
 
+from defectflow.config.train import TrainParams
 from defectflow.errors import InputError, ServiceError
+from defectflow.export.graph import to_onnx
 from defectflow.models.backbone import TIMM_NAMES
-from defectflow.params import TrainParams
 from defectflow.runtime import Inspector
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
 from defectflow.training.batches import Batches
-from defectflow.training.export import to_onnx
 from defectflow.training.mining import false_alarms
 from defectflow.training.plan import Course, make_plan
 from defectflow.training.trainer import Trainer

@@ -22,7 +22,7 @@ def init(
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="Labelled images to copy to data/.")] = None,
 ) -> None:
     """Make a project. Without --data, it gets a synthetic sample of weld seams."""
-    from defectflow.pipeline.creating import create_project
+    from defectflow.steps.create import create_project
 
     project = create_project(folder, data)
     say(f"Made the project {project.root}, with {'your data' if data else 'a synthetic sample of weld seams'}.")
@@ -79,8 +79,8 @@ def convert(
 
 def _validated(path: Path | None, overrides: list[str]) -> "Dataset":
     """A project's own data is read with its settings and its splits; any other folder, with the defaults."""
+    from defectflow.config.loading import load_params
     from defectflow.project import PARAMS_FILE, Project
-    from defectflow.settings import load_params
 
     project = None
     if path is None or ((path / PARAMS_FILE).is_file() and (path / "data.dvc").is_file()):

@@ -51,9 +51,9 @@ def approve(
 ) -> None:
     """Make a version champion on your own authority, as when the gate was inconclusive."""
     with opened_registry(overrides) as registry:
-        from defectflow.pipeline import sharing
+        from defectflow.steps import share
 
-        sharing.prepare_promotion(registry.project, registry.dataset_of(version))
+        share.prepare_promotion(registry.project, registry.dataset_of(version))
         registry.approve(version, reason)
         say(f"Version {version} is champion.")
         _publish(registry)
@@ -123,7 +123,7 @@ def pull(
 
 
 def _publish(registry: "Registry") -> None:
-    from defectflow.pipeline import sharing
+    from defectflow.steps import share
 
-    url = registry.project.params.model.publish if sharing.publish(registry.project) else None
+    url = registry.project.params.model.publish if share.publish(registry.project) else None
     say(f"Published. Next: defectflow pull DIR --from {shlex.quote(url)}" if url else "Next: defectflow pull DIR")

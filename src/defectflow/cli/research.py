@@ -42,12 +42,12 @@ def compare(
 
     project = Project.open(".", overrides or ())
 
-    from defectflow.pipeline import comparing
     from defectflow.report.comparison import lines
+    from defectflow.steps.compare import compare as compare_runs
     from defectflow.stores.connection import explaining_failures
 
     with explaining_failures():
-        result = comparing.compare(project, runs or [])
+        result = compare_runs(project, runs or [])
     if as_json:
         print_json(result)
         return
@@ -89,8 +89,8 @@ def ablate(
 
 def recipes(as_json: AsJson = False) -> None:
     """List the recipes, with their parameters for 5 classes."""
-    from defectflow.params import TrainParams
-    from defectflow.recipes import BASELINES, RECIPES
+    from defectflow.config.recipes import BASELINES, RECIPES
+    from defectflow.config.train import TrainParams
     from defectflow.training.plan import count_parameters
 
     rows = {name: TrainParams.model_validate({"recipe": name}) for name in RECIPES}

@@ -13,9 +13,9 @@ def schedule(
     overrides: Overrides = None,
 ) -> None:
     """Retrain on a schedule whenever something has changed, until Ctrl-C."""
-    from defectflow.pipeline.notifying import webhook
+    from defectflow.config.timetable import Timetable
     from defectflow.project import Project
-    from defectflow.timetable import Timetable
+    from defectflow.steps.notify import webhook
     from defectflow_flows.server import embedded_server
 
     project, timetable = Project.open(".", overrides or ()), Timetable.of(cron, timezone)

@@ -25,8 +25,8 @@ Origin = Annotated[
 
 @contextmanager
 def opened_registry(overrides: list[str] | None, name: str | None = None) -> Iterator["Registry"]:
+    from defectflow.config.loading import read_values
     from defectflow.project import PARAMS_FILE, Project
-    from defectflow.settings import read_values
 
     with ExitStack() as stack:
         if name and not Path(PARAMS_FILE).is_file():

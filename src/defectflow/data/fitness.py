@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from defectflow.config.schema import Params
 from defectflow.data.formats.paths import SPLITS
 from defectflow.data.images import SET_ASIDE
 from defectflow.data.parts import Part
 from defectflow.data.rules import Rule, judge
 from defectflow.data.sizing import input_size, scaled_sides
 from defectflow.data.tables import Tables
-from defectflow.params import Params
 
 _UNDECIDED = ("unlabelled", "rival-annotations", "lost-label")  # until these are answered, the splits are unknown
 _RARE = 10

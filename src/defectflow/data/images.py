@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from defectflow.config.data import DataParams
 from defectflow.data.findings import Finding
 from defectflow.data.ledger import Ledger
 from defectflow.data.rules import Rule, judge
 from defectflow.data.tables import Tables
-from defectflow.params import DataParams
 
 SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies")
 """The reasons that count towards `data.max_set_aside`."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from defectflow.config.schema import Params
 from defectflow.data.boxes import find_good_classes, repair_boxes, unify_names
 from defectflow.data.changes import compare_versions
 from defectflow.data.dataset import Dataset
@@ -14,7 +15,6 @@ from defectflow.data.ledger import Ledger
 from defectflow.data.parts import Part
 from defectflow.data.splits import split_images
 from defectflow.data.tables import CORNERS, Tables, read_tables
-from defectflow.params import Params
 
 
 def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[Dataset, Ledger]:

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
+from defectflow.config.gate import GateParams
 from defectflow.evaluation.bootstrap import Estimate
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.rates import Rate
-from defectflow.params import GateParams
 
 _ROUNDING = 1e-9  # so that 17 right of 20 meets a floor of 0.85
 

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from defectflow.config.gate import GateParams
 from defectflow.evaluation.bootstrap import Estimate, Estimates, estimate, holm, resample
 from defectflow.evaluation.checks import Check, floors_and_caps
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
-from defectflow.params import GateParams
 
 Outcome = Literal["promoted", "rejected", "inconclusive"]
 CLASS_TOLERANCE = 0.05

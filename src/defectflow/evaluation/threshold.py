@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.params import GateParams
+from defectflow.config.gate import GateParams
 from defectflow.runtime.detections import MIN_SCORE
 
 

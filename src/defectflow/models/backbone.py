@@ -12,9 +12,9 @@ import torch
 from timm.models import cspnet, efficientnet, load_checkpoint
 from torch import Tensor, nn
 
+from defectflow.config.train import TrainParams
 from defectflow.errors import InputError, ServiceError
 from defectflow.models.layers import ACTIVATIONS, Blocks, CrossStage, PyramidPooling
-from defectflow.params import TrainParams
 
 TIMM_NAMES = {
     "mobilenetv4": "mobilenetv4_conv_small.e2400_r224_in1k",

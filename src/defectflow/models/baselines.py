@@ -10,10 +10,10 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBo
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 
+from defectflow.config.train import TrainParams
 from defectflow.models.backbone import Backbone
 from defectflow.models.detector import STRIDES
 from defectflow.models.layers import Blocks
-from defectflow.params import TrainParams
 from defectflow.runtime.detections import MIN_SCORE
 
 _EXTRA_LEVELS = 2  # SSD's, below the backbone's

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from defectflow.params import BoxLoss
+from defectflow.config.train import BoxLoss
 
 _TINY = 1e-7
 

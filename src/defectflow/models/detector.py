@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from defectflow.config.train import TrainParams
 from defectflow.models.backbone import Backbone
 from defectflow.models.heads import AnchorFreeHead, AnchorHead, Anchors, Predictions
 from defectflow.models.loss import detection_losses
 from defectflow.models.necks import NECKS
-from defectflow.params import TrainParams
 
 STRIDES = (8, 16, 32)
 _MEAN, _STD = 114, 57.6  # ImageNet's over all channels, in 8-bit levels

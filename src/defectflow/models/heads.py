@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from defectflow.config.train import TrainParams
 from defectflow.models.layers import Blocks
-from defectflow.params import TrainParams
 
 # About the share of cells that hold a defect. From the usual 0.01 a class, the first steps silence the features
 # and the classes take hundreds of steps to part again.

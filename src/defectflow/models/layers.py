@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from defectflow.params import TrainParams
+from defectflow.config.train import TrainParams
 
 
 class Mish(nn.Mish):

@@ -6,10 +6,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits as cross_entrop
 from torch.nn.functional import one_hot
 from torchvision.ops import box_iou
 
+from defectflow.config.train import TrainParams
 from defectflow.models.assigner import ASSIGNERS
 from defectflow.models.box_losses import box_loss
 from defectflow.models.heads import Predictions
-from defectflow.params import TrainParams
 
 
 def detection_losses(predictions: Predictions, targets: Tensor, area: int, recipe: TrainParams) -> dict[str, Tensor]:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from defectflow.config.train import TrainParams
 from defectflow.models.layers import Blocks, CrossStage, normalised
-from defectflow.params import TrainParams
 
 Features = dict[int, Tensor]
 

@@ -9,6 +9,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from defectflow.config.gate import GateParams
+from defectflow.config.loading import flatten
+from defectflow.config.schema import Params
 from defectflow.data.dataset import Dataset
 from defectflow.data.findings import by_rule
 from defectflow.data.parts import Part
@@ -16,9 +19,7 @@ from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate import Decision
 from defectflow.evaluation.metrics import AP75, Metrics
 from defectflow.evaluation.trial import Trial
-from defectflow.params import GateParams, Params
 from defectflow.report.galleries import galleries
-from defectflow.settings import flatten
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from defectflow.config.loading import as_yaml
 from defectflow.report import plots
 from defectflow.report.page import template
-from defectflow.settings import as_yaml
 
 
 def table(trials: Sequence[Mapping[str, Any]]) -> list[list[str]]:

@@ -14,8 +14,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, NoCredentialsError
 from botocore.exceptions import ConnectionError as UnreachableError
 
+from defectflow.config.fields import S3_URL
 from defectflow.errors import InputError, OutageError, ServiceError
-from defectflow.params import S3_URL
 
 TIMEOUTS = {"connect_timeout": 5, "read_timeout": 15}
 _THREADS = 8

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.params import TrainParams
+from defectflow.config.train import TrainParams
 from defectflow.runtime.images import Pixels, read_image
 from defectflow.runtime.preprocess import PADDING
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from defectflow.params import TrainParams
+from defectflow.config.train import TrainParams
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 3  # the usual 5 cost a twentieth of a step more, and trained no better

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from defectflow.config.recipes import BASELINES
+from defectflow.config.train import TrainParams
 from defectflow.data.dataset import Dataset
 from defectflow.data.parts import Part
 from defectflow.data.sizing import input_size, scaled_sides, small_box
@@ -17,8 +19,6 @@ from defectflow.models.anchors import cluster
 from defectflow.models.baselines import Baseline
 from defectflow.models.detector import STRIDES, Detector
 from defectflow.models.heads import Anchors
-from defectflow.params import TrainParams
-from defectflow.recipes import BASELINES
 from defectflow.runtime import Card
 from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import STRIDE

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from defectflow.params import TrainParams
+from defectflow.config.train import TrainParams
 
 _WARM_UP_STEPS = 30
 _LAST_RATE = 0.02  # of the first

@@ -1,8 +1,8 @@
 """The steps that reach beyond the project folder: new data in, dataset versions and champions out."""
 
 from defectflow.errors import InputError, ServiceError
-from defectflow.pipeline.job import progress
 from defectflow.project import Project
+from defectflow.steps.job import progress
 from defectflow.stores.registry import Registry
 
 _NAMED = 5

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from defectflow.config.space import Range, Space
 from defectflow.data.parts import Part
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
@@ -14,7 +15,6 @@ from defectflow.runtime import Card, Inspection, Inspector
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.detections import suppress
 from defectflow.runtime.images import read_image
-from defectflow.space import Range, Space
 
 UNTRAINED = ("nms", "nms_iou", "nms_sigma", "voting")
 _LEVELS = 5  # of a range

@@ -6,25 +6,26 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from defectflow.config.loading import flatten
+from defectflow.config.recipes import BASELINES
 from defectflow.errors import ServiceError
 from defectflow.evaluation.metrics import AP75, Metrics
 from defectflow.evaluation.trial import Figures, Trial
+from defectflow.export.accept import best_graph, judged, timed
 from defectflow.files import remove, staged
-from defectflow.pipeline.building import log_validation, train_logged
-from defectflow.pipeline.job import Job
 from defectflow.project import Project, code_version
-from defectflow.recipes import BASELINES
 from defectflow.runtime import Inspector
 from defectflow.runtime.inspector import onnx_network
-from defectflow.settings import flatten
+from defectflow.search import suppression
+from defectflow.search.pruning import Referee
+from defectflow.steps.export import log_validation
+from defectflow.steps.job import Job
+from defectflow.steps.train import train_logged
 from defectflow.stores import versioning
 from defectflow.stores.tracking import Run
 from defectflow.training import loop
 from defectflow.training.devices import own_gpu
-from defectflow.training.export import best_graph, judged, timed
 from defectflow.training.plan import Course
-from defectflow.training.search import suppression
-from defectflow.training.search.pruning import Referee
 from defectflow.training.trainer import torch_network
 
 SCORE = 0.25

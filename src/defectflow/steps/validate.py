@@ -1,20 +1,11 @@
-"""The steps that make a frozen, validated dataset."""
+"""The step that validates and splits a dataset version."""
 
 from defectflow.data.exposure import EXPOSURE_FILE, save_exposure
 from defectflow.data.ledger import Ledger
 from defectflow.data.validation import validate as validate_folder
 from defectflow.files import staged
-from defectflow.pipeline import sharing
-from defectflow.pipeline.job import Job, progress
-from defectflow.project import Project, digest
-from defectflow.stores import versioning
-
-
-def version(project: Project, kind: str = "run", *identity: object) -> Job:
-    """The job is named after its settings, code and data, and after `identity`."""
-    hashed = versioning.add_version(project)
-    folder = project.state / "jobs" / kind / digest(project.job_digest(), hashed, identity)
-    return Job(project, hashed, versioning.freeze(project, hashed), folder)
+from defectflow.steps import share
+from defectflow.steps.job import Job, progress
 
 
 def validate(job: Job) -> None:
@@ -28,7 +19,7 @@ def validate(job: Job) -> None:
             updated.save(draft / ledger.name)
             save_exposure(dataset, draft / EXPOSURE_FILE)
     Ledger.load(ledger).save(job.project.ledger)
-    sharing.push(job.project, job.version)
+    share.push(job.project, job.version)
 
     dataset = job.dataset()
     sizes = ", ".join(f"{count} {split}" for split, count in dataset.summary()["splits"].items())

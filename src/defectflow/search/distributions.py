@@ -8,7 +8,7 @@ from typing import Any
 from optuna import Trial
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from defectflow.space import Range, Space, Subset
+from defectflow.config.space import Range, Space, Subset
 
 
 def distributions(space: Space) -> dict[str, BaseDistribution]:

@@ -5,12 +5,12 @@ import secrets
 import shutil
 from pathlib import Path
 
+from defectflow.config.loading import template
 from defectflow.data.listing import list_files
 from defectflow.data.sample import write_sample
 from defectflow.errors import InputError
 from defectflow.files import staged, write_atomically
 from defectflow.project import PARAMS_FILE, Project
-from defectflow.settings import template
 from defectflow.stores.versioning import add_version
 
 

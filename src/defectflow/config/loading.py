@@ -11,8 +11,8 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from defectflow.config.schema import Params
 from defectflow.errors import InputError
-from defectflow.params import Params
 
 MAX_BYTES = 2**16
 _KEYS = {f"{name}.{key}": field for name, section in Params() for key, field in type(section).model_fields.items()}

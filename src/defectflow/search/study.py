@@ -11,11 +11,11 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from defectflow.params import SearchParams
-from defectflow.training.search import pruning
-from defectflow.training.search.controller import PpoSampler
-from defectflow.training.search.distributions import decode, distributions, encode, suggest
-from defectflow.training.search.suppression import UNTRAINED
+from defectflow.config.search import SearchParams
+from defectflow.search import pruning
+from defectflow.search.controller import PpoSampler
+from defectflow.search.distributions import decode, distributions, encode, suggest
+from defectflow.search.suppression import UNTRAINED
 
 Settings = dict[str, Any]
 """Values of `train` settings, by their names without the section."""

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from defectflow.files import write_atomically
-from defectflow.pipeline import trials
-from defectflow.pipeline.job import Job
 from defectflow.project import digest
 from defectflow.report import ablation
+from defectflow.steps import trials
+from defectflow.steps.job import Job
 from defectflow.stores.tracking import Run
 
 

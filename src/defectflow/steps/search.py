@@ -6,19 +6,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from defectflow.config.loading import as_yaml, flatten
+from defectflow.config.train import TrainParams
 from defectflow.errors import InputError, ServiceError
 from defectflow.files import staged, write_atomically
-from defectflow.params import TrainParams
-from defectflow.pipeline import trials
-from defectflow.pipeline.building import training_digest
-from defectflow.pipeline.job import Job, progress
 from defectflow.project import Project, digest, servers
 from defectflow.report import search as report
-from defectflow.settings import as_yaml, flatten
+from defectflow.search.study import Search, Settings, as_overrides
+from defectflow.steps import trials
+from defectflow.steps.job import Job, progress
+from defectflow.steps.train import training_digest
 from defectflow.stores.registry import Registry
 from defectflow.stores.tracking import Run
 from defectflow.training.plan import Course
-from defectflow.training.search.study import Search, Settings, as_overrides
 
 # A trial takes these from the current settings, even if it is the champion's.
 _NOT_INHERITED = ("epochs", "minutes", "seed", "weights", "device", "int8", "class_agnostic")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from defectflow.recipes import BASELINES, RECIPES
+from defectflow.config.recipes import BASELINES, RECIPES
 
 MAX_CHOICES = 100
 _FIXED = {
@@ -63,9 +63,9 @@ def parse_space(declared: Any, schema: type[BaseModel]) -> Space:
 
 def _dimension(values: Any, setting: TypeAdapter[Any]) -> Dimension:
     if not isinstance(values, dict):
-        return tuple(dict.fromkeys(map(setting.validate_python, _choices(values))))
+        return tuple(dict.fromkeys(map(setting.validate_python, choices(values))))
     if "subset" in values:
-        return Subset(subset=setting.validate_python(_choices(Subset(**values).subset)))
+        return Subset(subset=setting.validate_python(choices(Subset(**values).subset)))
     written = Range(**values)
     low, high = (setting.validate_python(end) for end in (written.low, written.high))
     if isinstance(low, bool) or not low < high:
@@ -77,14 +77,14 @@ def _dimension(values: Any, setting: TypeAdapter[Any]) -> Dimension:
     return written.model_copy(update={"low": low, "high": high})
 
 
-def _choices(values: Any) -> list[Any]:
+def choices(values: Any) -> list[Any]:
     if not isinstance(values, list | tuple) or not 0 < len(values) <= MAX_CHOICES:
         raise ValueError(f"needs a list of up to {MAX_CHOICES} choices, or a range such as {{low: 1, high: 2}}")
     return list(values)
 
 
 def _recipes(values: Any) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys(str(name).strip().lower() for name in _choices(values)))
+    names = tuple(dict.fromkeys(str(name).strip().lower() for name in choices(values)))
     for name in names:
         if name not in RECIPES or name in BASELINES:
             raise ValueError(f"{name:.60} is not one that can ship; 'defectflow recipes' lists them")

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from defectflow.config.loading import flatten
 from defectflow.data.dataset import Dataset
 from defectflow.files import remove, write_atomically
 from defectflow.project import Project, code_version
-from defectflow.settings import flatten
 from defectflow.stores.tracking import PARENT, Run
 
 progress = logging.getLogger("defectflow.progress")

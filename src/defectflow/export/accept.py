@@ -1,58 +1,21 @@
-"""From a trained network to a model folder that needs neither torch nor Defectflow."""
+"""Choosing the graph that ships, and fitting its card on validation data."""
 
 import hashlib
-import io
-import shutil
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import version
-from pathlib import Path
 
 import torch
 
-from defectflow import runtime
+from defectflow.config.gate import GateParams
 from defectflow.data.parts import Part
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.threshold import choose_threshold
 from defectflow.evaluation.trial import Trial, latency, plain_trial
-from defectflow.files import staged
-from defectflow.params import GateParams
+from defectflow.export.graph import to_onnx
+from defectflow.export.quantise import quantised, weigh
 from defectflow.runtime import Card, Inspector
-from defectflow.runtime.card import NETWORK_FILE
 from defectflow.runtime.inspector import Network, onnx_network
 from defectflow.training.plan import Course
-from defectflow.training.quantise import quantised, weigh
-
-RUNTIME_PACKAGE = "defectflow_runtime"
-_REQUIREMENTS = ("numpy", "onnxruntime", "opencv-python-headless")
-_PREDICT_SCRIPT = f'''"""Usage: python predict.py IMAGE_OR_FOLDER...   Prints a line of JSON for each image."""
-
-from pathlib import Path
-
-from {RUNTIME_PACKAGE}.script import main
-
-raise SystemExit(main(Path(__file__).parent))
-'''
-
-
-def to_onnx(network: torch.nn.Module, fold: bool = True) -> bytes:
-    """For any batch and image size. `fold` moves batch norm into the convolutions."""
-    graph = io.BytesIO()
-    rows = {0: "batch", 1: "predictions"}
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            network.eval(),
-            (torch.zeros(1, 64, 96, 3, dtype=torch.uint8),),
-            graph,  # type: ignore[arg-type]
-            input_names=["images"],
-            output_names=["boxes", "scores"],
-            dynamic_axes={"images": {0: "batch", 1: "height", 2: "width"}, "boxes": rows, "scores": rows},
-            do_constant_folding=fold,
-            opset_version=17,
-            dynamo=False,  # the tracing exporter is ten times as quick
-        )
-    return graph.getvalue()
 
 
 def judged(network: Network, card: Card, validation: Sequence[Part], params: GateParams) -> Trial:
@@ -82,13 +45,3 @@ def best_graph(network: torch.nn.Module, course: Course, params: GateParams) -> 
     card = replace(trial.card, precision_note=note, sha256=hashlib.sha256(graph).hexdigest())
     on_every_core = onnx_network(graph, torch.get_num_threads())
     return graph, timed(replace(trial, card=card), on_every_core, validation, len(graph))
-
-
-def write_model(graph: bytes, card: Card, folder: Path) -> None:
-    with staged(folder) as draft:
-        source = Path(runtime.__file__).parent
-        shutil.copytree(source, draft / RUNTIME_PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
-        (draft / NETWORK_FILE).write_bytes(graph)
-        (draft / "predict.py").write_text(_PREDICT_SCRIPT)
-        (draft / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in _REQUIREMENTS))
-        card.save(draft)

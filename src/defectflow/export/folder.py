@@ -1,0 +1,31 @@
+"""The model folder, which needs neither torch nor Defectflow."""
+
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+from defectflow import runtime
+from defectflow.files import staged
+from defectflow.runtime import Card
+from defectflow.runtime.card import NETWORK_FILE
+
+RUNTIME_PACKAGE = "defectflow_runtime"
+_REQUIREMENTS = ("numpy", "onnxruntime", "opencv-python-headless")
+_PREDICT_SCRIPT = f'''"""Usage: python predict.py IMAGE_OR_FOLDER...   Prints a line of JSON for each image."""
+
+from pathlib import Path
+
+from {RUNTIME_PACKAGE}.script import main
+
+raise SystemExit(main(Path(__file__).parent))
+'''
+
+
+def write_model(graph: bytes, card: Card, folder: Path) -> None:
+    with staged(folder) as draft:
+        source = Path(runtime.__file__).parent
+        shutil.copytree(source, draft / RUNTIME_PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
+        (draft / NETWORK_FILE).write_bytes(graph)
+        (draft / "predict.py").write_text(_PREDICT_SCRIPT)
+        (draft / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in _REQUIREMENTS))
+        card.save(draft)

@@ -1,0 +1,51 @@
+"""The step that makes the model folder."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from defectflow.data.dataset import Dataset
+from defectflow.data.exposure import EXPOSURE_FILE
+from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.trial import Figures, Trial
+from defectflow.export.accept import best_graph
+from defectflow.export.folder import RUNTIME_PACKAGE, write_model
+from defectflow.project import code_version
+from defectflow.report.galleries import examples
+from defectflow.steps.job import Job
+from defectflow.steps.train import course_of
+from defectflow.stores.tracking import VALIDATED, VALIDATION_FOLDER, Run
+from defectflow.training import loop
+from defectflow.training.plan import Course
+
+
+def log_validation(run: Run, trial: Trial, course: Course, scratch: Path, more: Figures | None = None) -> None:
+    """Figures and pictures for MLflow's pages, and the detections and labels that `compare` reads."""
+    good = trial.card.good_classes
+    figures = Metrics(trial.evidence(course.validation, good)).headlines() | (more or {})
+    run.log_metrics({f"final_{key}": value for key, value in figures.items()})
+    with tempfile.TemporaryDirectory(dir=scratch) as name:
+        folder = Path(name)
+        trial.save(folder / "detections.npz")
+        Dataset(course.validation, good, []).save(folder / "labels.json")
+        for number, picture in enumerate(examples(course.validation, trial), 1):
+            (folder / f"example-{number}.jpg").write_bytes(picture.jpeg)
+        run.log_folder(folder, VALIDATION_FOLDER)
+    run.log_tags({VALIDATED: "true"})
+
+
+def export(job: Job) -> None:
+    run = job.run()
+    if not job.model.exists():
+        course, checkpoint = course_of(job)
+        lineage = {
+            "recipe": course.plan.recipe.recipe,
+            "dataset": job.version,
+            "code": code_version(),
+            "run_id": run.id,
+        }
+        graph, trial = best_graph(loop.best_network(course.plan, checkpoint), course, job.project.params.gate)
+        log_validation(run, trial, course, job.folder)
+        write_model(graph, replace(trial.card, lineage=lineage), job.model)
+    run.log_model(job.model, RUNTIME_PACKAGE)
+    run.log_files(*(job.folder / name for name in (EXPOSURE_FILE, "dataset.json", job.project.ledger.name)))
