@@ -5,6 +5,7 @@ import pytest
 from defectflow.config.gate import GateParams
 from defectflow.config.train import TrainParams
 from defectflow.export import accept
+from defectflow.export.graph import to_onnx
 from defectflow.export.quantise import quantised, weigh
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
@@ -23,7 +24,7 @@ def trained(tmp_path_factory):
 def test_int8_is_smaller_and_ships_when_it_costs_nothing(trained):
     network, course = trained
     graph, trial = accept.best_graph(network, course, GateParams())
-    exact, images = export.to_onnx(network), first_batch(course.training, course.plan)[0].numpy()
+    exact, images = to_onnx(network), first_batch(course.training, course.plan)[0].numpy()
     assert trial.card.precision == "int8" and len(graph) < len(exact) / 2
     first, second = (onnx_network(each)(images)[1].max((1, 2)) for each in (graph, exact))
     assert first == pytest.approx(second, abs=0.15) and second.max() > 0.5
@@ -38,7 +39,7 @@ def test_the_float_model_ships_when_int8_collapses_every_score(trained, monkeypa
 
     monkeypatch.setattr(accept, "quantised", collapsed)
     graph, trial = accept.best_graph(*trained, GateParams())
-    assert graph == export.to_onnx(trained[0]) and trial.card.precision == "float32"
+    assert graph == to_onnx(trained[0]) and trial.card.precision == "float32"
     assert "changes mAP50 by -1.0000 and lets 7 other defective images escape" in trial.card.precision_note
 
 

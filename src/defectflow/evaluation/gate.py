@@ -26,6 +26,8 @@ class Decision:
     checks: list[Check]
     more_images: int | None = None
     """About how many more test images would decide an inconclusive case."""
+    ahead: tuple[int, ...] = ()
+    """The champions, this or earlier, that scored better. The next candidate is held to them too."""
 
 
 def decide(candidate: Evidence, champion: Evidence | None, params: GateParams) -> Decision:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from defectflow.data.parts import Part
 from defectflow.runtime import Detections
-from defectflow.runtime.detections import MAX_PER_CLASS
 
 IOUS = np.linspace(0.5, 0.95, 10)
 HIT, MISS, IGNORED = 1, 0, -1
@@ -51,7 +50,6 @@ def match(parts: Sequence[Part], detections: Sequence[Detections]) -> dict[str, 
     matches = {}
     for label in np.union1d(np.unique(name), truth_name).tolist():
         rows = np.flatnonzero(name == label)
-        rows = rows[np.arange(len(rows)) - np.searchsorted(image[rows], image[rows]) < MAX_PER_CLASS]
         rows = rows[np.argsort(-score[rows], kind="stable")]
         truths = np.bincount(truth_image[truth_name == label], minlength=len(parts))
         matches[label] = Matches(image[rows], score[rows], result[rows], iou[rows], truths)

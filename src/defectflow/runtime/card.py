@@ -1,13 +1,15 @@
 """The model card: everything besides the network that turns an image into a verdict."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-FORMAT = 1
+FORMAT = 2
 CARD_FILE = "card.json"
 NETWORK_FILE = "model.onnx"
+_DESCRIPTIONS = ("threshold_note", "precision_note", "lineage", "format")
 
 
 class ModelError(ValueError):
@@ -33,12 +35,16 @@ class Card:
     nms_sigma: float = 0.5
     voting: bool = False
     """Whether a box that NMS keeps is averaged with its close neighbours."""
+    max_per_class: int = 100
+    """The most detections of one class that are kept in an image."""
     overlap: int | None = None
     """How far tiles reach into each other, in input pixels. Without it, an image is always judged whole."""
     bits: tuple[int, ...] = (8,)
     """The bit depths of the training data. An image of another depth gets the verdict ERROR."""
     window: tuple[float, float] | None = None
     """The values of an image deeper than 8 bits that become 0 and 255."""
+    frame_check: dict[str, Any] | None = None
+    """What `frames` holds each image to, as JSON values. A card of format 1 has none."""
     precision: str = "float32"
     """Or "int8"."""
     precision_note: str = ""
@@ -46,6 +52,12 @@ class Card:
     """Of the network file."""
     lineage: dict[str, Any] = field(default_factory=dict)
     format: int = FORMAT
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of all that decides a verdict. Two models with one fingerprint are the same model."""
+        fields = {key: value for key, value in asdict(self).items() if key not in _DESCRIPTIONS}
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
     def save(self, folder: Path) -> None:
         text = json.dumps(asdict(self), indent=2, ensure_ascii=False)

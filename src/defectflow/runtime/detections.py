@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from .card import Card
 
 MIN_SCORE = 0.001
-MAX_PER_CLASS = 100
-_MAX_CANDIDATES_PER_CLASS = 1000
+_CANDIDATES_PER_KEPT = 10
 _LEEWAY = 0.999  # for the rounding of a floor to float32
 _VOTE_IOU = 0.6
 _VOTE_SHARE = 0.3  # of the kept box's score, that a voter needs
@@ -45,6 +44,10 @@ class Detections:
     def defects(self, good_classes: Collection[str]) -> Self:
         return self[~np.isin(self.classes, list(good_classes))] if good_classes else self
 
+    def top_defect(self, good_classes: Collection[str]) -> float:
+        """Return the score of the highest defect, or 0 if there is none."""
+        return float(self.defects(good_classes).scores.max(initial=0))
+
     def records(self) -> list[dict[str, Any]]:
         rows = zip(self.classes.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
         return [{"class": name, "score": score, "box": [round(v, 2) for v in box]} for name, score, box in rows]
@@ -74,7 +77,7 @@ def suppress(candidates: Candidates, card: Card, floor: float = MIN_SCORE) -> De
     boxes, scores, names = [], [], []
     for label in (wanted & (candidates.scores >= floor * _LEEWAY)).any(0).nonzero()[0].tolist():
         rows, column = wanted[:, label].nonzero()[0], candidates.scores[:, label]
-        rows = rows[(-column[rows]).argsort(kind="stable")[:_MAX_CANDIDATES_PER_CLASS]]
+        rows = rows[(-column[rows]).argsort(kind="stable")[: _CANDIDATES_PER_KEPT * card.max_per_class]]
         own, own_scores = candidates.boxes[rows], column[rows]
         best, best_scores = _best(np.concatenate([own[:, :2], sides[rows]], 1), own_scores, card, candidates.extent)
         boxes.append(_voted(own, own_scores, best) if card.voting else own[best])
@@ -88,11 +91,13 @@ def suppress(candidates: Candidates, card: Card, floor: float = MIN_SCORE) -> De
 
 def _best(rects: Any, scores: Any, card: Card, extent: float) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     if card.nms == "hard":
-        best = np.asarray(cv2.dnn.NMSBoxes(rects, scores, 0, card.nms_iou), np.intp)[:MAX_PER_CLASS]
+        best = np.asarray(cv2.dnn.NMSBoxes(rects, scores, 0, card.nms_iou), np.intp)[: card.max_per_class]
         return best, scores[best]
     method = cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_LINEAR if card.nms == "linear" else cv2.dnn.SOFT_NMSMETHOD_SOFTNMS_GAUSSIAN
     whole = (rects * (_SOFT_NMS_GRID / extent)).round().astype(np.int32)
-    lowered, order = cv2.dnn.softNMSBoxes(whole, scores, MIN_SCORE, card.nms_iou, MAX_PER_CLASS, card.nms_sigma, method)
+    lowered, order = cv2.dnn.softNMSBoxes(
+        whole, scores, MIN_SCORE, card.nms_iou, card.max_per_class, card.nms_sigma, method
+    )
     return np.asarray(order, np.intp), np.asarray(lowered, np.float32)
 
 

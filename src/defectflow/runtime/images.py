@@ -1,6 +1,7 @@
 """Reading images: the one decoder behind validation, training, the gate and prediction."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
@@ -15,6 +16,8 @@ Pixels = NDArray[Any]
 
 ImageSource = str | os.PathLike[str] | bytes | NDArray[Any]
 ChannelOrder = Literal["rgb", "bgr"]
+SizeCheck = Callable[[int, int], None]
+"""Takes an upright image's width and height, and raises to refuse it."""
 
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -35,11 +38,17 @@ def is_image(name: str) -> bool:
     return PurePath(name).suffix.lower() in IMAGE_SUFFIXES
 
 
-def read_image(source: ImageSource, channels: ChannelOrder | None = None) -> Pixels:
+def read_image(
+    source: ImageSource, channels: ChannelOrder | None = None, check_size: SizeCheck | None = None
+) -> Pixels:
     """Read a path, encoded bytes or an array. A colour array needs `channels` to name its order."""
     if isinstance(source, np.ndarray):
-        return _from_array(source, channels)
-    return _decode(source if isinstance(source, bytes) else read_bytes(Path(source)))
+        image = _from_array(source, channels)
+    else:
+        image = _decode(source if isinstance(source, bytes) else read_bytes(Path(source)))
+    if check_size:
+        check_size(image.shape[1], image.shape[0])
+    return image
 
 
 def read_bytes(path: Path) -> bytes:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from .detections import MIN_SCORE, Candidates, Detections, lowest_candidate, sup
 from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
 from .preprocess import padded, resized
 from .tiles import Span, spans
+from .verdict import Signals, Verdict, verdict
 
 Network = Callable[[NDArray[np.uint8]], tuple[NDArray[np.float32], NDArray[np.float32]]]
 """Maps RGB images [B, H, W, 3] to boxes [B, N, 4] in input pixels and scores [B, N, C]."""
@@ -23,9 +24,11 @@ Network = Callable[[NDArray[np.uint8]], tuple[NDArray[np.float32], NDArray[np.fl
 
 @dataclass(frozen=True)
 class Inspection:
-    verdict: Literal["OK", "NG", "ERROR"]
+    verdict: Verdict
     detections: Detections
     error: str | None = None
+    signals: Signals | None = None
+    """What the verdict was made from. None if the image could not be read, or the network failed on it."""
 
     def record(self) -> dict[str, Any]:
         """The JSON form."""
@@ -65,9 +68,8 @@ class Inspector:
             found = suppress(self.candidates(read_image(image, channels), floor), self.card, floor)
         except ImageError as error:
             return Inspection("ERROR", Detections.none(), str(error))
-        confident = found.above(self.card.threshold)
-        verdict: Literal["NG", "OK"] = "NG" if confident.defects(self.card.good_classes) else "OK"
-        return Inspection(verdict, found.above(listed))
+        signals = Signals(found.top_defect(self.card.good_classes))
+        return Inspection(verdict(signals, self.card), found.above(listed), signals=signals)
 
     def candidates(self, image: Pixels, floor: float = MIN_SCORE) -> Candidates:
         """All that NMS needs for the detections from the score `floor` up."""

@@ -2,13 +2,13 @@
 
 import json
 
-from defectflow.data.exposure import EXPOSURE_FILE, unseen_test_parts
 from defectflow.data.parts import Part
-from defectflow.errors import InputError, ServiceError
+from defectflow.errors import InputError
 from defectflow.evaluation.trial import Trial, run_trial
 from defectflow.files import remove, write_atomically
 from defectflow.report.page import Contestant
 from defectflow.runtime import Card
+from defectflow.steps.exposure import unseen_by
 from defectflow.steps.job import Job
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import Registry
@@ -29,11 +29,7 @@ def evaluate(job: Job) -> int | None:
         models[CHAMPION] = job.folder / "champion"
         remove(models[CHAMPION])
         pull(registry, models[CHAMPION], champion)
-        try:
-            exposure = registry.download(champion, EXPOSURE_FILE, models[CHAMPION])
-        except Exception as error:
-            raise ServiceError(f"The record of what version {champion} learned from cannot be read: {error}") from error
-        if not (parts := unseen_test_parts(dataset, exposure)):
+        if not (parts := unseen_by(job, dataset, champion)):
             raise InputError(
                 f"The champion, version {champion}, learned from every test image or from a copy of it, "
                 "so the models cannot be compared. Put new parts into the test split."

@@ -5,15 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from defectflow.data.dataset import Dataset
-from defectflow.data.exposure import EXPOSURE_FILE
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.trial import Figures, Trial
 from defectflow.export.accept import best_graph
 from defectflow.export.folder import RUNTIME_PACKAGE, write_model
 from defectflow.project import code_version
 from defectflow.report.galleries import examples
+from defectflow.steps.exposure import log_exposure
 from defectflow.steps.job import Job
 from defectflow.steps.train import course_of
+from defectflow.stores.flavour import log_model
 from defectflow.stores.tracking import VALIDATED, VALIDATION_FOLDER, Run
 from defectflow.training import loop
 from defectflow.training.plan import Course
@@ -47,5 +48,6 @@ def export(job: Job) -> None:
         graph, trial = best_graph(loop.best_network(course.plan, checkpoint), course, job.project.params.gate)
         log_validation(run, trial, course, job.folder)
         write_model(graph, replace(trial.card, lineage=lineage), job.model)
-    run.log_model(job.model, RUNTIME_PACKAGE)
-    run.log_files(*(job.folder / name for name in (EXPOSURE_FILE, "dataset.json", job.project.ledger.name)))
+    log_model(run, job.model, RUNTIME_PACKAGE)
+    run.log_files(*(job.folder / name for name in ("dataset.json", job.project.ledger.name)))
+    log_exposure(job)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # its imports would double the time that a pull takes
 CHAMPION, CHALLENGER = "champion", "challenger"
 MAX_REASON = 1000
 _HISTORY = "history."
-_JSON_TAGS = ("settings", "test", "reasons")
+_JSON_TAGS = ("settings", "test", "reasons", "ahead")
 
 Action = Literal["promoted", "approved", "rollback"]
 
@@ -80,6 +80,12 @@ class Registry:
     def settings_of(self, version: int) -> dict[str, Any]:
         return dict(json.loads(self._version(version).tags.get("settings", "{}")))
 
+    def ahead_of(self, version: int) -> list[int]:
+        """Return the earlier champions that scored better when the gate promoted `version`, if they still exist."""
+        tags = self._version(version).tags
+        ahead = json.loads(tags.get("ahead", "[]")) if tags.get("outcome") == "promoted" else []
+        return [int(other.version) for other in self._versions() if int(other.version) in ahead]
+
     def register(
         self, run_id: str, decision: "Decision", compared_with: int | None, facts: Mapping[str, Any]
     ) -> int | None:
@@ -95,6 +101,7 @@ class Registry:
                     "being judged. Run again to compare with the new one; the training is kept."
                 )
             facts = {**facts, "outcome": decision.outcome, "reasons": [r[:MAX_REASON] for r in decision.reasons[:6]]}
+            facts["ahead"] = decision.ahead
             tags = {
                 key: json.dumps(value, ensure_ascii=False) if key in _JSON_TAGS else value
                 for key, value in facts.items()

@@ -1,7 +1,6 @@
 """One MLflow run: settings, metrics and files."""
 
 import json
-import platform
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -10,11 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
-from mlflow import pyfunc
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model
 
 from defectflow.errors import without_passwords
 from defectflow.project import Project
@@ -144,16 +140,3 @@ class Run:
 
     def log_text(self, text: str, name: str) -> None:
         self._client.log_text(self.id, text, name)
-
-    def log_model(self, folder: Path, package: str) -> None:
-        """Make `folder` a model that `mlflow.pyfunc` loads through the runtime `package` inside it, and log it."""
-        model = Model(run_id=self.id, artifact_path=MODEL_FOLDER)
-        pyfunc.add_to_model(model, f"{package}.pyfunc", data=".", code=".", python_env="python_env.yaml")
-        model.save(str(folder / "MLmodel"))
-        environment = {
-            "python": platform.python_version(),
-            "build_dependencies": ["pip"],
-            "dependencies": ["mlflow", "-r requirements.txt"],
-        }
-        (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
-        self.log_folder(folder, MODEL_FOLDER)

@@ -1,6 +1,7 @@
 """The choices that follow from the data: input size, crop size, batch size, strides, anchors and the default length."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -36,6 +37,7 @@ _MAX_LEANING = 0.2  # the mean of log(width / height)
 _DEFAULT_EPOCHS = 30
 _DEFAULT_STEPS = (600, 20_000)
 _WINDOW_IMAGES = 500
+_DETECTIONS_PER_BOX = 4  # room for a fuller image than any in training, and for false detections
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
         nms_iou=recipe.nms_iou,
         nms_sigma=recipe.nms_sigma,
         voting=recipe.voting,
+        max_per_class=_max_per_class(parts),
         overlap=max(width, height) // 2 if recipe.crops else None,
         bits=tuple(sorted({part.bits for part in parts})),
         window=_window([part for part in parts if part.bits > 8]),
@@ -127,6 +130,12 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
     return Plan(
         resolved, card, (width, height), (round(frame[0]), round(frame[1])), batch_size, crops_per_image, anchors
     )
+
+
+def _max_per_class(parts: Sequence[Part]) -> int:
+    """COCO's 100 detections, or more where images are crowded with one class."""
+    most = max(count for part in parts for count in Counter(part.classes.tolist()).values())
+    return max(Card.max_per_class, _DETECTIONS_PER_BOX * most)
 
 
 def _strides(sides: NDArray[np.float32], large_box: float) -> tuple[int, ...]:
