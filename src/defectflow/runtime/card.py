@@ -2,14 +2,21 @@
 
 import hashlib
 import json
+import sys
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from types import UnionType
+from typing import Any, Self, get_args, get_origin, get_type_hints
 
 FORMAT = 2
 CARD_FILE = "card.json"
 NETWORK_FILE = "model.onnx"
 _DESCRIPTIONS = ("threshold_note", "precision_note", "lineage", "format")
+_CHECKSUM = "checksum"
+_SINCE_FORMAT_2 = ("max_per_class", "frame_check")
+_RUNTIME_SINCE_FORMAT_2 = "defectflow_runtime/verdict.py"
+_MAX_INPUT_SIZE = 2**16
 
 
 class ModelError(ValueError):
@@ -56,30 +63,105 @@ class Card:
     @property
     def fingerprint(self) -> str:
         """A digest of all that decides a verdict. Two models with one fingerprint are the same model."""
-        fields = {key: value for key, value in asdict(self).items() if key not in _DESCRIPTIONS}
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+        return _checksum({key: value for key, value in asdict(self).items() if key not in _DESCRIPTIONS})
+
+    def to_json(self) -> str:
+        """Return the text of the card's file. A card keeps its format, since its model ships a runtime for that one."""
+        fields = json.loads(json.dumps(asdict(self)))
+        if self.format == 1:
+            for key in _SINCE_FORMAT_2:
+                if fields.pop(key) != getattr(Card, key):
+                    raise ValueError(f"A card of format 1 cannot hold {key}.")
+        else:
+            fields[_CHECKSUM] = _checksum(fields)
+        return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
 
     def save(self, folder: Path) -> None:
-        text = json.dumps(asdict(self), indent=2, ensure_ascii=False)
-        (folder / CARD_FILE).write_text(text + "\n", encoding="utf-8")
+        (folder / CARD_FILE).write_bytes(self.to_json().encode())
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
+    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        """Make a card from JSON values. An unknown or mistyped field is a ValueError."""
+        types = get_type_hints(cls)
         frozen: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+        for key, value in frozen.items():
+            if key not in types:
+                raise ValueError(f"it has the unknown field {key!r:.50}")
+            if not _has_type(value, types[key]):
+                raise ValueError(f"{key} cannot be {fields[key]!r:.50}")
         return cls(**frozen)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read a model folder's card, and refuse one that was edited, is mistyped or is too new."""
         path = folder / CARD_FILE
         if not path.is_file():
             raise ModelError(f"{folder} is not a model folder: it has no {CARD_FILE}.")
         try:
             fields = json.loads(path.read_bytes())
-            if fields["format"] <= FORMAT:
-                card = cls.from_fields(fields)
-                if "threshold" not in fields or not 0 <= card.threshold <= 1:
-                    raise ValueError("it needs a threshold from 0 to 1")
+            if _format_of(fields) <= FORMAT:
+                card = cls.from_fields(_verified(fields, folder))
+                card._require_usable()
                 return card
-        except (ValueError, KeyError, TypeError) as error:
-            raise ModelError(f"{path} is damaged: {error}") from error
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ModelError(f"{path} is damaged: {error}. Pull the model again.") from error
         raise ModelError(f"{path} has format {fields['format']}, but this program reads up to {FORMAT}.")
+
+    def _require_usable(self) -> None:
+        usable = {
+            "classes": 0 < len(self.classes) == len(set(self.classes)),
+            "input_size": 0 < self.input_size <= _MAX_INPUT_SIZE,
+            "threshold": 0 <= self.threshold <= 1,
+            "nms": self.nms in ("hard", "linear", "gaussian"),
+            "nms_iou": 0 <= self.nms_iou <= 1,
+            "nms_sigma": self.nms_sigma > 0,
+            "max_per_class": self.max_per_class > 0,
+            "overlap": self.overlap is None or self.overlap >= 0,
+            "bits": len(self.bits) > 0,
+            "window": self.window is None or self.window[0] <= self.window[1],
+        }
+        for key, is_usable in usable.items():
+            if not is_usable:
+                raise ValueError(f"{key} cannot be {getattr(self, key)!r:.50}")
+
+
+def _format_of(fields: Any) -> int:
+    number = fields.get("format") if isinstance(fields, dict) else None
+    if type(number) is not int or number < 1:
+        raise ValueError("it names no format")
+    return number
+
+
+def _verified(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Return a file's fields without the checksum. Format 1 has none, so a newer card must not pass for it."""
+    if fields["format"] > 1:
+        content = {key: value for key, value in fields.items() if key != _CHECKSUM}
+        if fields.get(_CHECKSUM) != _checksum(content):
+            raise ValueError("it does not match its checksum, so it was changed after the gate judged the model")
+        return content
+    if fields.keys() & {_CHECKSUM, *_SINCE_FORMAT_2} or (folder / _RUNTIME_SINCE_FORMAT_2).exists():
+        raise ValueError("it claims format 1, which has no checksum, but the model is newer")
+    if missing := get_type_hints(Card).keys() - {*fields, *_SINCE_FORMAT_2}:
+        raise ValueError(f"it lacks {min(missing)}")
+    return fields
+
+
+def _checksum(fields: Mapping[str, Any]) -> str:
+    """Digest the values, not the text, so that other line endings or another layout do no harm."""
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def _has_type(value: Any, kind: Any) -> bool:
+    origin = get_origin(kind)
+    members = get_args(kind)
+    if origin is UnionType:
+        return any(_has_type(value, member) for member in members)
+    if origin is tuple:
+        if not isinstance(value, tuple):
+            return False
+        if members[-1] is Ellipsis:
+            members = members[:1] * len(value)
+        return len(value) == len(members) and all(map(_has_type, value, members))
+    if kind is float:
+        return type(value) in (int, float) and abs(value) <= sys.float_info.max
+    return type(value) is (origin or kind)

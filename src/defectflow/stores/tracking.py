@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from defectflow.errors import without_passwords
@@ -32,12 +32,13 @@ class Listing:
     metrics: Mapping[str, float]
 
 
-def list_runs(project: Project, condition: str = "") -> list[Listing]:
+def list_runs(project: Project, condition: str = "", deleted_too: bool = False) -> list[Listing]:
     """The model's runs, newest first. `condition` is in MLflow's search syntax."""
     client, found, token = connect(project), [], None
     experiment = client.get_experiment_by_name(project.params.model.name)
+    view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
     while experiment:
-        page = client.search_runs([experiment.experiment_id], condition, page_token=token)
+        page = client.search_runs([experiment.experiment_id], condition, view, page_token=token)
         found += [Listing(r.info.run_id, r.info.run_name, r.data.tags, r.data.params, r.data.metrics) for r in page]
         if not (token := page.token):
             break
