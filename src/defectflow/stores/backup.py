@@ -5,15 +5,17 @@ DVC's own push trusts a remote that has a version's file list, and so never noti
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from defectflow.errors import InputError, OutageError, ServiceError
 from defectflow.project import Project
+from defectflow.stores.dvc_setup import REMOTE
 from defectflow.stores.objects import for_each
-from defectflow.stores.versioning import REMOTE, cached, repository, require_remote
+from defectflow.stores.versioning import cached, repository, require_remote
 
 
 def verify(project: Project, version: str) -> dict[str, str]:
@@ -37,21 +39,34 @@ def push(project: Project, version: str) -> dict[str, str]:
     return {names[md5]: fault for md5, fault in faults.items() if fault == "damaged" or not is_new}
 
 
+def unsent(project: Project, versions: Collection[str]) -> list[str]:
+    """Return those of `versions` that DVC's cache has and that `data.remote` has never been sent."""
+    with _remote(project, "the earlier datasets") as (dvc, remote):
+        here = [version for version in sorted(versions) if Path(dvc.cache.local.oid_to_path(version)).exists()]
+        return [version for version in here if not remote.fs.exists(remote.oid_to_path(version))]
+
+
 @contextmanager
 def _stores(project: Project, version: str) -> Iterator[tuple[Any, Any, dict[str, str]]]:
     """DVC's repository and remote, and a file name for each of the version's hashes."""
+    with _remote(project, f"dataset {version}") as (dvc, remote):
+        listed = json.loads(cached(project, dvc, version, version, "The file list").read_bytes())
+        yield dvc, remote, {entry["md5"]: entry["relpath"] for entry in listed} | {version: "The file list"}
+
+
+@contextmanager
+def _remote(project: Project, subject: str) -> Iterator[tuple[Any, Any]]:
+    """Yield DVC's repository and remote. A failure of the remote names `subject`."""
     if not project.params.data.remote:
         raise InputError("data.remote is not set, so there is no copy of the data to check.")
     require_remote(project)
     with repository(project) as dvc:
-        listed = json.loads(cached(project, dvc, version, version, "The file list").read_bytes())
-        names = {entry["md5"]: entry["relpath"] for entry in listed} | {version: "The file list"}
         try:
-            yield dvc, dvc.cloud.get_remote_odb(REMOTE), names
+            yield dvc, dvc.cloud.get_remote_odb(REMOTE)
         except ServiceError:
             raise
         except Exception as error:
-            raise OutageError(f"data.remote failed for dataset {version}: {error}") from error
+            raise OutageError(f"data.remote failed for {subject}: {error}") from error
 
 
 def _faults(remote: Any, hashes: list[str]) -> dict[str, str]:

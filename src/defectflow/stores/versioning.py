@@ -2,44 +2,24 @@
 
 import hashlib
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import yaml
+from dvc.exceptions import DvcException
+from dvc.lock import LockError
 from dvc.repo import Repo
 
 from defectflow.data.listing import list_files
 from defectflow.errors import InputError, ServiceError
-from defectflow.files import remove, staged, write_atomically
+from defectflow.files import remove, staged
 from defectflow.project import Project
-from defectflow.runtime.images import SYSTEM_NAMES
-
-_CONFIG = "[core]\n    no_scm = true\n    analytics = false\n    check_update = false\n"
-REMOTE = "defectflow"
-
-
-def _any_case(name: str) -> str:
-    return "".join(f"[{letter}{letter.upper()}]" if letter.isalpha() else letter for letter in name)
-
-
-def _prepare(root: Path) -> None:
-    files = {
-        ".dvc/config": _CONFIG,
-        ".dvc/.gitignore": "/cache\n/config.local\n/tmp\n",
-        ".dvcignore": "".join(f"/data/**/{pattern}\n" for pattern in (".*", *map(_any_case, sorted(SYSTEM_NAMES)))),
-    }
-    for name, text in files.items():
-        if not (root / name).exists():
-            write_atomically(root / name, text)
-
-
-def remote_url(project: Project) -> str | None:
-    url = project.params.data.remote
-    return url if not url or "://" in url else str(project.root / Path(url).expanduser())
+from defectflow.stores.dvc_setup import POINTER_PATTERNS, REMOTE, configure_dvc, remote_url
 
 
 def require_remote(project: Project) -> None:
@@ -52,9 +32,15 @@ def require_remote(project: Project) -> None:
 
 @contextmanager
 def repository(project: Project) -> Iterator[Any]:
-    _prepare(project.root)
+    """Open the project's DVC repository. It leaves git alone, whatever state that is in."""
+    if {"{", "}"} & set(str(project.root)):  # DVC formats a message with the path, and fails
+        raise InputError(f"DVC cannot work in {project.root}, whose path has curly brackets. Rename the folder.")
+    # Many S3 stores refuse the chunked checksums that boto3 sends by default, or store them as content.
+    os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
+    os.environ.setdefault("AWS_RESPONSE_CHECKSUM_VALIDATION", "when_required")
     # DVC's store of hashes trusts size and mtime, and misses some edits. A fresh one makes it read every file.
     with project.lock("dvc", seconds=600), tempfile.TemporaryDirectory(dir=project.state, prefix="dvc-") as hashes:
+        configure_dvc(project)
         config: dict[str, Any] = {
             "core": {"no_scm": True, "site_cache_dir": hashes, "check_update": False, "analytics": False},
             "cache": {"type": "reflink,copy"},  # with links, an edit in place would change old versions
@@ -67,18 +53,44 @@ def repository(project: Project) -> Iterator[Any]:
 
 def add_version(project: Project) -> str:
     """Put `data/` into DVC's cache and `data.dvc`. Returns the version's hash."""
-    folders = {
-        folder
-        for name in {f.rpartition("/")[0] for f in list_files(project.data)}
-        for folder in Path(name, "_").parents
-    }
-    if linked := sorted(folder for folder in folders if (project.data / folder).is_symlink()):
+    files = list_files(project.data)
+    _require_plain_folders(project.data, files)
+    try:
+        with repository(project) as dvc:
+            _require_none_ignored(project, dvc, files)
+            (stage,) = dvc.add(str(project.data), relink=False)
+    except LockError as error:
+        raise ServiceError(f"DVC is busy in {project.root}: {error}") from error
+    except DvcException as error:
+        raise InputError(f"DVC cannot version {project.data}: {error}") from error
+    return str(stage.outs[0].hash_info.value)
+
+
+def _require_plain_folders(data: Path, files: list[str]) -> None:
+    """Refuse the folders that DVC would pass over without a word."""
+    parents = {file.rpartition("/")[0] for file in files}
+    for folder in sorted({data / folder for name in parents for folder in Path(name, "_").parents}):
+        if folder.is_symlink():
+            raise InputError(f"{folder} is a link to a folder, which DVC cannot version. Copy its files there.")
+        if (folder / ".dvc").exists():
+            raise InputError(
+                f"{folder / '.dvc'} makes its folder a DVC repository of its own, whose files DVC would leave out "
+                f"of the version. Move that .dvc out of {data}."
+            )
+
+
+def _require_none_ignored(project: Project, dvc: Any, files: list[str]) -> None:
+    seen = set(dvc.dvcignore.find(dvc.fs, str(project.data)))
+    hidden = [file for file in files if str(project.data / file) not in seen and not _is_pointer(file)]
+    if hidden:
         raise InputError(
-            f"{project.data / linked[0]} is a link to a folder, which DVC cannot version. Copy its files there."
+            f"{project.root / '.dvcignore'} hides {len(hidden)} files of the data from DVC, such as {hidden[0]}. "
+            f"Remove the line that does, or move the files out of {project.data}."
         )
-    with repository(project) as dvc:
-        (stage,) = dvc.add(str(project.data), relink=False)
-        return str(stage.outs[0].hash_info.value)
+
+
+def _is_pointer(file: str) -> bool:
+    return any(map(PurePath(file).match, POINTER_PATTERNS))
 
 
 def freeze(project: Project, version: str) -> Path:
