@@ -6,6 +6,7 @@ starts while the caller imports torch, and ends when the caller's end of a pipe 
 
 import gc
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 
 def environment(home: Path) -> dict[str, str]:
@@ -24,6 +26,9 @@ def environment(home: Path) -> dict[str, str]:
         "PREFECT_CLIENT_MAX_RETRIES": "3",  # so that a server that fails is reported within a minute
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
+    # Prefect would put the path into its database's URL unquoted.
+    if not any(re.fullmatch(r"PREFECT_\w*DATABASE_(CONNECTION_URL|DRIVER)|PREFECT_HOME", name) for name in os.environ):
+        defaults["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = f"sqlite+aiosqlite:///{quote(str(home))}/prefect.db"
     return defaults | dict(os.environ)
 
 

@@ -24,6 +24,10 @@ from defectflow.files import write_atomically
 
 PARAMS_FILE = "params.yaml"
 STATE_FOLDER = ".defectflow"
+RESTORE_NAME = (
+    f"Restore {PARAMS_FILE} from git, or put the line 'model.name: NAME' in it. The project's reports give the name "
+    "that it has had, which is 'defectflow' if it never set one."
+)
 
 
 def digest(*values: Any) -> str:
@@ -55,7 +59,10 @@ class Project:
         root = Path(folder).resolve()
         if not (root / PARAMS_FILE).is_file():
             raise InputError(f"{root} is not a project: it has no {PARAMS_FILE}. Make one with 'defectflow init'.")
-        return cls.of(root, read_values(root / PARAMS_FILE, overrides))
+        project = cls.of(root, read_values(root / PARAMS_FILE, overrides))
+        if project.values.get("model.name") is None:
+            raise InputError(f"{root / PARAMS_FILE} does not set model.name, the name in the registry. {RESTORE_NAME}")
+        return project
 
     @classmethod
     def of(cls, root: Path, values: Mapping[str, Any]) -> Self:

@@ -11,6 +11,7 @@ import typer
 
 from defectflow import __version__
 from defectflow.cli import data, models, predict, research, run, schedule, serve, ui
+from defectflow.cli.leaving import silence_exit
 from defectflow.cli.output import plain
 from defectflow.errors import InputError, ServiceError, without_passwords
 
@@ -58,4 +59,5 @@ def main() -> None:
         print(plain(f"Error: {without_passwords(error)}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
+        silence_exit()
         gc.freeze()  # nor need all those objects be collected on the way out

@@ -3,14 +3,15 @@
 import re
 import secrets
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
-from defectflow.config.loading import template
+from defectflow.config.loading import as_yaml, read_values, template
 from defectflow.data.listing import list_files
 from defectflow.data.sample import write_sample
 from defectflow.errors import InputError
 from defectflow.files import staged, write_atomically
-from defectflow.project import PARAMS_FILE, Project
+from defectflow.project import PARAMS_FILE, RESTORE_NAME, STATE_FOLDER, Project
 from defectflow.stores.versioning import add_version
 
 
@@ -24,6 +25,8 @@ def create_project(folder: Path, data: Path | None) -> Project:
     if not in_place and target.exists() and (target.is_file() or any(target.iterdir())):
         raise InputError(f"{target} exists already, and is never overwritten. To use it, add --data {target}")
     files = list_files(data) if data else []
+    _name_model(root)
+    project = Project.open(root)
     if not in_place:
         with staged(target) as draft:
             if data is None:
@@ -32,13 +35,22 @@ def create_project(folder: Path, data: Path | None) -> Project:
                 for file in files:
                     (draft / file).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(data / file, draft / file)
-    if not (root / PARAMS_FILE).exists():
-        # The suffix keeps two projects with one folder name apart in a shared registry.
-        name = re.sub(r"[^\w.-]+", "-", root.name).strip(".-")[:100] or "defectflow"
-        write_atomically(root / PARAMS_FILE, template(f"{name}-{secrets.token_hex(2)}"))
-    ignore = root / ".gitignore"
-    if b"/data" not in (lines := ignore.read_bytes().splitlines() if ignore.exists() else []):
-        ignore.write_bytes(b"\n".join([*lines, b"/data", b""]))
-    project = Project.open(root)
     add_version(project)
     return project
+
+
+def _name_model(root: Path) -> None:
+    """Write params.yaml, or add the model's name to one that the user has prepared without it."""
+    path = root / PARAMS_FILE
+    stem = re.sub(r"[^\w.-]+", "-", root.name).strip(".-")[:100] or "defectflow"
+    name = f"{stem}-{secrets.token_hex(2)}"  # the suffix keeps two folders of one name apart in a shared registry
+    has_history = (root / STATE_FOLDER / "mlflow.db").exists() or (root / "splits.json").exists()
+    if not path.exists():
+        if has_history:
+            raise InputError(f"{root} has been a project, and a new name would lose its champion. {RESTORE_NAME}")
+        write_atomically(path, template(name))
+    elif "model.name" not in read_values(path) and not has_history:
+        # If the line does not fit the file's style, the file stays as it is, and opening it asks for the name.
+        with suppress(InputError), staged(path) as draft:
+            draft.write_bytes(path.read_bytes() + f"\nmodel.name: {as_yaml(name)}\n".encode())
+            read_values(draft)

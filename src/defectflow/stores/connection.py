@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy
@@ -18,6 +18,7 @@ from defectflow.project import Project
 
 _PATH_COLUMNS = {
     "experiments": ["artifact_location"],
+    "logged_models": ["artifact_location"],
     "runs": ["artifact_uri"],
     "model_versions": ["source", "storage_location"],
 }
@@ -35,12 +36,13 @@ def tracking_uri(project: Project) -> str:
     with project.lock("mlflow", seconds=120):
         if not database.exists():
             with staged(database) as draft:  # a kill while the tables are made would ruin the file
-                engine = sqlalchemy.create_engine(sqlalchemy.URL.create("sqlite", database=str(draft)))
+                engine = sqlalchemy.create_engine(_sqlite_url(draft))
                 sqlalchemy.event.listen(engine, "connect", lambda link, _: link.execute("PRAGMA synchronous = OFF"))
                 _initialize_tables(engine)  # type: ignore[no-untyped-call]
                 engine.dispose()
+        _take_back_stray(database, artifact_root(project))
         _follow_move(database, artifact_root(project))
-    return f"sqlite:///{database}"
+    return _sqlite_url(database)
 
 
 def artifact_root(project: Project) -> str:
@@ -64,6 +66,24 @@ def explaining_failures() -> Iterator[None]:
         raise (OutageError if passing else ServiceError)(f"MLflow failed: {error.message:.600}") from error
     except RequestException as error:  # from its artifact store
         raise OutageError(f"MLflow failed to store or fetch a file: {error!s:.600}") from error
+
+
+def _sqlite_url(database: Path) -> str:
+    return sqlalchemy.URL.create("sqlite", database=str(database)).render_as_string()
+
+
+def _take_back_stray(database: Path, root: str) -> None:
+    """Version 0.1.0 did not quote the path, so a project with `%` or `?` in it had its records in another file."""
+    stray = Path(sqlalchemy.make_url(f"sqlite:///{database}").database or "")
+    if stray == database or not stray.is_file():
+        return
+    query = "SELECT 1 FROM experiments WHERE artifact_location LIKE '%/.defectflow/artifacts'"
+    with closing(sqlite3.connect(database, timeout=60)) as own:
+        if own.execute(query).fetchone():
+            return
+        with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(f"{stray.as_uri()}?mode=ro", uri=True)) as other:
+            if other.execute(f"{query} AND artifact_location = ?", [root]).fetchone():
+                other.backup(own)
 
 
 def _follow_move(database: Path, root: str) -> None:
