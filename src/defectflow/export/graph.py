@@ -10,14 +10,20 @@ def to_onnx(network: torch.nn.Module, fold: bool = True) -> bytes:
     """For any batch and image size. `fold` moves batch norm into the convolutions."""
     graph = io.BytesIO()
     rows = {0: "batch", 1: "predictions"}
+    axes = {
+        "images": {0: "batch", 1: "height", 2: "width"},
+        "boxes": rows,
+        "scores": rows,
+        "features": {0: "batch", 2: "cell_rows", 3: "cell_columns"},
+    }
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             network.eval(),
             (torch.zeros(1, 64, 96, 3, dtype=torch.uint8),),
             graph,  # type: ignore[arg-type]
             input_names=["images"],
-            output_names=["boxes", "scores"],
-            dynamic_axes={"images": {0: "batch", 1: "height", 2: "width"}, "boxes": rows, "scores": rows},
+            output_names=["boxes", "scores", "features"],
+            dynamic_axes=axes,
             do_constant_folding=fold,
             opset_version=17,
             dynamo=False,  # the tracing exporter is ten times as quick

@@ -4,14 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from defectflow.config.train import TrainParams
 from defectflow.models.backbone import Backbone
 from defectflow.models.heads import AnchorFreeHead, AnchorHead, Anchors, Predictions
 from defectflow.models.loss import detection_losses
-from defectflow.models.necks import NECKS
+from defectflow.models.necks import NECKS, Features
+from defectflow.runtime.preprocess import STRIDE
 
 STRIDES = (8, 16, 32)
+_POOLED_STRIDES = (8, 16)  # the levels that describe a frame; finer ones cost more to pool than they tell
 _MEAN, _STD = 114, 57.6  # ImageNet's over all channels, in 8-bit levels
 
 
@@ -28,7 +31,7 @@ class _Normalise(torch.autograd.Function):
 
 
 class Detector(nn.Module):
-    """Maps 8-bit RGB images [B, H, W, 3] to boxes [B, N, 4] and scores [B, N, C]."""
+    """Maps 8-bit RGB images [B, H, W, 3] to boxes [B, N, 4], scores [B, N, C] and features [B, F, H/32, W/32]."""
 
     def __init__(self, recipe: TrainParams, classes: int, weights: str, anchors: Anchors = ()) -> None:
         """`anchors` go from small to large, and are shared evenly among the strides."""
@@ -46,8 +49,14 @@ class Detector(nn.Module):
         )
 
     def predict(self, images: Tensor) -> Predictions:
-        normalised = _Normalise.apply(images.permute(0, 3, 1, 2), self.gain, self.mean)
-        levels = self.neck(self.backbone(normalised))
+        return self._detect(self._features(images))
+
+    def _features(self, images: Tensor) -> Features:
+        features: Features = self.backbone(_Normalise.apply(images.permute(0, 3, 1, 2), self.gain, self.mean))
+        return features
+
+    def _detect(self, features: Features) -> Predictions:
+        levels = self.neck(features)
         *per_image, cells = zip(*(head(level) for head, level in zip(self.heads, levels, strict=True)), strict=True)
         boxes, logits, objectness = (torch.cat(pieces, 1) for pieces in per_image)
         return Predictions(boxes, logits, objectness, torch.cat(cells))
@@ -56,8 +65,17 @@ class Detector(nn.Module):
         """`targets` [T, 6] holds image, class, x0, y0, x1, y1. T may be 0."""
         return detection_losses(self.predict(images), targets, images.shape[1] * images.shape[2], self.recipe)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        boxes, logits, objectness, _ = self.predict(images)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features = self._features(images)
+        boxes, logits, objectness, _ = self._detect(features)
         if self.recipe.assigner == "aligned":
-            return boxes, logits.sigmoid()
-        return boxes, objectness.sigmoid() * (logits.sigmoid() if logits.shape[2] > 1 else 1)
+            scores = logits.sigmoid()
+        else:
+            scores = objectness.sigmoid() * (logits.sigmoid() if logits.shape[2] > 1 else 1)
+        return boxes, scores, _pooled(features)
+
+
+def _pooled(features: Features) -> Tensor:
+    """Average the backbone's features over each cell of the coarsest stride, for the frame check."""
+    strides = [stride for stride in _POOLED_STRIDES if stride in features] or [max(features)]
+    return torch.cat([functional.avg_pool2d(features[stride], STRIDE // stride) for stride in strides], 1)

@@ -83,7 +83,7 @@ def torch_network(network: torch.nn.Module) -> Network:
 
     @torch.inference_mode()
     def forward(images: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        boxes, scores = network(torch.from_numpy(images).to(device))
+        boxes, scores, *_ = network(torch.from_numpy(images).to(device))
         return boxes.cpu().numpy(), scores.cpu().numpy()
 
     return forward
