@@ -139,9 +139,7 @@ def test_every_yolo_overfits_through_its_exported_file(tmp_path, name):
     assert Metrics(plain_trial(Inspector.load(tmp_path / "model"), parts).evidence(parts, ())).map50 >= 0.9
 
     images = first_batch(parts, plan)[0].numpy()
-    (boxes, scores), (folded_boxes, folded_scores) = (
-        torch_network(network)(images),
-        onnx_network(to_onnx(network))(images),
-    )
+    boxes, scores = torch_network(network)(images)
+    folded_boxes, folded_scores, _ = onnx_network(to_onnx(network))(images)
     assert np.abs(folded_scores - scores).max() < 1e-4
     assert np.abs(folded_boxes.clip(0, 96) - boxes.clip(0, 96)).max() / 96 < 1e-4

@@ -1,25 +1,30 @@
 """The one path from an image to a verdict."""
 
 import hashlib
-import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .card import NETWORK_FILE, Card, ModelError
 from .detections import MIN_SCORE, Candidates, Detections, lowest_candidate, suppress
+from .frames import FrameCheck
 from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
-from .preprocess import padded, resized
+from .likeness import Floats, regions
+from .measures import measure
+from .preprocess import STRIDE, padded, resized
 from .tiles import Span, spans
 from .verdict import Signals, Verdict, verdict
 
-Network = Callable[[NDArray[np.uint8]], tuple[NDArray[np.float32], NDArray[np.float32]]]
-"""Maps RGB images [B, H, W, 3] to boxes [B, N, 4] in input pixels and scores [B, N, C]."""
+Network = Callable[[NDArray[np.uint8]], Sequence[Floats]]
+"""Maps RGB images [B, H, W, 3] to boxes [B, N, 4] in input pixels and scores [B, N, C].
+
+A network with a frame check also gives features [B, F, H/32, W/32].
+"""
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,32 @@ class Inspection:
         return record if self.error is None else {**record, "error": self.error}
 
 
+class Outputs(NamedTuple):
+    """What the network gave for one image, with its tiles put together."""
+
+    candidates: Candidates
+    regions: Floats | None
+    """The features of the image's regions, if the network gives any."""
+
+
+class _Tile(NamedTuple):
+    boxes: Floats
+    scores: Floats
+    features: Floats
+    """[F, rows, columns], without the overlap. Empty if the network gives none."""
+
+
+class _RefusedFrameError(Exception):
+    """Nothing could be recognised in a frame, so the network is not asked."""
+
+
 class Inspector:
     """A model that judges images. One instance can be shared between threads."""
 
     def __init__(self, card: Card, network: Network) -> None:
         self.card = card
         self.network = network
+        self._check = None if card.frame_check is None else FrameCheck.from_json(card.frame_check)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], threads: int | None = None) -> Self:
@@ -53,7 +78,22 @@ class Inspector:
             if Card.load(Path(folder)) != card:  # a pull replaced the folder between the two reads
                 return cls.load(folder, threads)
             raise ModelError(f"{path} is missing or does not match the checksum in its card. Pull it again.")
-        return cls(card, onnx_network(graph, threads))
+        try:
+            inspector = cls(card, onnx_network(graph, threads))
+            inspector._try_network()
+        except Exception as error:  # ONNX Runtime's errors have no common class
+            raise ModelError(f"The model in {folder} cannot be used: {error}") from error
+        return inspector
+
+    def _try_network(self) -> None:
+        """Raise unless the network runs, and gives what the card describes."""
+        boxes, scores, *features = self.network(np.zeros((1, 2 * STRIDE, 2 * STRIDE, 3), np.uint8))
+        if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
+            raise ModelError("its network's output is not a number.")
+        if scores.shape[2] != len(self.card.classes):
+            raise ModelError(f"its card names {len(self.card.classes)} classes, but its network has {scores.shape[2]}.")
+        if self._check and [each.shape[1] for each in features] != [len(self._check.region.axes)]:
+            raise ModelError("its card's frame check was fitted to another network.")
 
     def inspect(
         self, image: ImageSource, *, channels: ChannelOrder | None = None, min_score: float | None = None
@@ -65,33 +105,75 @@ class Inspector:
         listed = self.card.threshold if min_score is None else min_score
         floor = min(listed, self.card.threshold)
         try:
-            found = suppress(self.candidates(read_image(image, channels), floor), self.card, floor)
+            pixels = read_image(image, channels, self._refuse_size if self._check else None)
+            candidates, fault = self._examine(pixels, floor)
+        except _RefusedFrameError as refusal:
+            found = Detections.none()
+            fault = str(refusal)
         except ImageError as error:
             return Inspection("ERROR", Detections.none(), str(error))
-        signals = Signals(found.top_defect(self.card.good_classes))
-        return Inspection(verdict(signals, self.card), found.above(listed), signals=signals)
+        else:
+            found = suppress(candidates, self.card, floor)
+        signals = Signals(found.top_defect(self.card.good_classes), fault)
+        outcome = verdict(signals, self.card)
+        return Inspection(outcome, found.above(listed), fault if outcome == "ERROR" else None, signals)
 
     def candidates(self, image: Pixels, floor: float = MIN_SCORE) -> Candidates:
-        """All that NMS needs for the detections from the score `floor` up."""
-        if (bits := 8 * image.itemsize) not in self.card.bits:
+        """Return all that NMS needs for the detections from the score `floor` up. The frame is not checked."""
+        return self.run(self._input(image), image.shape[1::-1], floor).candidates
+
+    def run(self, small: Pixels, size: Sequence[int], floor: float = MIN_SCORE) -> Outputs:
+        """Run the network on a resized 8-bit image, tile by tile. Boxes are scaled to the width and height `size`."""
+        lowest = lowest_candidate(floor, self.card)
+        ys, xs = (list(spans(length, self.card.overlap)) for length in small.shape[:2])
+        tiles = [[self._tile(small, y, x, lowest) for x in xs] for y in ys]
+        boxes = np.concatenate([tile.boxes for row in tiles for tile in row])
+        scores = np.concatenate([tile.scores for row in tiles for tile in row])
+        corner = np.array([*size, *size], np.float32)
+        boxes *= np.divide(corner, small.shape[1::-1] * 2, dtype=np.float32)
+        candidates = Candidates(np.minimum(np.maximum(boxes, 0), corner), scores, max(size))
+        if not tiles[0][0].features.size:
+            return Outputs(candidates, None)
+        cells = np.concatenate([np.concatenate([tile.features for tile in row], 2) for row in tiles], 1)
+        rows, columns = (max(1, round(length / STRIDE)) for length in small.shape[:2])  # without mere padding
+        return Outputs(candidates, regions(cells[:, :rows, :columns]))
+
+    def _refuse_size(self, width: int, height: int) -> None:
+        if self._check and (fault := self._check.refusal(width, height)):
+            raise _RefusedFrameError(fault)
+
+    def _input(self, image: Pixels) -> Pixels:
+        bits = 8 * image.itemsize
+        if bits not in self.card.bits:
             known = " and ".join(map(str, self.card.bits))
             raise ImageError(f"the image has {bits} bits per value, but the model was trained on {known}")
-        small, lowest = resized(image, self.card), lowest_candidate(floor, self.card)
-        tiles = itertools.product(*(spans(length, self.card.overlap) for length in small.shape[:2]))
-        boxes, scores = map(np.concatenate, zip(*(self._tile(small, y, x, lowest) for y, x in tiles), strict=True))
-        size = np.array(image.shape[1::-1] * 2, np.float32)
-        boxes *= size / np.array(small.shape[1::-1] * 2, np.float32)
-        return Candidates(np.minimum(np.maximum(boxes, 0), size), scores, max(image.shape[:2]))
+        return resized(image, self.card)
 
-    def _tile(self, image: Pixels, y: Span, x: Span, lowest: np.float32) -> tuple[NDArray[Any], NDArray[Any]]:
-        (boxes,), (scores,) = self.network(padded(image[y.start : y.end, x.start : x.end])[None])
-        if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
+    def _examine(self, image: Pixels, floor: float) -> tuple[Candidates, str | None]:
+        """Return the network's candidates, and the frame's fault if it has one."""
+        if self._check is None:
+            return self.candidates(image, floor), None
+        small = self._input(image)
+        measures = measure(small)
+        if fault := self._check.emptiness(measures):
+            raise _RefusedFrameError(fault)
+        height, width = image.shape[:2]
+        candidates, features = self.run(small, (width, height), floor)
+        if features is None:
+            raise ModelError("The card has a frame check, but its network gives no features.")
+        return candidates, self._check.size_fault(width, height) or self._check.picture_fault(measures, features)
+
+    def _tile(self, image: Pixels, y: Span, x: Span, lowest: np.float32) -> _Tile:
+        outputs = self.network(padded(image[y.start : y.end, x.start : x.end])[None])
+        if not all(np.isfinite(each).all() for each in outputs):
             raise ImageError("the network's output is not a number")
+        boxes, scores, *features = (each[0] for each in outputs)
         rows = np.bincount(np.flatnonzero(scores >= lowest) // scores.shape[1]).nonzero()[0]
         boxes = boxes[rows] + np.array([x.start, y.start] * 2, np.float32)
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         own = ((centres >= (x.low, y.low)) & (centres <= (x.high, y.high))).all(1)
-        return boxes[own], scores[rows[own]]
+        cells = features[0][:, y.cells, x.cells] if features else np.empty(0, np.float32)
+        return _Tile(boxes[own], scores[rows[own]], cells)
 
 
 def onnx_network(graph: bytes, threads: int | None = None) -> Network:
@@ -101,4 +183,4 @@ def onnx_network(graph: bytes, threads: int | None = None) -> Network:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or 0
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    return lambda images: tuple(session.run(["boxes", "scores"], {"images": images}))
+    return lambda images: session.run(None, {"images": images})

@@ -11,7 +11,7 @@ from defectflow.config.recipes import BASELINES
 from defectflow.errors import ServiceError
 from defectflow.evaluation.metrics import AP75, Metrics
 from defectflow.evaluation.trial import Figures, Trial
-from defectflow.export.accept import best_graph, judged, timed
+from defectflow.export.accept import judged, timed, unchecked_graph
 from defectflow.files import remove, staged
 from defectflow.project import Project, code_version
 from defectflow.runtime import Inspector
@@ -106,7 +106,7 @@ def _score(order: Order, course: Course, checkpoint: Path, run: Run) -> dict[str
         outcome = judged(forward := torch_network(network), course.plan.card, course.validation, params.gate)
         outcome = timed(outcome, forward, course.validation, 4 * parameters)
     else:
-        graph, outcome = best_graph(network, course, params.gate)
+        graph, outcome = unchecked_graph(network, course, params.gate)
     figures = _figures(outcome, course) | {"parameters": parameters}
     if figures["map50"] is None or math.isnan(figures["map50"]):
         raise ArithmeticError("The trained network's output is not a number.")

@@ -1,0 +1,100 @@
+"""Changed copies of a frame, for fitting the frame check: what a sound line does to it, and what a failing one does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow.runtime.images import Pixels
+
+Degradation = Callable[[Pixels, float], Pixels]
+
+_LIGHT = (0.8, 1.15)
+_SHIFT = 5  # pixels of the camera
+_FILLS = (cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE, cv2.BORDER_WRAP, cv2.BORDER_REFLECT)
+_MIN_STRIP = 8  # pixels
+
+
+def _lit(image: Pixels, gain: float) -> Pixels:
+    return cv2.convertScaleAbs(image, alpha=gain)
+
+
+def _hazy(image: Pixels, share: float) -> Pixels:
+    return cv2.convertScaleAbs(image, alpha=1 - share, beta=share * 160)
+
+
+def _blurred(image: Pixels, sigma: float) -> Pixels:
+    return cv2.GaussianBlur(image, (0, 0), sigma)
+
+
+def _noisy(image: Pixels, sigma: float) -> Pixels:
+    noise = np.random.default_rng(int(image[::16, ::16].sum())).standard_normal(image.shape[:2], np.float32)
+    levels = cv2.cvtColor((sigma * noise).round().astype(np.int16).view(np.uint16), cv2.COLOR_GRAY2RGB)
+    return cv2.add(image, levels.view(np.int16), dtype=cv2.CV_8U)
+
+
+def _tinted(image: Pixels, share: float) -> Pixels:
+    """Make half of all images warmer, and the others colder. A grey camera has no tint."""
+    if np.array_equal(image[::8, ::8, 0], image[::8, ::8, 2]):
+        return image
+    shift = share if image[::16, ::16].sum() % 2 else -share
+    return cv2.transform(image, np.diag([1 + shift, 1, 1 - shift]))
+
+
+LADDERS: list[tuple[Degradation, tuple[float, ...]]] = [
+    (_lit, (0.7, 0.55, 0.4)),
+    (_lit, (1.3, 1.6)),
+    (_hazy, (0.15, 0.3)),
+    (_blurred, (0.6, 0.9, 1.3)),
+    (_noisy, (3, 6, 10)),
+    (_tinted, (0.05, 0.1)),
+]
+"""Each degradation with its strengths, mildest first. No limit is widened beyond the last."""
+
+
+def everyday(image: Pixels, scale: float, random: np.random.Generator) -> Pixels:
+    """Return the frame in slightly other light and slightly moved. `scale` is its pixels for one of the camera's."""
+    reach = max(1, round(_SHIFT * scale))
+    x, y = random.integers(-reach, reach + 1, 2)
+    fill = _FILLS[random.integers(len(_FILLS))]
+    moved = cv2.warpAffine(
+        image, np.array([[1.0, 0, x], [0, 1, y]]), image.shape[1::-1], flags=cv2.INTER_NEAREST, borderMode=fill
+    )
+    return _lit(moved, random.uniform(*_LIGHT))
+
+
+def mended(image: Pixels, boxes: NDArray[Any]) -> Pixels:
+    """Return the frame as a good part might look: each box is covered with the mirrored surface beside it."""
+    image = image.copy()
+    corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int).clip(min=0)
+    marked = np.zeros(image.shape[:2], bool)
+    for x0, y0, x1, y1 in corners:
+        marked[y0:y1, x0:x1] = True
+    for x0, y0, x1, y1 in corners:
+        box = np.zeros_like(marked)
+        box[y0:y1, x0:x1] = True
+        turns = max(range(4), key=lambda turns: _free_above(np.rot90(box, turns), np.rot90(marked, turns)))
+        depth = _free_above(np.rot90(box, turns), np.rot90(marked, turns))
+        if depth >= _MIN_STRIP:
+            rows, columns = _extent(np.rot90(box, turns))
+            turned = np.rot90(image, turns)
+            strip = turned[rows.start - depth : rows.start, columns]
+            turned[rows, columns] = np.pad(strip, ((0, rows.stop - rows.start), (0, 0), (0, 0)), "symmetric")[depth:]
+            marked &= ~box
+    return image
+
+
+def _extent(box: NDArray[np.bool_]) -> tuple[slice, slice]:
+    rows, columns = (np.flatnonzero(box.any(axis)) for axis in (1, 0))
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def _free_above(box: NDArray[np.bool_], marked: NDArray[np.bool_]) -> int:
+    """Count the rows above a box that hold no defect."""
+    if not box.any():
+        return 0
+    rows, columns = _extent(box)
+    taken = np.flatnonzero(marked[: rows.start, columns].any(1))
+    return int(rows.start - 1 - taken.max(initial=-1))
