@@ -8,10 +8,12 @@ from prefect import flow
 from defectflow.files import remove
 from defectflow.project import Project
 from defectflow.steps.ablate import Ablation
+from defectflow.steps.preflight import require_ablatable
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
 from defectflow_flows.cluster import require_shared_stores, run_trials
 from defectflow_flows.housekeeping import holding
+from defectflow_flows.naming import name_run
 from defectflow_flows.steps import Steps
 
 
@@ -21,6 +23,7 @@ def ablate(
 ) -> dict[str, Any]:
     """Train each recipe with each seed, under one MLflow parent run. Returns what `ablate --json` prints."""
     project, step = Project.open(folder, overrides or ()), Steps()
+    require_ablatable(project, recipes, overrides or ())
     resolved = [project.with_recipe(entry).params.train.model_dump() for entry in recipes]
     require_shared_stores(project)
     with holding(project):
@@ -33,4 +36,5 @@ def ablate(
             run_trials(job, parent, ablation)
             summary = step(ablation.summarise)
         remove(job.folder)
+        name_run(project.params.model.name, f"compared {', '.join(recipes):.100}")
         return summary

@@ -8,11 +8,13 @@ from prefect import flow
 from defectflow.files import remove
 from defectflow.project import Project
 from defectflow.steps.job import Job
+from defectflow.steps.preflight import require_trainable
 from defectflow.steps.search import Searching, search_job
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
 from defectflow_flows.cluster import require_shared_stores, run_trials
 from defectflow_flows.housekeeping import holding
+from defectflow_flows.naming import name_run
 from defectflow_flows.steps import Steps
 
 
@@ -20,13 +22,15 @@ from defectflow_flows.steps import Steps
 def search(folder: str | Path = ".", overrides: list[str] | None = None) -> dict[str, Any]:
     """Run the trials under one MLflow parent run. Returns what `search --json` prints."""
     project, step = Project.open(folder, overrides or ()), Steps()
-    project.require_shippable()
+    require_trainable(project, searching=True)
     with holding(project):
         job = step(version, project, "prepare")
         step(validate, job)
         job.abandon_others()
         found = searched(job, step)
         remove(job.folder)
+        winner = f"trial {found['best']['number']} won" if found["best"] else "no trial won"
+        name_run(project.params.model.name, f"search, {winner}")
         return found
 
 

@@ -7,7 +7,7 @@ from defectflow.config.recipes import RECIPES
 from tests.cli.commands import children_of, defectflow, mlflow_of, sets
 from tests.cli.conftest import HOSTILE
 
-TINY = sets("train.epochs=1", "train.width=0.125", "train.depth=0.33", "train.input_size=128")
+TINY = sets("train.epochs=1", "train.width=0.125", "train.input_size=128")
 
 
 def test_recipes_needs_no_project(tmp_path):
@@ -45,7 +45,7 @@ def test_an_ablation_is_one_parent_run_and_a_table(project, page):
 
 def test_a_class_agnostic_recipe_takes_the_whole_path(project):
     lax = ["min_map50=0", "min_accuracy=0", "max_escape_rate=1", "max_overkill_rate=1"]
-    settings = sets("train.recipe=metal-yolov3", *(f"gate.{s}" for s in lax))
+    settings = sets("train.recipe=metal-yolov3", "train.depth=0.33", *(f"gate.{s}" for s in lax))
     result = defectflow(project, "run", "--json", *TINY, *settings, code=3).json
     assert list(result["test"]["ap50"]) == ["defect"]
     assert result["outcome"] == "rejected" and "worse than the champion" in result["reasons"][0]

@@ -9,6 +9,8 @@ import torch
 
 from defectflow.config.train import TrainParams
 from defectflow.errors import InputError, ServiceError
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.metrics import Metrics
 from defectflow.export.graph import to_onnx
 from defectflow.models.backbone import TIMM_NAMES
 from defectflow.runtime import Inspector
@@ -117,6 +119,15 @@ def test_crops_are_aimed_at_the_background_that_raised_a_false_alarm(tmp_path):
         return sum(int(((images == 200).sum((1, 2, 3)) > 300).sum()) for images, _ in block)
 
     assert crops_with_the_spot({}) <= 1 and crops_with_the_spot(alarms) >= 15
+
+
+def test_a_perfect_network_scores_1_with_250_boxes_of_a_class_in_an_image(tmp_path):
+    boxes = [(x, y, x + 20, y + 20) for x in range(0, 625, 25) for y in range(0, 250, 25)]
+    write(tmp_path / "x.png", picture(0, 640, 256))
+    crowded = [part([("pore", *box) for box in boxes], root=tmp_path, size=(640, 256))]
+    card = make_plan(crowded, (), TrainParams(input_size=640)).card
+    perfect = Inspector(card, lambda _: (np.array([boxes], np.float32), np.full((1, 250, 1), 0.9, np.float32)))
+    assert Metrics(Evidence.gather(crowded, (), card, [perfect.inspect(crowded[0].path)])).map50 == 1
 
 
 def test_faint_contrast_in_16_bits_survives(tmp_path):

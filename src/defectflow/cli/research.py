@@ -13,9 +13,10 @@ def search(overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Look for better training settings, on validation data."""
     from defectflow.cli.progress import running_flow
     from defectflow.project import Project
+    from defectflow.steps.preflight import require_trainable
 
     project = Project.open(".", overrides or ())
-    project.require_shippable()
+    require_trainable(project, searching=True)
     with project.lock("run"), running_flow(project):
         from defectflow_flows import searching
 
@@ -68,10 +69,10 @@ def ablate(
     """Train recipes side by side, and compare them on validation data."""
     from defectflow.cli.progress import running_flow
     from defectflow.project import Project
+    from defectflow.steps.preflight import require_ablatable
 
     project = Project.open(".", overrides or ())
-    for entry in recipes:  # so that a typing slip does not wait for the flow
-        project.with_recipe(entry)
+    require_ablatable(project, recipes, overrides or ())
     with project.lock("run"), running_flow(project):
         from defectflow_flows import ablation
 

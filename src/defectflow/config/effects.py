@@ -119,7 +119,8 @@ def without_effect(train: TrainParams) -> dict[str, str]:
     causes: dict[str, str] = {}
     for rule in _RULES:
         if rule.holds(train):
-            causes = dict.fromkeys(rule.settings, rule.cause.format_map(vars(train))) | causes
+            for name in rule.settings:
+                causes.setdefault(name, rule.cause.format_map(dict(train)))
     return causes
 
 

@@ -29,6 +29,8 @@ Operation = Literal[
     "identity", "auto_contrast", "equalize", "solarize", "posterize", "sharpness", "color", "contrast", "brightness",
     "rotate", "shear_x", "shear_y", "translate_x", "translate_y", "mixup", "mosaic",
 ]  # fmt: skip
+NMS_SETTINGS = ("nms", "nms_iou", "nms_sigma", "voting")
+"""They go into the model's card under the same names, and training never reads them."""
 _STRIDES = [(4, 8, 16, 32)[start:end] for start in range(4) for end in range(start + 1, 5)]
 
 

@@ -12,10 +12,10 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from defectflow.config.search import SearchParams
+from defectflow.config.train import NMS_SETTINGS
 from defectflow.search import pruning
 from defectflow.search.controller import PpoSampler
 from defectflow.search.distributions import decode, distributions, encode, suggest
-from defectflow.search.suppression import UNTRAINED
 
 Settings = dict[str, Any]
 """Values of `train` settings, by their names without the section."""
@@ -47,7 +47,7 @@ class Search:
     ) -> None:
         """Trial 0 has the `current` settings, and trial 1 the `champion`'s if they differ."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._params, self._space = params, {k: v for k, v in params.dimensions.items() if k not in UNTRAINED}
+        self._params, self._space = params, {k: v for k, v in params.dimensions.items() if k not in NMS_SETTINGS}
         self._distributions = distributions(self._space)
         whole_lines = journal.read_bytes().rfind(b"\n") + 1 if journal.exists() else 0
         with journal.open("ab") as file:

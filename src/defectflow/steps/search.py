@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from defectflow.config.effects import ignored, without_effect
 from defectflow.config.loading import as_yaml, flatten
 from defectflow.config.train import TrainParams
 from defectflow.errors import InputError, ServiceError
@@ -29,7 +30,8 @@ def search_job(job: Job) -> Job:
     project = job.project
     learned = training_digest(project, Course.of(job.dataset(), project.params.train))
     where = project.params.model.name, servers()
-    name = digest(learned, project.params.search.model_dump(mode="json"), _latency_limit(project), where)
+    start = project.params.train.model_dump(exclude={"weights", "device", "int8"})
+    name = digest(learned, start, project.params.search.model_dump(mode="json"), _latency_limit(project), where)
     own = replace(job, folder=project.state / "jobs" / "search" / name)
     with staged(own.folder / "dataset.json") as draft:
         shutil.copyfile(job.folder / "dataset.json", draft)
@@ -84,7 +86,7 @@ class Searching:
             "lines": "",
         }
         if best:
-            best |= {"settings": best["settings"] | best.get("tuned", {})}
+            best |= {"settings": _adoptable(project, best["settings"] | best.get("tuned", {}))}
             result |= {"best": _public(best), "lines": _lines(project, best["settings"])}
             self._parent.log_metrics({"best_map50": best["value"], "best_trial": best["number"]})
         page = report.page(result, self._search.importances())
@@ -124,7 +126,17 @@ def _champion(project: Project) -> Settings | None:
     stored = {key.removeprefix("train."): v for key, v in champion.get("settings", {}).items() if key[:6] == "train."}
     if stored.get("class_agnostic") != project.params.train.class_agnostic:
         return None
-    return {k: v for k, v in stored.items() if k in TrainParams.model_fields and k not in _NOT_INHERITED}
+    known = {key: value for key, value in stored.items() if key in TrainParams.model_fields}
+    inherited = {key: value for key, value in known.items() if key not in _NOT_INHERITED}
+    idle = without_effect(project.params.train.model_copy(update=inherited))
+    return {key: value for key, value in inherited.items() if key not in idle}
+
+
+def _adoptable(project: Project, settings: Settings) -> Settings:
+    """A trial's settings in a form that `run` accepts: none without effect, and the user's own such ones unset."""
+    idle = without_effect(_with(project, settings).params.train)
+    effective = {key: value for key, value in settings.items() if key not in idle}
+    return effective | dict.fromkeys(ignored(_with(project, effective).params.train))
 
 
 def _latency_limit(project: Project) -> float | None:

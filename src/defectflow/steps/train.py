@@ -58,16 +58,17 @@ def train(job: Job) -> None:
 
 
 def course_of(job: Job) -> tuple[Course, Path]:
-    """The checkpoint is named after all that training depends on, so a change of gate settings reuses it."""
+    """The checkpoint is named after all that training depends on, so a change of any other setting reuses it."""
     project = job.project
     course = Course.of(job.dataset(), project.params.train)
     return course, project.state / "checkpoints" / f"{training_digest(project, course)}.pt"
 
 
 def training_digest(project: Project, course: Course) -> str:
-    """Of all that training depends on."""
+    """A digest of all that decides the trained weights: images, labels, the settings that training reads, and code."""
     seen = [
         [(p.digest, p.boxes.tolist(), p.classes.tolist(), p.ignored.tolist()) for p in parts]
         for parts in (course.training, course.validation)
     ]
-    return digest(seen, project.params.train.model_dump(exclude={"weights"}), project.weights_digest(), code_version())
+    settings = course.plan.trained_settings() | {"weights": project.weights_digest()}
+    return digest(seen, course.plan.card.good_classes, settings, code_version())

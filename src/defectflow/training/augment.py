@@ -1,6 +1,7 @@
 """What is done to a training crop: light, rotation, Mosaic, Mixup and RandAugment. Boxes follow."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import albumentations
@@ -49,7 +50,23 @@ def mixup(sample: Sample, another: Callable[[], Sample], random: np.random.Gener
     return blend, np.concatenate([own, other])
 
 
+def identity(sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:
+    return sample
+
+
+def _change_pixels(compose: Any, colour: bool, sample: Sample, *_: object) -> Sample:
+    image, rows = sample
+    return compose(image=read_image(image, "rgb") if colour else image)["image"], rows
+
+
+def _move(compose: Any, sample: Sample, *_: object) -> Sample:
+    moved = compose(image=sample[0], bboxes=np.roll(sample[1], -1, 1))
+    return moved["image"], np.roll(np.reshape(moved["bboxes"], (-1, 5)), 1, 1)
+
+
 class Augmenter:
+    """Applies a recipe's augmentation. It is pickled for loader processes, so it holds no lambda or local function."""
+
     def __init__(self, recipe: TrainParams) -> None:
         self._recipe = recipe
         self._seeded: list[Any] = []
@@ -96,7 +113,7 @@ class Augmenter:
             return self._affine(**{name: {"x": (0, 0), "y": (0, 0), axis: span(largest)}})
 
         return {
-            "identity": lambda sample, *_: sample,
+            "identity": identity,
             "auto_contrast": self._on_pixels(albumentations.AutoContrast(method="pil", p=1)),
             "equalize": self._on_pixels(albumentations.Equalize(p=1)),
             "solarize": self._on_pixels(albumentations.Solarize(threshold_range=(1 - strength, 1), p=1)),
@@ -113,20 +130,12 @@ class Augmenter:
         }
 
     def _on_pixels(self, *transforms: Any, colour: bool = False) -> Operation:
-        self._seeded.append(compose := albumentations.Compose(transforms))
-        return lambda sample, *_: (
-            compose(image=read_image(sample[0], "rgb") if colour else sample[0])["image"],
-            sample[1],
-        )
+        compose = albumentations.Compose(transforms)
+        self._seeded.append(compose)
+        return partial(_change_pixels, compose, colour)
 
     def _affine(self, **amounts: Any) -> Operation:
         boxes = albumentations.BboxParams("pascal_voc", clip=True, min_visibility=_MIN_VISIBLE, min_area=1)
-        self._seeded.append(
-            compose := albumentations.Compose([albumentations.Affine(**amounts, fill=PADDING[0], p=1)], boxes)
-        )
-
-        def apply(sample: Sample, *_: object) -> Sample:
-            moved = compose(image=sample[0], bboxes=np.roll(sample[1], -1, 1))
-            return moved["image"], np.roll(np.reshape(moved["bboxes"], (-1, 5)), 1, 1)
-
-        return apply
+        compose = albumentations.Compose([albumentations.Affine(**amounts, fill=PADDING[0], p=1)], boxes)
+        self._seeded.append(compose)
+        return partial(_move, compose)

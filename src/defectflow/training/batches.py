@@ -83,9 +83,13 @@ class Batches(Dataset[list[Batch]]):
         labels = np.searchsorted(self.plan.card.classes, part.classes)
         for _ in range(count):
             at_alarm = len(hard) and (not len(corners) or random.random() < _AROUND_AN_ALARM)
-            axes = [1, 0] if self.recipe.turns and random.random() < 0.5 else [0, 1]  # with flips, every quarter turn
+            swapped = bool(self.recipe.turns) and random.random() < 0.5
+            axes = [1, 0] if swapped else [0, 1]
             aims = hard if at_alarm else corners
             gain, shift = self._view(frame, np.take(self.plan.crop, axes), aims, spread, random)
+            flipped = self._flipped_axes(swapped, random)
+            gain = np.where(flipped, -gain, gain)
+            shift = np.where(flipped, np.take(self.plan.crop, axes) - shift, shift)
             # Boxes measure from pixel edges and OpenCV from pixel centres.
             matrix = np.column_stack([np.diag(gain), shift + (gain - 1) / 2])[axes]
             moved = np.sort(corners * gain + shift, axis=1)[..., axes]
@@ -101,7 +105,7 @@ class Batches(Dataset[list[Batch]]):
         spread: float,
         random: np.random.Generator,
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """A random zoom, place and flip, as the gain and shift that take x, y into the crop."""
+        """A random zoom and place, as the gain and shift that take x, y into the crop."""
         gain = self.recipe.zoom ** (spread * (random.uniform(-1, 1) + random.uniform(-0.3, 0.3, 2)))
         slack, margin = crop - frame * gain, 0.1 * spread * crop
         low, high = np.minimum(slack, 0) - margin, np.maximum(slack, 0) + margin
@@ -110,8 +114,14 @@ class Batches(Dataset[list[Batch]]):
             first, last = aims[random.integers(len(aims))] * gain
             ends = np.sort([-first, crop - last], axis=0)  # the shifts that keep that box whole
             shift = random.uniform(*ends.clip(low, high))
-        flipped = (random.random(2) < 0.5) & self.recipe.flips
-        return np.where(flipped, -gain, gain), np.where(flipped, crop - shift, shift)
+        return gain, shift
+
+    def _flipped_axes(self, swapped: bool, random: np.random.Generator) -> list[bool]:
+        """Whether to flip x and y. Each flip mirrors, as swapping the axes does, so two of them make a turn."""
+        x, y = (random.random(2) < 0.5).tolist()
+        if self.recipe.flips:
+            return [x, y]
+        return [x, x != swapped] if self.recipe.turns else [False, False]
 
 
 def _batch(samples: list[Sample]) -> Batch:

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import math
-import multiprocessing
 import statistics
 import time
 from collections.abc import Generator, Sequence
@@ -20,9 +19,9 @@ from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.files import staged
 from defectflow.runtime import Inspector
-from defectflow.runtime.batch import WORKERS
 from defectflow.runtime.detections import MIN_SCORE
 from defectflow.training.batches import CACHE_BYTES, Batches, Boxes, Request
+from defectflow.training.devices import loader_processes
 from defectflow.training.mining import false_alarms
 from defectflow.training.plan import Course, Plan
 from defectflow.training.schedule import Schedule
@@ -63,13 +62,14 @@ def train(course: Course, checkpoint: Path, marks: Sequence[float] = ()) -> Gene
         return
     trainer = Trainer(plan, saved)
     schedule = Schedule(recipe, pretrained=not trainer.random_because, **(saved["schedule"] if saved else {}))
-    # A Dask worker is a daemon, which may start no process.
-    workers = WORKERS if trainer.device.type == "cuda" and not multiprocessing.current_process().daemon else 0
+    workers = loader_processes(trainer.device)
     batches = Batches(training, plan, CACHE_BYTES // max(workers, 1))
     requests: list[Request] = []
-    fed = workers > 0
-    loader = DataLoader(batches, None, sampler=requests, num_workers=workers, pin_memory=fed, persistent_workers=fed)
-    inspector = Inspector(plan.card, torch_network(trainer.network))
+    pinned = workers > 0 and trainer.device.type == "cuda"
+    loader = DataLoader(
+        batches, None, sampler=requests, num_workers=workers, pin_memory=pinned, persistent_workers=workers > 0
+    )
+    inspector = Inspector(plan.training_card(), torch_network(trainer.network))
     pixels = sum(plan.card.input_size**2 * min(p.width, p.height) / max(p.width, p.height) for p in validation)
     steps_between = _TRAINED_PER_VALIDATED * pixels / (math.prod(plan.crop) * plan.batch_size)
 

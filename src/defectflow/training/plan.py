@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import cv2
@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from defectflow.config.effects import without_effect
 from defectflow.config.recipes import BASELINES
-from defectflow.config.train import TrainParams
+from defectflow.config.train import NMS_SETTINGS, TrainParams
 from defectflow.data.dataset import Dataset
 from defectflow.data.parts import Part
 from defectflow.data.sizing import input_size, scaled_sides, small_box
@@ -56,6 +57,17 @@ class Plan:
 
     def network(self, weights: str) -> Detector | Baseline:
         return build_network(self.recipe, len(self.card.classes), weights, self.card.input_size, self.anchors)
+
+    def training_card(self) -> Card:
+        """The card for validation and mining. It has the recipe's own NMS, so that the user's changes no weight."""
+        row = TrainParams(recipe=self.recipe.recipe)
+        return replace(self.card, **row.model_dump(include=set(NMS_SETTINGS)))
+
+    def trained_settings(self) -> dict[str, object]:
+        """The settings that decide the trained weights, as the plan has resolved them."""
+        unread = {"int8", "device", *NMS_SETTINGS, *without_effect(self.recipe)}
+        resolved = {"input_size": self.card.input_size, "batch_size": self.batch_size}
+        return self.recipe.model_dump(exclude=unread) | resolved
 
 
 @dataclass(frozen=True)
