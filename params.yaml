@@ -75,12 +75,13 @@ gate:
   # min_map50: 0.5               # floor on the test mAP50
   # min_accuracy: 0.85           # floor on the share of test images judged right
   # max_escape_rate: 0.1         # cap on defective parts called OK; a placeholder for your plant's
-  # max_overkill_rate: 0.1       # cap on good parts called NG; a placeholder too
+  # max_overkill_rate: 0.1       # cap on good parts not called OK; a placeholder too
+  # max_miss_rate: 0.5           # cap on each class's parts where it is not found; or {class: cap}
   # cap_bounds: false            # hold each rate's 95% bound, not the rate, to its cap
   # escape_cost: 1.0             # the weight of the escape rate against the overkill rate
   # margin: 0.02                 # how far behind the champion a candidate may possibly be
   # min_defective_parts: 10      # with fewer in the test, the outcome is inconclusive
-  # max_robustness_drop: null    # cap on the fall in mAP50 or accuracy on disturbed images
+  # max_robustness_drop: null    # cap on how much worse any figure is on disturbed images
   # max_latency_ms: null         # cap on the p95 time from file to verdict, on this machine
 
 search:

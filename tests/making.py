@@ -10,8 +10,9 @@ from defectflow.config.loading import load_params
 from defectflow.data.ledger import Ledger
 from defectflow.data.parts import Part
 from defectflow.data.validation import validate
-from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.trial import Trial
 from defectflow.runtime import Card, Detections, Inspection
+from defectflow.runtime.verdict import Signals
 
 WIDTH, HEIGHT = 96, 64
 
@@ -171,10 +172,19 @@ def detections(rows):
     return Detections(corners, np.array([row[5] for row in rows], np.float32), np.array([row[0] for row in rows], str))
 
 
-def evidence(parts, rows, classes=None, threshold=0.5, good_classes=()):
+def evidence(parts, rows, classes=None, threshold=0.5, good_classes=(), frame_faults=()):
     classes = classes or sorted({name for each in parts for name in each.classes.tolist()})
     card = Card(tuple(classes), 100, good_classes, threshold)
-    return Evidence.gather(parts, good_classes, card, [Inspection("OK", detections(each)) for each in rows])
+    return trial(card, rows, frame_faults).evidence(parts, good_classes)
+
+
+def trial(card, rows, frame_faults=()):
+    """With the runtime's verdicts on these detections. The frame check refuses the images in `frame_faults`."""
+    inspections = [
+        Inspection("OK", found, signals=Signals(found.top_defect(card.good_classes), "dark" * (row in frame_faults)))
+        for row, found in enumerate(map(detections, rows))
+    ]
+    return Trial(card, [], inspections).with_card(card)
 
 
 def contents(folder):

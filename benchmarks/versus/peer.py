@@ -17,11 +17,12 @@ import numpy as np
 from benchmarks.versus.cases import Bench, Result
 from defectflow.config.gate import GateParams
 from defectflow.data.parts import Part
-from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.threshold import choose_threshold
+from defectflow.evaluation.threshold import fit_threshold
+from defectflow.evaluation.trial import Trial
 from defectflow.files import staged
 from defectflow.runtime import Card, Detections, Inspection
+from defectflow.runtime.verdict import Signals
 
 PACKAGES = ("ultralytics", "openvino", "nncf", "onnx", "onnxslim", "onnxruntime")
 EXPORTS: dict[str, dict[str, Any]] = {
@@ -66,9 +67,10 @@ class Peer:
         """Of an export on the test split, by our scorer, with a threshold chosen on validation as ours is."""
 
         def measure() -> Result:
-            validation = self._evidence(name, "val", 0.5)
-            threshold = choose_threshold(validation.top_score, validation.defective, GateParams()).score
-            return Metrics(self._evidence(name, "test", threshold)).headlines()
+            dataset = self.bench.dataset
+            card = fit_threshold(self._trial(name, "val"), dataset.split("val"), GateParams()).card
+            test = self._trial(name, "test").with_card(card)
+            return Metrics(test.evidence(dataset.split("test"), dataset.good_classes)).headlines()
 
         return self.bench.kept(f"peer figures {name}", measure)
 
@@ -84,12 +86,14 @@ class Peer:
     def _classes(self) -> list[str]:
         return list(self.bench.dataset.summary()["classes"])
 
-    def _evidence(self, name: str, split: str, threshold: float) -> Evidence:
+    def _trial(self, name: str, split: str) -> Trial:
         parts, good = self.bench.dataset.split(split), self.bench.dataset.good_classes
         tables = (np.array(rows, np.float32).reshape(-1, 6) for rows in self._on_images("detect", name, parts)["rows"])
         names = np.array(self._classes)
-        found = [Inspection("OK", Detections(t[:, :4], t[:, 4], names[t[:, 5].astype(int)])) for t in tables]
-        return Evidence.gather(parts, good, Card(tuple(names), self.bench.case.peer_size, good, threshold), found)
+        found = [Detections(t[:, :4], t[:, 4], names[t[:, 5].astype(int)]) for t in tables]
+        card = Card(tuple(names), self.bench.case.peer_size, good)
+        inspections = [Inspection("OK", each, signals=Signals(each.top_defect(good))) for each in found]
+        return Trial(card, [part.file for part in parts], inspections).with_card(card)
 
     def _on_images(self, function: str, name: str, parts: list[Part]) -> Result:
         files = [str(part.path) for part in parts]

@@ -1,134 +1,102 @@
-"""The paired bootstrap: both models are scored on the same resamples of the test's groups."""
+"""Bounds of AP and mAP, from a Bayesian bootstrap of the test's groups that also allows for one part more.
+
+Resamples show only the mistakes that a test happens to hold. Where a model makes none, or two models make the same
+ones, they have no spread at all. So each bound also counts one unseen part that goes as badly as it can, in the class
+where that weighs most. For a plain rate, this is what turns the bootstrap into Clopper and Pearson's exact bound.
+"""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import gammaincinv
 
 from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.precision import average_precision, class_mean
-from defectflow.evaluation.rates import CONFIDENCE
+from defectflow.evaluation.precision import average_precision
 
 RESAMPLES = 1000
 _BLOCK = 100  # resamples at a time, which keeps the arrays in the CPU's cache
+_MEAN_WEIGHT = 32  # weights are whole numbers, so that their sums are exact in float32
+_LEAST_SKEW = 0.01
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its values in the resamples. Subtracting two keeps the pairing."""
+    """The mean AP of some classes, with its resamples. Subtracting two keeps the pairing."""
 
-    value: float
+    classes: tuple[str, ...]
+    values: NDArray[np.float64]
+    """[classes]"""
     resampled: NDArray[Any]
-    groups: int
-    """How many groups the figure rests on."""
-
-    def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.value - other.value, self.resampled - other.resampled, self.groups)
-
-    def __neg__(self) -> "Estimate":
-        return Estimate(-self.value, -self.resampled, self.groups)
+    """[classes, RESAMPLES]"""
+    groups: NDArray[np.intp]
+    """[classes]: how many groups hold each."""
+    extremes: tuple[float, float] = (0, 1)
+    """The lowest and the highest value that there can be."""
 
     @property
-    def lower(self) -> float:
-        return self._lower(CONFIDENCE)
+    def value(self) -> float:
+        return float(self.values.mean())
 
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Two-sided."""
-        return self._lower((1 + CONFIDENCE) / 2), -(-self)._lower((1 + CONFIDENCE) / 2)
+    def of(self, name: str) -> Self:
+        """Return the estimate of one class alone."""
+        row = [self.classes.index(name)]
+        return replace(
+            self, classes=(name,), values=self.values[row], resampled=self.resampled[row], groups=self.groups[row]
+        )
 
-    def _lower(self, confidence: float) -> float:
-        """The more cautious of the percentile bound and Student's. Percentiles alone are bold on small tests."""
-        if self.groups < 2:
-            return -math.inf
-        percentile = np.quantile(self._known, 1 - confidence)
-        return float(min(percentile, self.value - stdtrit(self.groups - 1, confidence) * self._known.std()))
+    def __sub__(self, other: Self) -> Self:
+        return replace(
+            self, values=self.values - other.values, resampled=self.resampled - other.resampled, extremes=(-1, 1)
+        )
 
-    @property
-    def upper(self) -> float:
-        return -(-self).lower
+    def upper(self, confidence: float, growth: float = 1) -> float:
+        low, high = self.extremes
+        mirrored = replace(self, values=-self.values, resampled=-self.resampled, extremes=(-high, -low))
+        return -mirrored.lower(confidence, growth)
 
-    def chance_above(self, limit: float) -> float:
-        """The p-value against "the true figure is at least `limit`", by the same two methods."""
-        if self.groups < 2 or self.value >= limit:
-            return 1.0
-        student = stdtr(self.groups - 1, (self.value - limit) / max(self._known.std(), 1e-12))
-        return float(max(np.mean(self._known >= limit), student))
+    def lower(self, confidence: float, growth: float = 1) -> float:
+        """Return the one-sided bound, or what it would be on a test `growth` times as large.
 
-    @property
-    def _known(self) -> NDArray[Any]:
-        return np.extract(~np.isnan(self.resampled), self.resampled)
-
-
-@dataclass(frozen=True)
-class Estimates:
-    map50: Estimate
-    ap: dict[str, Estimate]
-    escapes: Estimate
-    cost: Estimate
+        The possible fall is given a gamma distribution with its first three moments, since strict confidences lie
+        further out than the resamples reach.
+        """
+        # The bootstrap understates the spread of a class with few groups by this factor.
+        correction = np.sqrt((self.groups + 1) / np.maximum(self.groups - 1, 1))[:, None]
+        falls = ((self.resampled.mean(1, keepdims=True) - self.resampled) * correction).mean(0)
+        mean, variance, third = _unseen_part(self.groups * growth)
+        reach = (self.values - self.extremes[0]) / len(self.classes)
+        variance = np.maximum(np.mean(falls**2) / growth + variance * reach**2, 1e-18)
+        third = np.mean(falls**3) / growth**2 + third * reach**3
+        shape = 4 / np.maximum(third / variance**1.5, _LEAST_SKEW) ** 2
+        fall = mean * reach + np.sqrt(variance / shape) * (gammaincinv(shape, confidence) - shape)
+        return max(self.value - float(fall.max()), self.extremes[0])
 
 
 def resample(group: NDArray[np.intp]) -> NDArray[np.float32]:
-    """How often each image occurs [images, RESAMPLES]. The seed is fixed, so a decision can be repeated."""
+    """Return each image's weight [images, RESAMPLES]. The seed is fixed, so a decision can be repeated."""
     _, index = np.unique(group, return_inverse=True)
-    count = index.max() + 1
-    draws = np.random.default_rng(0).integers(count, size=(count, RESAMPLES)) * RESAMPLES + np.arange(RESAMPLES)
-    return np.bincount(draws.ravel(), minlength=count * RESAMPLES).reshape(count, -1).astype(np.float32)[index]
+    draws = np.random.default_rng(0).standard_exponential((index.max() + 1, RESAMPLES), np.float32)
+    return np.asarray(np.ceil(_MEAN_WEIGHT * draws)[index])
 
 
-def precisions(
-    evidence: Evidence, weights: NDArray[np.float32], level: int = 0
-) -> tuple[Estimate, dict[str, Estimate]]:
-    """mAP, and each class's AP, at the IoU `IOUS[level]`."""
-    blocks = [np.ascontiguousarray(weights[:, start : start + _BLOCK]) for start in range(0, RESAMPLES, _BLOCK)]
-    ap = {
-        name: Estimate(
-            float(average_precision(matches, level)[0]),
-            np.concatenate([average_precision(matches, level, block) for block in blocks]),
-            evidence.groups(matches.truths > 0),
-        )
-        for name, matches in evidence.matches.items()
-        if matches.truths.any()
-    }
-    boxed = sum((matches.truths for matches in evidence.matches.values()), np.zeros(len(evidence))) > 0
-    mean = Estimate(
-        float(class_mean(np.array([each.value for each in ap.values()]))),
-        class_mean(np.reshape([each.resampled for each in ap.values()], (-1, RESAMPLES))),
-        evidence.groups(boxed),
+def estimate_map(evidence: Evidence, weights: NDArray[np.float32], level: int = 0) -> Estimate | None:
+    """Estimate mAP at the IoU `IOUS[level]`. None if the images hold no box that counts."""
+    labelled = {name: matches for name, matches in evidence.matches.items() if matches.truths.any()}
+    if not labelled:
+        return None
+    blocks = [np.ascontiguousarray(block) for block in np.split(weights, math.ceil(RESAMPLES / _BLOCK), axis=1)]
+    return Estimate(
+        tuple(labelled),
+        np.array([average_precision(matches, level)[0] for matches in labelled.values()]),
+        np.array([np.concatenate([average_precision(m, level, block) for block in blocks]) for m in labelled.values()]),
+        np.array([evidence.groups(matches.truths > 0) for matches in labelled.values()]),
     )
-    return mean, ap
 
 
-def estimate(evidence: Evidence, weights: NDArray[np.float32], escape_cost: float) -> Estimates:
-    (map50, ap), defective = precisions(evidence, weights), evidence.defective
-    escapes = group_rate(evidence, evidence.escaped, defective, weights)
-    overkill = group_rate(evidence, evidence.overkilled, ~defective, weights)
-    cost = Estimate(
-        escape_cost * escapes.value + overkill.value,
-        escape_cost * escapes.resampled + overkill.resampled,
-        escapes.groups + overkill.groups,
-    )
-    return Estimates(map50, ap, escapes, cost)
-
-
-def group_rate(
-    evidence: Evidence, wrong: NDArray[np.bool_], among: NDArray[np.bool_], weights: NDArray[np.float32]
-) -> Estimate:
-    """Each group counts once. A rate with nothing to measure adds no cost to either model."""
-    share = among / np.bincount(evidence.group, among).clip(min=1)[evidence.group]
-    errors, total = np.stack([share * wrong, share]).astype(np.float32) @ weights
-    value = float(share @ wrong / max(share.sum(), 1))
-    return Estimate(value, errors / np.maximum(total, 1), evidence.groups(among))
-
-
-def holm(chances: dict[str, float]) -> list[str]:
-    """The findings that stay significant under Holm's correction."""
-    significant = []
-    for rank, name in enumerate(sorted(chances, key=chances.__getitem__)):
-        if chances[name] > (1 - CONFIDENCE) / (len(chances) - rank):
-            break
-        significant.append(name)
-    return significant
+def _unseen_part(groups: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """The mean, variance and third central moment of one more part's share of the weight, which is Beta(1, groups)."""
+    variance = groups / ((groups + 1) ** 2 * (groups + 2))
+    return 1 / (groups + 1), variance, variance * 2 * (groups - 1) / ((groups + 1) * (groups + 3))

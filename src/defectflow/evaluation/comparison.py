@@ -1,24 +1,66 @@
-"""Every figure of a model with its resamples, so that the difference of two has a paired interval."""
+"""Every figure of a model, and its difference from another model's with a paired interval."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from defectflow.evaluation.bootstrap import Estimate, group_rate, precisions, resample
+from defectflow.evaluation.bootstrap import Estimate, estimate_map, resample
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.matching import IOUS
+from defectflow.evaluation.paired import RateChange
+from defectflow.evaluation.rates import CONFIDENCE, group_shares
 
 
-def estimates(evidence: Evidence) -> dict[str, Estimate]:
-    """What the images cannot measure is left out. In a rate, each group counts once."""
-    weights, defective = resample(evidence.group), evidence.defective
-    (map50, by_class), *stricter = (precisions(evidence, weights, level) for level in range(len(IOUS)))
-    means = [map50, *(mean for mean, _ in stricter)]
-    value, resampled = np.mean([m.value for m in means]), np.mean([m.resampled for m in means], 0)
-    found = {
-        "map50": map50,
-        "map50_95": Estimate(float(value), resampled, map50.groups),
-        "accuracy": group_rate(evidence, evidence.right, np.ones_like(defective), weights),
-        "escape_rate": group_rate(evidence, evidence.escaped, defective, weights),
-        "overkill_rate": group_rate(evidence, evidence.overkilled, ~defective, weights),
-        **{f"ap50 {name}": ap for name, ap in by_class.items()},
-    }
-    return {key: estimate for key, estimate in found.items() if estimate.groups}
+class Difference(NamedTuple):
+    """A difference with its two-sided 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    """A model's figures on some images. What they cannot measure is left out."""
+
+    precisions: dict[str, Estimate]
+    rates: dict[str, NDArray[np.float64]]
+    """Of each group, which counts once."""
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> Self:
+        defective = evidence.defective
+        counted = {
+            "accuracy": (evidence.right, np.ones_like(defective)),
+            "escape_rate": (evidence.escaped, defective),
+            "overkill_rate": (evidence.overkilled, ~defective),
+        }
+        rates = {key: group_shares(*images, evidence.group) for key, images in counted.items() if images[1].any()}
+        return cls(_precisions(evidence), rates)
+
+    def figures(self) -> dict[str, float]:
+        precisions = {key: estimate.value for key, estimate in self.precisions.items()}
+        rates = {key: float(shares.mean()) for key, shares in self.rates.items()}
+        return {key: value for key, value in precisions.items() if key.startswith("map")} | rates | precisions
+
+    def minus(self, other: Self) -> dict[str, Difference]:
+        """Return how each figure differs from that of another model on the same images."""
+        changes: dict[str, Estimate | RateChange] = {}
+        changes |= {key: estimate - other.precisions[key] for key, estimate in self.precisions.items()}
+        changes |= {key: RateChange(shares - other.rates[key]) for key, shares in self.rates.items()}
+        side = (1 + CONFIDENCE) / 2
+        return {key: Difference(each.value, each.lower(side), each.upper(side)) for key, each in changes.items()}
+
+
+def _precisions(evidence: Evidence) -> dict[str, Estimate]:
+    weights = resample(evidence.group)
+    levels = [estimate for level in range(len(IOUS)) if (estimate := estimate_map(evidence, weights, level))]
+    if not levels:
+        return {}
+    map50 = levels[0]
+    values = np.mean([estimate.values for estimate in levels], 0)
+    resampled = np.mean([estimate.resampled for estimate in levels], 0)
+    by_class = {f"ap50 {name}": map50.of(name) for name in map50.classes}
+    return {"map50": map50, "map50_95": replace(map50, values=values, resampled=resampled), **by_class}

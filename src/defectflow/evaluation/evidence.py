@@ -8,24 +8,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from defectflow.data.parts import Part
-from defectflow.evaluation.matching import Matches, match
-from defectflow.runtime import Card, Inspection
+from defectflow.evaluation.matching import Matches, match, overlaps
+from defectflow.runtime import Card, Detections, Inspection
+from defectflow.runtime.verdict import Verdict
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Each array has a row for each image."""
+    """One model's results on labelled images. Each array has a row for each image, and good classes take no part."""
 
     card: Card
     matches: dict[str, Matches]
     group: NDArray[np.intp]
     defects: NDArray[np.object_]
     """The set of its labelled defect classes."""
+    verdict: NDArray[np.str_]
+    """As the model's runtime gave it."""
     top_score: NDArray[np.float64]
     """Of its highest defect detection, or 0."""
     top_class: NDArray[np.str_]
+    touch_score: dict[str, NDArray[np.float64]]
+    """By class, the highest score of a defect detection that touches a box of it. NaN where it has no such box."""
     failed: NDArray[np.bool_]
-    """Whether its verdict was ERROR."""
+    """Whether the model could not be run on it at all. A frame that the frame check refuses is no failure."""
     robustness_drop: float | None = None
     latency_ms: float | None = None
     one_class: "Evidence | None" = None
@@ -35,18 +40,22 @@ class Evidence:
     def gather(
         cls, parts: Sequence[Part], good_classes: Collection[str], card: Card, inspections: Sequence[Inspection]
     ) -> Self:
-        """`good_classes` are the dataset's. `inspections` list detections down to the lowest score."""
+        """Hold inspections, with detections down to the lowest score, against the labels and their `good_classes`."""
+        found = [inspection.detections.defects(card.good_classes) for inspection in inspections]
+        touch_score = _touch_scores(parts, good_classes, found)
         if card.class_agnostic:
-            parts, good_classes = [part.as_one_class(good_classes) for part in parts], ()
-        tops = [inspection.detections.defects(card.good_classes)[:1] for inspection in inspections]
+            parts = [part.as_one_class(good_classes) for part in parts]
+            good_classes = ()
         return cls(
             card,
-            match(parts, [inspection.detections for inspection in inspections]),
+            {name: matches for name, matches in match(parts, found).items() if name not in good_classes},
             np.unique([part.group for part in parts], return_inverse=True)[1],
             np.array([part.defect_classes(good_classes) for part in parts], object),
-            np.array([top.scores.sum() for top in tops], np.float64),
-            np.array(["".join(top.classes) for top in tops]),
-            np.array([inspection.verdict == "ERROR" for inspection in inspections]),
+            np.array([inspection.verdict for inspection in inspections]),
+            np.array([defects.scores[:1].sum() for defects in found], np.float64),
+            np.array(["".join(defects.classes[:1]) for defects in found]),
+            touch_score,
+            np.array([each.verdict == "ERROR" and each.signals is None for each in inspections]),
         )
 
     def __len__(self) -> int:
@@ -57,36 +66,55 @@ class Evidence:
         return self.defects.astype(bool)
 
     @property
-    def flagged(self) -> NDArray[np.bool_]:
-        return self.top_score >= self.card.threshold
-
-    @property
     def escaped(self) -> NDArray[np.bool_]:
-        return self.defective & ~self.flagged
+        return self.defective & self.called("OK")
 
     @property
     def overkilled(self) -> NDArray[np.bool_]:
-        return ~self.defective & self.flagged
+        """The good parts that were not passed. ERROR stops a part as NG does."""
+        return ~self.defective & ~self.called("OK")
 
     @property
     def right(self) -> NDArray[np.bool_]:
-        """A good part is right when it is OK; a defective one, when its top defect names a true class."""
-        named = np.array(
-            [name in truth for name, truth in zip(self.top_class.tolist(), self.defects, strict=True)], bool
-        )
-        return np.where(self.defective, self.flagged & named, ~self.flagged)
+        """The good parts that are OK, and the defective ones that are NG with a true class as their top defect."""
+        named = [name in truth for name, truth in zip(self.top_class.tolist(), self.defects, strict=True)]
+        return np.where(self.defective, self.called("NG") & np.array(named, bool), self.called("OK"))
+
+    def called(self, verdict: Verdict) -> NDArray[np.bool_]:
+        return np.asarray(self.verdict == verdict)
 
     def groups(self, images: NDArray[np.bool_]) -> int:
         return len(np.unique(self.group[images]))
 
+    def expecting(self, classes: Collection[str]) -> Self:
+        """Add the defect classes that the data has but these images lack, so that the gate can name them."""
+        absent = {name: np.full(len(self), np.nan) for name in classes}
+        return replace(self, touch_score=dict(sorted((absent | self.touch_score).items())))
+
     def select(self, images: NDArray[np.intp], classes: Collection[str] | None = None) -> Self:
-        """The evidence from these images and, for AP, these classes."""
+        """Return the evidence from these images and, where a figure is by class, these classes."""
+        kept = {*self.matches, *self.touch_score} if classes is None else classes
         return replace(
             self,
-            matches={name: m.select(images) for name, m in self.matches.items() if classes is None or name in classes},
+            matches={name: matches.select(images) for name, matches in self.matches.items() if name in kept},
             group=self.group[images],
             defects=self.defects[images],
+            verdict=self.verdict[images],
             top_score=self.top_score[images],
             top_class=self.top_class[images],
+            touch_score={name: scores[images] for name, scores in self.touch_score.items() if name in kept},
             failed=self.failed[images],
+            one_class=None if self.one_class is None else self.one_class.select(images, classes),
         )
+
+
+def _touch_scores(
+    parts: Sequence[Part], good_classes: Collection[str], found: Sequence[Detections]
+) -> dict[str, NDArray[np.float64]]:
+    names = sorted({name for part in parts for name in part.defect_classes(good_classes)})
+    scores = {name: np.full(len(parts), np.nan) for name in names}
+    for row, (part, defects) in enumerate(zip(parts, found, strict=True)):
+        by_box = ((overlaps(defects.boxes, part) > 0) * defects.scores[:, None]).max(0, initial=0)
+        for name in part.defect_classes(good_classes):
+            scores[name][row] = by_box[part.classes == name].max()
+    return scores

@@ -41,7 +41,7 @@ class Counts:
 
 
 class Metrics:
-    """Each figure is computed when it is first asked for. If any verdict was ERROR, the headlines are NaN."""
+    """Each figure is computed when it is first asked for. If the model failed on an image, headlines are NaN."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -75,6 +75,15 @@ class Metrics:
     @cached_property
     def overkill(self) -> Rate | None:
         return rate(self.evidence.overkilled, ~self.evidence.defective, self.evidence.group)
+
+    @cached_property
+    def misses(self) -> dict[str, Rate | None]:
+        """By defect class, the images on which no detection at the model's threshold touches it."""
+        threshold, group = self.evidence.card.threshold, self.evidence.group
+        return {
+            name: rate((scores < threshold) | (scores == 0), ~np.isnan(scores), group)
+            for name, scores in self.evidence.touch_score.items()
+        }
 
     def counts(self, name: str | None = None) -> Counts:
         """Of one class, or of all."""

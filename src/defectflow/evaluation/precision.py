@@ -16,7 +16,7 @@ def curve(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The number of hits so far and the precision, both [hits, R], at each hit at the IoU `IOUS[level]`.
 
-    `weights` [images, R] says how often each image occurs in each of R resamples.
+    `weights` [images, R] is each image's weight, a whole number, in each of R resamples.
     """
     counts = np.ones((len(matches.truths), 1)) if weights is None else weights
     result = matches.result[:, level]
@@ -41,9 +41,3 @@ def average_precision(matches: Matches, level: int = 0, weights: NDArray[np.floa
         reached = np.floor(recall * np.float32(100) + np.float32(1.0001))
     area = np.einsum("hr,hr->r", envelope[1:], np.diff(reached, axis=0)) + (envelope[:1] * reached[:1]).sum(0)
     return np.where(truths > 0, area / len(_RECALLS), np.nan)
-
-
-def class_mean(values: NDArray[Any]) -> NDArray[Any]:
-    """The mean over axis 0 of the classes that have a value; NaN where none has."""
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.nansum(values, 0) / (~np.isnan(values)).sum(0))

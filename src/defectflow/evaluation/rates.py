@@ -32,21 +32,35 @@ class Rate:
     def bound(self) -> float:
         return upper_bound(self.cautious, self.groups)
 
+    def at_least(self, confidence: float) -> float:
+        """Return the lower bound of the better of the two counts."""
+        return lower_bound(min(self.value, self.by_group), self.groups, confidence)
+
     def parts_to_prove(self, cap: float) -> int | None:
-        """How many parts, failing at this rate, would bring the bound under `cap`."""
+        """Return how many parts, failing at this rate, would bring the bound under `cap`."""
         needed = bisect_left(range(_MOST_PARTS), True, 1, key=lambda n: upper_bound(self.cautious, n) <= cap)
         return needed if needed < _MOST_PARTS else None
 
 
 def rate(wrong: NDArray[np.bool_], among: NDArray[np.bool_], group: NDArray[np.intp]) -> Rate | None:
-    """None if there is nothing to measure it on."""
+    """Count the images that are `wrong` among those chosen. None if there is nothing to measure it on."""
     if not among.any():
         return None
-    sizes, errors = np.bincount(group[among]), np.bincount(group[among], wrong[among])
-    shares = errors[sizes > 0] / sizes[sizes > 0]
-    return Rate(int(errors.sum()), int(among.sum()), len(shares), float(shares.mean()))
+    shares = group_shares(wrong, among, group)
+    return Rate(int((wrong & among).sum()), int(among.sum()), len(shares), float(shares.mean()))
 
 
-def upper_bound(share: float, count: int) -> float:
-    """Clopper and Pearson's."""
-    return 1.0 if share >= 1 else float(betaincinv(share * count + 1, count - share * count, CONFIDENCE))
+def group_shares(wrong: NDArray[np.bool_], among: NDArray[np.bool_], group: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Return each group's own rate, for the groups that have an image `among` those chosen."""
+    sizes = np.bincount(group[among])
+    errors = np.bincount(group[among], wrong[among])
+    return errors[sizes > 0] / sizes[sizes > 0]
+
+
+def upper_bound(share: float, count: float, confidence: float = CONFIDENCE) -> float:
+    """Return Clopper and Pearson's exact bound for a share of `count` parts."""
+    return 1.0 if share >= 1 else float(betaincinv(share * count + 1, count - share * count, confidence))
+
+
+def lower_bound(share: float, count: float, confidence: float = CONFIDENCE) -> float:
+    return 1 - upper_bound(1 - share, count, confidence)

@@ -1,13 +1,23 @@
 """Choosing the score at which a part becomes NG."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from defectflow.config.gate import GateParams
+from defectflow.data.parts import Part
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.gate.limits import MIN_CLASS_GROUPS, miss_cap
+from defectflow.evaluation.rates import upper_bound
+from defectflow.evaluation.trial import Trial
 from defectflow.runtime.detections import MIN_SCORE
+
+_ROOM = 1.0  # standard errors between a validation rate and its cap
+_FAINTEST_UNCHECKED = 0.2  # without good parts, nothing else shows that fainter detections are worth anything
 
 
 class Threshold(NamedTuple):
@@ -15,27 +25,108 @@ class Threshold(NamedTuple):
     note: str
 
 
-def share_below(scores: NDArray[np.float64], thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The share of the images that each threshold calls OK."""
-    return np.searchsorted(np.sort(scores), thresholds) / len(scores)
+@dataclass(frozen=True)
+class _Cap:
+    """A capped rate on validation, at each threshold that is tried."""
+
+    rates: NDArray[np.float64]
+    groups: int
+    limit: float
+
+    def room(self, on_bound: bool = False) -> NDArray[np.float64]:
+        """How far each rate is under the cap, in standard errors of its difference from a test of the same size."""
+        if self.limit >= 1:
+            return np.full(len(self.rates), np.inf)
+        rates = np.array([upper_bound(rate, self.groups) for rate in self.rates]) if on_bound else self.rates
+        if self.limit == 0:
+            return np.where(rates > 0, -np.inf, np.inf)
+        return np.asarray((self.limit - rates + 1e-9) / math.sqrt(2 * self.limit * (1 - self.limit) / self.groups))
+
+
+def fit_threshold(trial: Trial, parts: Sequence[Part], params: GateParams) -> Trial:
+    """Return a trial on validation `parts` with the threshold that it earns in its card, and the verdicts there."""
+    never_ng = trial.with_card(replace(trial.card, threshold=math.inf))
+    threshold = best_threshold(
+        Evidence.gather(parts, trial.card.good_classes, trial.card, never_ng.inspections), params
+    )
+    return trial.with_card(replace(trial.card, threshold=threshold.score, threshold_note=threshold.note))
+
+
+def best_threshold(evidence: Evidence, params: GateParams) -> Threshold:
+    """Choose from validation evidence, in which at least one image is defective."""
+    defective = evidence.defective
+    stopping = stopping_scores(evidence)
+    if defective.all():
+        return _without_good_parts(evidence, stopping, params)
+    edges = np.unique(np.concatenate([[0, 1], stopping, *evidence.touch_score.values()]).clip(MIN_SCORE, 1))
+    edges = edges[~np.isnan(edges)]
+    tried = (edges[:-1] + edges[1:]) / 2
+    escapes = _Cap(share_below(stopping[defective], tried), evidence.groups(defective), params.max_escape_rate)
+    overkill = _Cap(1 - share_below(stopping[~defective], tried), evidence.groups(~defective), params.max_overkill_rate)
+    room = np.minimum(escapes.room(params.cap_bounds), overkill.room(params.cap_bounds))
+    allowed = _roomy(room, np.ones(len(tried), bool))
+    for misses in _miss_caps(evidence, tried, params):
+        allowed = _roomy(misses.room(), allowed)
+
+    costs = np.where(allowed, params.escape_cost * escapes.rates + overkill.rates, np.inf)
+    cheapest = np.isclose(costs, costs.min(), rtol=0, atol=1e-12)
+    among = "among the thresholds that meet the caps there" if room.max() >= 0 else "where none meets both caps"
+    return Threshold(
+        _middle_of_widest_run(edges, cheapest),
+        f"It minimises {params.escape_cost:g} × escape rate + overkill rate on {defective.sum()} defective "
+        f"and {(~defective).sum()} good validation parts, {among}.",
+    )
 
 
 def choose_threshold(top_score: NDArray[np.float64], defective: NDArray[np.bool_], params: GateParams) -> Threshold:
-    """From each validation image's highest defect score. At least one image must be defective."""
-    bad, good = np.sort(top_score[defective]), top_score[~defective]
-    if not len(good):
-        allowed = params.max_escape_rate / 4
-        return Threshold(
-            max(float(bad[math.floor(allowed * len(bad) + 1e-9)]), MIN_SCORE),
-            f"The highest score at which at most {allowed:.1%} of the defective validation parts escape. "
-            "There was no good validation part, so false alarms were never measured when it was chosen.",
-        )
-    edges = np.unique([MIN_SCORE, *top_score.clip(min=MIN_SCORE), 1.0])
-    middles, widths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
-    costs = params.escape_cost * share_below(bad, middles) + 1 - share_below(good, middles)
-    widest_best = np.argmax(widths * np.isclose(costs, costs.min(), rtol=0, atol=1e-12))
+    """Goes when the export calls `fit_threshold`."""
+    verdicts = np.full(len(defective), "OK")
+    rows = np.arange(len(defective))
+    return best_threshold(Evidence(None, {}, rows, defective, verdicts, top_score, verdicts, {}, defective), params)  # type: ignore[arg-type]
+
+
+def stopping_scores(evidence: Evidence) -> NDArray[np.float64]:
+    """Return the highest threshold at which each image is not OK. For an ERROR, there is no highest."""
+    return np.where(evidence.called("ERROR"), np.inf, evidence.top_score)
+
+
+def share_below(scores: NDArray[np.float64], thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the share of the scores that stay under each threshold."""
+    return np.searchsorted(np.sort(scores), thresholds) / len(scores)
+
+
+def _roomy(room: NDArray[np.float64], allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Those allowed thresholds that have room under a cap, or else the most room. All of them if none meets it."""
+    best = room[allowed].max()
+    return allowed & (room >= min(best, _ROOM)) if best >= 0 else allowed
+
+
+def _miss_caps(evidence: Evidence, tried: NDArray[np.float64], params: GateParams) -> list[_Cap]:
+    caps = []
+    for name, scores in evidence.touch_score.items():
+        present = ~np.isnan(scores)
+        if evidence.groups(present) >= MIN_CLASS_GROUPS:
+            caps.append(_Cap(share_below(scores[present], tried), evidence.groups(present), miss_cap(params, name)))
+    return caps
+
+
+def _middle_of_widest_run(edges: NDArray[np.float64], chosen: NDArray[np.bool_]) -> float:
+    """`chosen` marks gaps between the edges. Neighbouring ones are joined."""
+    ends = edges[np.flatnonzero(np.diff(chosen, prepend=False, append=False))].reshape(-1, 2)
+    return float(ends[np.diff(ends).argmax()].mean())
+
+
+def _without_good_parts(evidence: Evidence, stopping: NDArray[np.float64], params: GateParams) -> Threshold:
+    share = params.max_escape_rate / 4
+    highest = float(np.sort(stopping)[math.floor(share * len(stopping) + 1e-9)].clip(MIN_SCORE, 1))
+    tried = np.linspace(highest, min(highest, _FAINTEST_UNCHECKED), 100)
+    allowed = np.ones(len(tried), bool)
+    for misses in _miss_caps(evidence, tried, params):
+        allowed = _roomy(misses.room(), allowed)
+    score = float(tried[allowed].max())
+    lowered = ", lowered so that each class meets gate.max_miss_rate" if score < highest else ""
     return Threshold(
-        float(middles[widest_best]),
-        f"It minimises {params.escape_cost:g} × escape rate + overkill rate on {len(bad)} defective "
-        f"and {len(good)} good validation parts.",
+        score,
+        f"The highest score at which at most {share:.1%} of the defective validation parts escape{lowered}. "
+        "There was no good validation part, so false alarms were never measured when it was chosen.",
     )

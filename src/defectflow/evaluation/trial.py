@@ -11,20 +11,17 @@ from typing import Self
 
 import numpy as np
 
-from defectflow.data.formats.entry import fold
 from defectflow.data.parts import ONE_CLASS, Part
 from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.robustness import CONDITIONS, disturbed
 from defectflow.runtime import Card, Detections, Inspection, Inspector
 from defectflow.runtime.batch import inspect_each
-from defectflow.runtime.card import NETWORK_FILE
 from defectflow.runtime.detections import MIN_SCORE, Candidates, suppress
-from defectflow.runtime.images import read_image
+from defectflow.runtime.verdict import Signals, Verdict, verdict
 
 Figures = dict[str, float | None]
 _SAMPLE_PIXELS = 50_000_000  # of the images for robustness and latency, unless a cap is set
 _SAMPLE_IMAGES = (10, 200)
+_BETTER = {"map50": 1, "accuracy": 1, "escape_rate": -1, "overkill_rate": -1}  # the direction in which each is
 
 
 @dataclass(frozen=True)
@@ -39,15 +36,31 @@ class Trial:
     """Median and 95th percentile, from file to verdict."""
     megabytes: float = math.nan
 
-    def evidence(self, parts: Sequence[Part], good_classes: Collection[str], one_class_too: bool = False) -> Evidence:
+    def with_card(self, card: Card) -> Self:
+        """Return the trial with the verdicts that the same signals give under another card's threshold."""
+        inspections = []
+        for inspection in self.inspections:
+            if inspection.signals:
+                given = verdict(inspection.signals, card)
+                error = inspection.signals.frame_fault if given == "ERROR" else None
+                inspection = replace(inspection, verdict=given, error=error)
+            inspections.append(inspection)
+        return replace(self, card=card, inspections=inspections)
+
+    @property
+    def robustness_drop(self) -> float:
+        """The most by which a disturbance lowers mAP50 or accuracy, or raises the escape or overkill rate."""
         falls = [
-            before - after
+            sign * (before - after)
             for figures in self.robustness.values()
-            for key in ("map50", "accuracy")
+            for key, sign in _BETTER.items()
             if (before := self.robustness["clean"][key]) is not None and (after := figures[key]) is not None
         ]
+        return float(np.max(falls, initial=0))
+
+    def evidence(self, parts: Sequence[Part], good_classes: Collection[str], one_class_too: bool = False) -> Evidence:
         gathered = Evidence.gather(parts, good_classes, self.card, self.inspections)
-        measured = partial(replace, robustness_drop=float(np.max(falls, initial=0)), latency_ms=self.latency_ms[1])
+        measured = partial(replace, robustness_drop=self.robustness_drop, latency_ms=self.latency_ms[1])
         if not one_class_too or self.card.class_agnostic:
             return measured(gathered)
         card = replace(self.card, classes=(ONE_CLASS,), good_classes=(), class_agnostic=True, voting=False)
@@ -65,6 +78,7 @@ class Trial:
             path,
             facts=np.frombuffer(json.dumps(facts).encode(), np.uint8),
             verdicts=[inspection.verdict for inspection in self.inspections],
+            frame_faults=[(each.signals and each.signals.frame_fault) or "" for each in self.inspections],
             counts=[len(each) for each in found],
             boxes=np.concatenate([each.boxes for each in found]),
             scores=np.concatenate([each.scores for each in found]),
@@ -80,8 +94,26 @@ class Trial:
             card = Card.from_fields(facts.pop("card"))
             everything = Detections(stored["boxes"], stored["scores"], np.array(card.classes)[stored["labels"]])
             ends = stored["counts"].cumsum()
-            rows = zip(stored["verdicts"].tolist(), ends - stored["counts"], ends, strict=True)
-            return cls(card, inspections=[Inspection(v, everything[start:end]) for v, start, end in rows], **facts)
+            found = [everything[start:end] for start, end in zip(ends - stored["counts"], ends, strict=True)]
+            faults = stored["frame_faults"].tolist() if "frame_faults" in stored else [""] * len(found)
+            inspections = [
+                Inspection(given, detections, signals=signals_of(given, detections, fault or None, card))
+                for given, detections, fault in zip(stored["verdicts"].tolist(), found, faults, strict=True)
+            ]
+            trial = cls(card, inspections=inspections, **facts)
+            # Format 1 stored validation verdicts from before the threshold was chosen.
+            return trial if "frame_faults" in stored else trial.with_card(card)
+
+
+@dataclass(frozen=True)
+class ScoredModel:
+    trial: Trial
+    evidence: Evidence
+
+
+def signals_of(given: Verdict, found: Detections, frame_fault: str | None, card: Card) -> Signals | None:
+    """Restore the signals behind a verdict. An ERROR without a frame fault has none."""
+    return None if given == "ERROR" and not frame_fault else Signals(found.top_defect(card.good_classes), frame_fault)
 
 
 def inspect_parts(inspector: Inspector, parts: Sequence[Part]) -> list[Inspection]:
@@ -91,39 +123,6 @@ def inspect_parts(inspector: Inspector, parts: Sequence[Part]) -> list[Inspectio
 def plain_trial(inspector: Inspector, parts: Sequence[Part]) -> Trial:
     """Without robustness or timing."""
     return Trial(inspector.card, [part.file for part in parts], inspect_parts(inspector, parts))
-
-
-def run_trial(
-    folder: Path, parts: Sequence[Part], good_classes: Collection[str], reference: Card, thorough: bool
-) -> Trial:
-    """Score the model in `folder`. The candidate's card, `reference`, makes the trials of two models alike.
-
-    Robustness is measured on a sample of the images, or on all if `thorough`.
-    """
-    loaded = Inspector.load(folder, threads=1)
-    spelling = {fold(name): name for name in (*reference.classes, *(n for p in parts for n in p.classes.tolist()))}
-    classes, good = (
-        [spelling.get(fold(n), n) for n in names] for names in (loaded.card.classes, loaded.card.good_classes)
-    )
-    card = replace(loaded.card, classes=tuple(classes), good_classes=tuple(good))
-    inspector = Inspector(card, loaded.network)
-    trial = plain_trial(inspector, parts)
-    chosen = range(len(parts)) if thorough else affordable(parts)
-    sample = [parts[row] for row in chosen]
-
-    def under_each(part: Part) -> list[Inspection]:
-        image = read_image(part.path)
-        changed = (disturbed(image, part, condition, reference) for condition in CONDITIONS)
-        return [inspector.inspect(each, channels="rgb", min_score=MIN_SCORE) for each in changed]
-
-    results: dict[str, Sequence[Inspection]] = {"clean": [trial.inspections[row] for row in chosen]}
-    results |= zip(CONDITIONS, zip(*inspect_each(under_each, sample), strict=True), strict=True)
-    robustness = {
-        condition: Metrics(Evidence.gather(sample, good_classes, card, found)).headlines()
-        for condition, found in results.items()
-    }
-    timing, megabytes = latency(Inspector.load(folder), parts), (folder / NETWORK_FILE).stat().st_size / 1e6
-    return replace(trial, robustness=robustness, sample=len(sample), latency_ms=timing, megabytes=megabytes)
 
 
 def affordable(parts: Sequence[Part]) -> list[int]:

@@ -40,5 +40,5 @@ def _cell(run: Mapping[str, Any], key: str) -> str:
     if not (change := run["differences"].get(key)):
         return f"{value:.3f}"
     low, high = change["low"], change["high"]
-    interval = "too few parts" if low is None else f"{low:+.3f} to {high:+.3f}{'*' if low > 0 or high < 0 else ''}"
+    interval = f"{low:+.3f} to {high:+.3f}{'*' if low > 0 or high < 0 else ''}"
     return f"{value:.3f} ({change['value']:+.3f}: {interval})"

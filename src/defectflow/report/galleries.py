@@ -59,14 +59,22 @@ def galleries(parts: Sequence[Part], trial: Trial, own: Evidence, champion: Evid
 
     truths = [", ".join(sorted(defects)) or "a good part" for defects in own.defects]
     scored = [f"Labelled {truth}; top score {score:.2f}" for truth, score in zip(truths, own.top_score, strict=True)]
+    refused = own.called("ERROR")
+    alarms = own.overkilled & ~refused
     shown = [
         gallery("Escapes", "Defective parts that were called OK.", cases(own.escaped, -own.top_score, scored)),
-        gallery("False alarms", "Good parts that were called NG.", cases(own.overkilled, own.top_score, scored)),
+        gallery("False alarms", "Good parts that were called NG.", cases(alarms, own.top_score, scored)),
     ]
+    if refused.any():
+        faults = [(each.signals and each.signals.frame_fault) or "No verdict" for each in trial.inspections]
+        about = "The verdict was ERROR. On a good part, that counts as overkill."
+        shown.append(gallery("Refused frames", about, cases(refused, own.overkilled.astype(float), faults)))
     if champion is not None:
-        verdicts = np.where(own.flagged, "NG now, OK by the champion", "OK now, NG by the champion")
+        verdicts = [
+            f"{now} now, {then} by the champion" for now, then in zip(own.verdict, champion.verdict, strict=True)
+        ]
         captions = [f"Labelled {truth}; {verdict}" for truth, verdict in zip(truths, verdicts, strict=True)]
-        differing = cases(own.flagged != champion.flagged, 2.0 * own.escaped + own.overkilled, captions)
+        differing = cases(own.verdict != champion.verdict, 2.0 * own.escaped + own.overkilled, captions)
         shown.append(gallery("Verdicts that differ from the champion's", "New mistakes come first.", differing))
     doubts = (case for row, part in enumerate(parts) if (case := _doubt(row, part, found[row], card.threshold)))
     about = "A confident detection far from any label, or a label with no detection near it. The label may be wrong."

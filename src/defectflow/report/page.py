@@ -18,14 +18,8 @@ from defectflow.data.parts import Part
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate import Decision
 from defectflow.evaluation.metrics import AP75, Metrics
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.trial import ScoredModel
 from defectflow.report.galleries import galleries
-
-
-@dataclass(frozen=True)
-class Contestant:
-    trial: Trial
-    evidence: Evidence
 
 
 @dataclass(frozen=True)
@@ -36,8 +30,8 @@ class Facts:
     """The test images that both models were scored on."""
     decision: Decision
     version: int | None
-    candidate: Contestant
-    champion: Contestant | None
+    candidate: ScoredModel
+    champion: ScoredModel | None
     champion_version: int | None
     test_uses: int
     lineage: Mapping[str, object]
@@ -74,12 +68,12 @@ def _figure(value: float | None, style: str = ".3f") -> str:
 
 
 def _confusion(evidence: Evidence) -> dict[str, Any]:
-    """Images by true and by top detected class. "" is a good part, or the verdict OK."""
-    called = [
-        name if flagged else "" for name, flagged in zip(evidence.top_class.tolist(), evidence.flagged, strict=True)
-    ]
+    """Images by true and by top detected class. "" is a good part, or the verdict OK; None is the verdict ERROR."""
+    rows = zip(evidence.top_class.tolist(), evidence.verdict.tolist(), strict=True)
+    called = [{"NG": name, "OK": "", "ERROR": None}[verdict] for name, verdict in rows]
     pairs = [
         (name if name in truth else min(truth, default=""), name)
         for name, truth in zip(called, evidence.defects, strict=True)
     ]
-    return {"classes": [*sorted({name for pair in pairs for name in pair if name}), ""], "counts": Counter(pairs)}
+    classes = [*sorted({name for pair in pairs for name in pair if name}), ""]
+    return {"classes": classes, "called": [*classes, None] if None in called else classes, "counts": Counter(pairs)}

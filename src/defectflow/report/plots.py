@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.precision import curve
-from defectflow.evaluation.threshold import share_below
+from defectflow.evaluation.threshold import share_below, stopping_scores
 
 # Text stays text: the browser draws any script, and a $ in a class name starts no formula.
 _STYLE = {
@@ -114,11 +114,13 @@ def _precision_recall(own: Evidence, champion: Evidence | None) -> Axes:
 
 def _trade_off(own: Evidence) -> Axes:
     axes = _axes("Escapes against overkill", "Score threshold", "Share of test parts, %")
-    thresholds, defective = np.linspace(0.001, 1, 200), own.defective
+    thresholds = np.linspace(0.001, 1, 200)
+    defective = own.defective
+    stopping = stopping_scores(own)
     if defective.any():
-        _line(axes, thresholds, 100 * share_below(own.top_score[defective], thresholds), "Escapes", color="C3")
+        _line(axes, thresholds, 100 * share_below(stopping[defective], thresholds), "Escapes", color="C3")
     if not defective.all():
-        _line(axes, thresholds, 100 - 100 * share_below(own.top_score[~defective], thresholds), "Overkill", color="C0")
+        _line(axes, thresholds, 100 - 100 * share_below(stopping[~defective], thresholds), "Overkill", color="C0")
     _line(axes, [own.card.threshold] * 2, [0, 100], "The stored threshold", color="grey", linestyle="--")
     return axes
 

@@ -1,6 +1,5 @@
 """Comparing finished runs, from the validation detections and labels that each has logged."""
 
-import math
 import tempfile
 import time
 from collections.abc import Sequence
@@ -11,8 +10,7 @@ from typing import Any
 from defectflow.data.dataset import Dataset
 from defectflow.data.parts import Part
 from defectflow.errors import InputError
-from defectflow.evaluation.bootstrap import Estimate
-from defectflow.evaluation.comparison import estimates
+from defectflow.evaluation.comparison import Scorecard
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.trial import Trial
 from defectflow.files import write_atomically
@@ -47,7 +45,9 @@ def compare(project: Project, names: Sequence[str]) -> dict[str, Any]:
     # Labels are the first run's, unless it has merged the classes and another has not.
     judge = min(entries, key=lambda entry: entry.trial.card.class_agnostic)
     one_class = any(entry.trial.card.class_agnostic for entry in entries)
-    figures = [estimates(_evidence(e, judge.labels, shared, one_class)) if shared else {} for e in entries]
+    scorecards = [
+        Scorecard.of(_evidence(e, judge.labels, shared, one_class)) if shared else Scorecard({}, {}) for e in entries
+    ]
     keys = sorted({key for entry in entries for key in entry.listing.params if key.startswith(_SETTINGS)})
     differing = [key for key in keys if len({e.listing.params[key] for e in entries if key in e.listing.params}) > 1]
     runs = [
@@ -56,13 +56,15 @@ def compare(project: Project, names: Sequence[str]) -> dict[str, Any]:
             "run_id": entry.listing.id,
             "dataset": entry.listing.tags["dataset"],
             "settings": {key: entry.listing.params.get(key, "") for key in differing},
-            "figures": {key: estimate.value for key, estimate in own.items()},
-            "differences": {key: _difference(own[key] - figures[0][key]) for key in own if own is not figures[0]},
+            "figures": own.figures(),
+            "differences": {}
+            if own is scorecards[0]
+            else {key: d._asdict() for key, d in own.minus(scorecards[0]).items()},
             "megabytes": entry.trial.megabytes,
             "latency_ms": entry.trial.latency_ms[0],
             "training_seconds": entry.listing.metrics["seconds"],
         }
-        for entry, own in zip(entries, figures, strict=True)
+        for entry, own in zip(entries, scorecards, strict=True)
     ]
     notes = _notes(entries, judge, shared)
     result = {"runs": runs, "shared_images": len(shared), "comparable": not notes, "notes": notes}
@@ -121,11 +123,6 @@ def _evidence(entry: _Entry, labels: Dataset, shared: list[str], one_class: bool
     trial = replace(entry.trial, inspections=[found[digest] for digest in shared])
     evidence = trial.evidence([parts[digest] for digest in shared], labels.good_classes, one_class)
     return evidence.one_class or evidence
-
-
-def _difference(change: Estimate) -> dict[str, float | None]:
-    low, high = change.interval if change.groups > 1 else (math.nan, math.nan)
-    return {"value": change.value, **{k: v if math.isfinite(v) else None for k, v in (("low", low), ("high", high))}}
 
 
 def _notes(entries: list[_Entry], judge: _Entry, shared: list[str]) -> list[str]:

@@ -1,53 +1,103 @@
 """The step that runs the candidate and the champion on the test images."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
+from defectflow.data.dataset import Dataset
 from defectflow.data.parts import Part
-from defectflow.errors import InputError
-from defectflow.evaluation.trial import Trial, run_trial
+from defectflow.evaluation.shipped import ShippedModel
+from defectflow.evaluation.trial import ScoredModel, Trial
 from defectflow.files import remove, write_atomically
-from defectflow.report.page import Contestant
 from defectflow.runtime import Card
 from defectflow.steps.exposure import unseen_by
 from defectflow.steps.job import Job
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import Registry
 
-CANDIDATE, CHAMPION = "candidate.npz", "champion.npz"
+CANDIDATE = "candidate.npz"
+CHAMPION = "champion.npz"
+_RECORD = "compared-with.json"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What the step found, as the gate and the report read it."""
+
+    dataset: Dataset
+    parts: list[Part]
+    """The test images that every model was scored on."""
+    candidate: ScoredModel
+    champion_version: int | None
+    champion: ScoredModel | None
+    """None also if the champion has seen every defective test part."""
+    earlier: dict[int, ScoredModel]
+    """By version, the earlier champions that scored better than this one."""
+
+    @classmethod
+    def load(cls, job: Job) -> Self:
+        dataset = job.dataset()
+        record = json.loads((job.folder / _RECORD).read_bytes())
+        trial = Trial.load(job.folder / CANDIDATE)
+        rivals = {version: Trial.load(_trial_file(job, version, record["champion"])) for version in record["scored"]}
+        by_file = {part.file: part for part in dataset.parts}
+        parts = [by_file[file] for file in trial.files]
+        agnostic = any(each.card.class_agnostic for each in (trial, *rivals.values()))
+        classes = {name for part in dataset.parts if part.split for name in part.defect_classes(dataset.good_classes)}
+
+        def scored(trial: Trial) -> ScoredModel:
+            return ScoredModel(trial, trial.evidence(parts, dataset.good_classes, agnostic).expecting(classes))
+
+        earlier = {version: scored(rival) for version, rival in rivals.items()}
+        champion = earlier.pop(record["champion"], None)
+        return cls(dataset, parts, scored(trial), record["champion"], champion, earlier)
 
 
 def evaluate(job: Job) -> int | None:
     """Score the file that ships, and the champion beside it. Returns the champion's version."""
-    registry, dataset, record = Registry(job.project), job.dataset(), job.folder / "compared-with.json"
+    registry = Registry(job.project)
+    record = job.folder / _RECORD
     if record.exists() and registry.was_champion(registry.version_of(job.run().id)):
-        compared: int | None = json.loads(record.read_bytes())  # an interrupted attempt got as far as promoting
+        compared: int | None = json.loads(record.read_bytes())["champion"]  # an interrupted run got as far as promoting
         return compared
 
-    champion, parts, models = registry.champion(), dataset.split("test"), {CANDIDATE: job.model}
-    remove(job.folder / CHAMPION)
-    if champion is not None:
-        models[CHAMPION] = job.folder / "champion"
-        remove(models[CHAMPION])
-        pull(registry, models[CHAMPION], champion)
-        if not (parts := unseen_by(job, dataset, champion)):
-            raise InputError(
-                f"The champion, version {champion}, learned from every test image or from a copy of it, "
-                "so the models cannot be compared. Put new parts into the test split."
-            )
+    dataset = job.dataset()
+    champion = registry.champion()
+    rivals, parts = _rivals(job, dataset, [] if champion is None else [champion, *registry.ahead_of(champion)])
+    reference = Card.load(job.model)
+    names = [*reference.classes, *(name for part in parts for name in part.classes.tolist())]
     thorough = job.project.params.gate.max_robustness_drop is not None
-    for name, folder in models.items():
-        run_trial(folder, parts, dataset.good_classes, Card.load(job.model), thorough).save(job.folder / name)
-    write_atomically(record, json.dumps(champion))
+    candidate = ShippedModel(job.model, names)
+    candidate.full_trial(parts, dataset.good_classes, reference, thorough).save(job.folder / CANDIDATE)
+    for version in rivals:
+        folder = job.folder / "rival"
+        remove(folder)
+        pull(registry, folder, version)
+        model = ShippedModel(folder, names)
+        is_champion = version == champion
+        trial = (
+            model.full_trial(parts, dataset.good_classes, reference, thorough) if is_champion else model.trial(parts)
+        )
+        trial.save(_trial_file(job, version, champion))
+    write_atomically(record, json.dumps({"champion": champion, "scored": rivals}))
     return champion
 
 
-def contest(job: Job) -> tuple[list[Part], Contestant, Contestant | None]:
-    dataset = job.dataset()
-    trials = [Trial.load(path) for name in (CANDIDATE, CHAMPION) if (path := job.folder / name).exists()]
-    by_file = {part.file: part for part in dataset.parts}
-    parts = [by_file[file] for file in trials[0].files]
-    agnostic = any(trial.card.class_agnostic for trial in trials)
-    candidate, *champion = (Contestant(t, t.evidence(parts, dataset.good_classes, agnostic)) for t in trials)
-    if trials[0].card.class_agnostic:
-        parts = [part.as_one_class(dataset.good_classes) for part in parts]
-    return parts, candidate, next(iter(champion), None)
+def _rivals(job: Job, dataset: Dataset, versions: Sequence[int]) -> tuple[list[int], list[Part]]:
+    """The versions that can be compared with, and the test images that none of them has seen."""
+    rivals: list[int] = []
+    parts = dataset.split("test")
+    for version in versions:
+        unseen = {part.file for part in unseen_by(job, dataset, version)}
+        remaining = [part for part in parts if part.file in unseen]
+        if not any(part.defect_classes(dataset.good_classes) for part in remaining):
+            break
+        rivals.append(version)
+        parts = remaining
+    return rivals, parts
+
+
+def _trial_file(job: Job, version: int, champion: int | None) -> Path:
+    return job.folder / (CHAMPION if version == champion else f"version-{version}.npz")

@@ -1,0 +1,178 @@
+"""The candidate against one champion, on the same test images."""
+
+import math
+from bisect import bisect_left
+from functools import cached_property
+
+import numpy as np
+
+from defectflow.config.gate import GateParams
+from defectflow.evaluation.bootstrap import Estimate, estimate_map, resample
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.gate.checks import Check, percent
+from defectflow.evaluation.gate.limits import clear_failures
+from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.paired import RateChange, sign_test
+from defectflow.evaluation.rates import CONFIDENCE
+
+CLASS_TOLERANCE = 0.05
+_GROWTHS = np.geomspace(1.05, 1000, 150)
+_ROUNDING = 1e-9
+
+
+class Contest:
+    """The differences between a candidate and a champion.
+
+    Verdicts are compared on every part. AP is compared on the common ground: the classes that the champion knows,
+    without the parts whose only defects are new, since those would flatter the candidate.
+    """
+
+    def __init__(self, candidate: Evidence, champion: Evidence, params: GateParams, confidence: float) -> None:
+        self.params = params
+        self.confidence = confidence
+        self.candidate = candidate.one_class or candidate
+        self.champion = champion.one_class or champion
+        self.common = _common_ground(self.candidate, self.champion)
+        self.escapes = _escape_change(self.candidate, self.champion)
+
+    @cached_property
+    def _map50(self) -> tuple[Estimate, Estimate] | None:
+        if not len(self.common[0]):
+            return None
+        weights = resample(self.common[0].group)
+        own, other = (estimate_map(evidence, weights) for evidence in self.common)
+        return (own, other) if own and other else None
+
+    @property
+    def has_common_ground(self) -> bool:
+        return self._map50 is not None
+
+    @cached_property
+    def gain(self) -> Estimate:
+        """The candidate's mAP50 less the champion's. There must be common ground."""
+        assert self._map50
+        return self._map50[0] - self._map50[1]
+
+    @cached_property
+    def _cost_changes(self) -> np.typing.NDArray[np.float64]:
+        """Each group's share of the rise in verdict cost."""
+        own, other = self.candidate, self.champion
+        changes = np.zeros(own.group.max() + 1)
+        overkill = RateChange.between(own.overkilled, other.overkilled, ~own.defective, own.group)
+        for rate, among, weight in (
+            (self.escapes, own.defective, self.params.escape_cost),
+            (overkill, ~own.defective, 1),
+        ):
+            changes[np.unique(own.group[among])] += weight * rate.changes / max(len(rate.changes), 1)
+        return changes
+
+    def losses(self) -> list[str]:
+        """Name what the candidate is significantly worse in, with Bonferroni's correction across the claims."""
+        lost = {name: -change.value for name, (change, limit) in self._claims() if change.upper(self._strict) < limit}
+        if sign_test(self._cost_changes) <= 1 - self._strict:
+            lost["verdict cost"] = self._cost_changes.sum()
+        return [f"It is significantly worse than the champion in {name}, by {by:.3f}." for name, by in lost.items()]
+
+    def reasons_to_replace(self) -> list[str]:
+        """Say why the candidate may take the champion's place. Empty if nothing shows that it may."""
+        if self._proves_map(self.confidence) and self._proves_escapes(self.confidence):
+            return ["It is shown to be as good as the champion, within the margin."]
+        if not all(_no_more_escapes(*pair) for pair in ((self.candidate, self.champion), self.common)):
+            return []
+        if sign_test(-self._cost_changes) <= 1 - self.confidence and self.gain.value >= -self.params.margin:
+            return [
+                f"Its verdict cost is shown to be lower than the champion's, by {-self._cost_changes.sum():.3f}, "
+                "with no more escapes and an mAP50 within the margin."
+            ]
+        assert self._map50
+        if failures := clear_failures(Metrics(self.common[1]), self.params, self._map50[1], self.confidence):
+            opening = "It lets no more parts escape than the champion, which clearly fails on the same images:"
+            return [opening, *(check.message for check in failures)]
+        return []
+
+    def shows_a_gain(self) -> bool:
+        """Whether the candidate seems better at plain 95%, in mAP50 or in verdict cost."""
+        return self.gain.lower(CONFIDENCE) > 0 or sign_test(-self._cost_changes) <= 1 - CONFIDENCE
+
+    def checks(self) -> list[Check]:
+        """Give the two bounds that must lie within the margin."""
+        margin, sure = self.params.margin, percent(self.confidence)
+        lowest = self.gain.lower(self.confidence)
+        highest = self.escapes.upper(self.confidence)
+        as_good = (
+            f"mAP50 differs from the champion's by {self.gain.value:+.3f} (at least {lowest:+.3f}, with {sure} "
+            f"confidence); gate.margin allows a bound above {-margin:+.3f}."
+        )
+        as_safe = (
+            f"It lets {self.candidate.escaped.sum()} defective images escape and the champion "
+            f"{self.champion.escaped.sum()}: over {len(self.escapes.changes)} distinct parts, a change of "
+            f"{self.escapes.value:+.1%} (at most {highest:+.1%}, with {sure} confidence); "
+            f"gate.margin allows a bound of {margin:+.1%}."
+        )
+        if self.common[0] is not self.candidate:
+            own, other = (evidence.escaped.sum() for evidence in self.common)
+            as_safe += f" Of the champion's classes alone, it lets {own} escape and the champion {other}."
+        proves_map = self._proves_map(self.confidence)
+        proves_escapes = self._proves_escapes(self.confidence)
+        return [
+            Check(
+                "map50_difference", "mAP50 against the champion", proves_map, as_good, self.gain.value, -margin, lowest
+            ),
+            Check(
+                "escape_difference",
+                "Escapes against the champion",
+                proves_escapes,
+                as_safe,
+                self.escapes.value,
+                margin,
+                highest,
+            ),
+        ]
+
+    def growth_to_decide(self, confidence: float) -> float:
+        """Return how many times larger a test would promote or reject it, if the figures held. It may be infinite."""
+
+        def decides(growth: float) -> bool:
+            if self._proves_map(confidence, growth) and self._proves_escapes(confidence, growth):
+                return True
+            return any(change.upper(self._strict, growth) < limit for _, (change, limit) in self._claims())
+
+        first = bisect_left(_GROWTHS, True, key=decides)
+        return float(_GROWTHS[first]) if first < len(_GROWTHS) else math.inf
+
+    @property
+    def _strict(self) -> float:
+        return 1 - (1 - CONFIDENCE) / (len(self.gain.classes) + 2)
+
+    def _claims(self) -> list[tuple[str, tuple[Estimate, float]]]:
+        """Each claim that the candidate is worse in AP: the difference, and the limit that it would be below."""
+        by_class = [(f"AP of {name}", (self.gain.of(name), -CLASS_TOLERANCE)) for name in self.gain.classes]
+        return [("mAP50", (self.gain, 0.0)), *by_class]
+
+    def _proves_map(self, confidence: float, growth: float = 1) -> bool:
+        return self.gain.lower(confidence, growth) > -self.params.margin
+
+    def _proves_escapes(self, confidence: float, growth: float = 1) -> bool:
+        """On every part; and what it catches of a new class must not hide a rise on the champion's own."""
+        margin = self.params.margin
+        return self.escapes.upper(confidence, growth) <= margin and (
+            _no_more_escapes(*self.common) or _escape_change(*self.common).upper(confidence, growth) <= margin
+        )
+
+
+def _common_ground(candidate: Evidence, champion: Evidence) -> tuple[Evidence, Evidence]:
+    known = set(champion.card.classes)
+    if set().union(*candidate.defects) <= known:
+        return candidate, champion
+    shared = np.flatnonzero([not truth or bool(truth & known) for truth in candidate.defects])
+    return candidate.select(shared, known), champion.select(shared, known)
+
+
+def _escape_change(candidate: Evidence, champion: Evidence) -> RateChange:
+    return RateChange.between(candidate.escaped, champion.escaped, candidate.defective, candidate.group)
+
+
+def _no_more_escapes(candidate: Evidence, champion: Evidence) -> bool:
+    """Neither by image nor by group."""
+    by_image = candidate.escaped.sum() <= champion.escaped.sum()
+    return bool(by_image) and _escape_change(candidate, champion).value <= _ROUNDING

@@ -1,0 +1,176 @@
+"""The gate's rules, in their order."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from defectflow.config.gate import GateParams
+from defectflow.evaluation.bootstrap import estimate_map, resample
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.gate.checks import Check
+from defectflow.evaluation.gate.contest import Contest
+from defectflow.evaluation.gate.history import History, attempt_confidence
+from defectflow.evaluation.gate.limits import floors_and_caps
+from defectflow.evaluation.metrics import Metrics
+
+Outcome = Literal["promoted", "rejected", "inconclusive"]
+_FIRST_ATTEMPT = History()
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    rule: int
+    """The rule that decided, as numbered in docs/gate.md."""
+    reasons: list[str]
+    checks: list[Check]
+    more_images: int | None = None
+    """About how many more test images would decide an inconclusive case."""
+    ahead: tuple[int, ...] = ()
+    """The champions, this or earlier, that scored better. The next candidate is held to them too."""
+
+
+def decide(
+    candidate: Evidence, champion: Evidence | None, params: GateParams, history: History = _FIRST_ATTEMPT
+) -> Decision:
+    """Apply the rules of docs/gate.md. The first that applies decides."""
+    checks = floors_and_caps(Metrics(candidate), params, estimate_map(candidate, resample(candidate.group)))
+    if failures := [check.message for check in checks if check.passed is False]:
+        return Decision("rejected", 1, failures, checks)
+    checks += _enough_defects(candidate, "", params)
+    if any(check.passed is None for check in checks):
+        return _unmeasured(candidate, checks)
+    if champion is None and history.version is not None:
+        seen = "The champion learned from every defective test part or from copies, so the two cannot be compared."
+        advice = "It meets every floor and cap. Put new parts into the test split, or let a person decide."
+        decision = Decision("inconclusive", 2, [seen, advice], checks)
+    elif champion is None:
+        decision = Decision("promoted", 3, ["It meets every floor and cap, and there is no champion yet."], checks)
+    else:
+        decision = _against(candidate, champion, checks, params, history)
+    unproven = [check.message for check in checks if check.groups_short]
+    return replace(decision, reasons=decision.reasons + unproven) if decision.outcome != "rejected" else decision
+
+
+def _enough_defects(evidence: Evidence, kind: str, params: GateParams) -> list[Check]:
+    """A check only if there are too few."""
+    found = evidence.groups(evidence.defective)
+    needed = params.min_defective_parts
+    if found >= needed:
+        return []
+    message = f"The test shows only {found} distinct defective parts{kind}; gate.min_defective_parts is {needed}."
+    return [Check("defective_parts", "Defective test parts", None, message, found, needed, None, (found, needed))]
+
+
+def _unmeasured(candidate: Evidence, checks: list[Check]) -> Decision:
+    unknown = [check for check in checks if check.passed is None]
+    shortages = filter(None, (check.groups_short for check in unknown))
+    more = _more_images(candidate, max(needed / found if found else math.inf for found, needed in shortages))
+    advice = [f"About {more:,} more test images of the same mix would settle it."] if more else []
+    return Decision("inconclusive", 2, [*(check.message for check in unknown), *advice], checks, more)
+
+
+def _against(
+    candidate: Evidence, champion: Evidence, checks: list[Check], params: GateParams, history: History
+) -> Decision:
+    contest = Contest(candidate, champion, params, attempt_confidence(history.attempt))
+    lost = _lost_classes(candidate, champion)
+    scarce = _enough_defects(contest.common[0], " of the champion's classes", params)
+    if scarce or not contest.has_common_ground:
+        reasons = [check.message for check in scarce] or ["The test has no box of the champion's classes."]
+        return Decision("inconclusive", 2, [*reasons, *lost, _escape_counts(contest)], checks + scarce)
+
+    losses = contest.losses()
+    no_loss = "It is not significantly worse than the champion in mAP50, in verdict cost or in any class."
+    not_worse = Check("not_worse", "No significant loss", not losses, " ".join(losses) or no_loss)
+    checks = [*checks, not_worse, *contest.checks()]
+    if losses:
+        return Decision("rejected", 4, losses, checks)
+
+    for_a_person = lost + _relabelled(contest, history)
+    if for_a_person:
+        return Decision("inconclusive", 5, [*for_a_person, _escape_counts(contest), "A person must decide."], checks)
+    reasons = contest.reasons_to_replace()
+    if not reasons:
+        return _undecided(contest, "the champion", checks, history)
+    earlier = {v: Contest(candidate, evidence, params, contest.confidence) for v, evidence in history.earlier.items()}
+    earlier = {version: other for version, other in earlier.items() if other.has_common_ground}
+    for version, other in earlier.items():
+        if not other.reasons_to_replace():
+            return _undecided(other, f"version {version}, which scored better than today's champion", checks, history)
+    ahead = _ahead({history.version or 0: contest, **earlier})
+    return Decision("promoted", 6, ["It meets every floor and cap.", *reasons], checks, ahead=ahead)
+
+
+def _lost_classes(candidate: Evidence, champion: Evidence) -> list[str]:
+    if champion.card.class_agnostic:
+        return []
+    if candidate.card.class_agnostic:
+        return ["Unlike the champion, it cannot name the class of a defect."]
+    lost = set(champion.card.classes).difference(champion.card.good_classes, candidate.card.classes)
+    return [f"The champion finds {_listed(lost)}, which the candidate never learned by that name."] if lost else []
+
+
+def _relabelled(contest: Contest, history: History) -> list[str]:
+    """Why a win may come from labels that changed, such as two swapped class names, and not from the model."""
+    labels = history.labels
+    if labels is None or not labels.changed.any():
+        return []
+
+    def failures(images: np.typing.NDArray[np.bool_]) -> set[str]:
+        checks = floors_and_caps(Metrics(contest.champion.select(np.flatnonzero(images))), contest.params)
+        return {check.name for check in checks if check.passed is False}
+
+    changed = f"the {labels.changed.sum()} test images whose labels have changed since the champion was trained"
+    everywhere = failures(np.ones_like(labels.known))
+    if (everywhere & failures(labels.known)) - failures(labels.known & ~labels.changed):
+        return [f"The champion fails a floor or cap only on {changed}. Check that the new labels are right."]
+    rest = np.flatnonzero(~labels.changed)
+    without = Contest(contest.candidate.select(rest), contest.champion.select(rest), contest.params, contest.confidence)
+    if contest.reasons_to_replace() and not (without.has_common_ground and without.reasons_to_replace()):
+        return [f"It would be promoted only because of {changed}. Check that the new labels are right."]
+    return []
+
+
+def _undecided(contest: Contest, rival: str, checks: list[Check], history: History) -> Decision:
+    reasons = [f"The test cannot show that it is as good as {rival}, nor that it is worse."]
+    if not contest.shows_a_gain():
+        reasons.append("As far as anyone can tell from this test, the champion is as good as the candidate.")
+    reasons += [check.message for check in contest.checks() if not check.passed]
+    if history.attempt > 1:
+        reasons.append(f"This is attempt {history.attempt} against this champion, so its bounds are stricter.")
+    more = _more_images(contest.candidate, contest.growth_to_decide(attempt_confidence(history.attempt + 1)))
+    if more is None:
+        reasons.append("More test images of the same kind are unlikely to decide it.")
+    else:
+        reasons.append(f"About {more:,} more test images would decide it.")
+    return Decision("inconclusive", 7, reasons, checks, more)
+
+
+def _ahead(contests: dict[int, Contest]) -> tuple[int, ...]:
+    """The versions with the best mAP50 and the fewest escapes, if the candidate's are worse."""
+    behind_in_map = {version: -contest.gain.value for version, contest in contests.items()}
+    behind_in_escapes = {version: contest.escapes.value for version, contest in contests.items()}
+    leads = (behind for behind in (behind_in_map, behind_in_escapes) if max(behind.values()) > 1e-9)
+    return tuple(sorted({max(behind, key=behind.__getitem__) for behind in leads}))
+
+
+def _more_images(evidence: Evidence, growth: float) -> int | None:
+    """To two digits, rounded up."""
+    if math.isinf(growth):
+        return None
+    more = max(len(evidence) * (growth - 1), 1)
+    step = 10 ** max(int(math.log10(more)) - 1, 0)
+    return int(step * math.ceil(more / step - 1e-9))
+
+
+def _escape_counts(contest: Contest) -> str:
+    own, other = (evidence.escaped.sum() for evidence in (contest.candidate, contest.champion))
+    return f"It lets {own} defective images escape and the champion {other}."
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(sorted(names))

@@ -1,0 +1,66 @@
+"""What a schedule accumulates: attempts against one champion, earlier champions, and changes to the labels."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow.data.formats.entry import fold
+from defectflow.data.parts import Part
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.matching import overlaps
+from defectflow.evaluation.rates import CONFIDENCE
+
+_SPREAD = 10  # half of the later attempts' risk goes to this many of them
+_SAME_BOX_IOU = 0.5
+
+
+@dataclass(frozen=True)
+class LabelChanges:
+    """How the test's labels differ from those in the champion's own dataset."""
+
+    known: NDArray[np.bool_]
+    """The images that its dataset had."""
+    changed: NDArray[np.bool_]
+    """Those of them whose boxes or classes are others now."""
+
+    @classmethod
+    def between(cls, before: Sequence[Part], now: Sequence[Part]) -> Self:
+        earlier = {part.digest: part for part in before if part.split}
+        known = [part.digest in earlier for part in now]
+        changed = [part.digest in earlier and not _same_labels(earlier[part.digest], part) for part in now]
+        return cls(np.array(known), np.array(changed))
+
+
+@dataclass(frozen=True)
+class History:
+    """What the gate must know of the champion's past."""
+
+    version: int | None = None
+    """The champion's, if there is one."""
+    attempt: int = 1
+    """The candidate's number among those that have been tried against this champion."""
+    earlier: Mapping[int, Evidence] = field(default_factory=dict)
+    """By version, the earlier champions that scored better than this one when it was promoted."""
+    labels: LabelChanges | None = None
+
+
+def attempt_confidence(attempt: int) -> float:
+    """Return the confidence that a comparison needs.
+
+    The first attempt takes a risk of 5%. All later ones share another 5%, however many there are.
+    """
+    share = 1 if attempt == 1 else _SPREAD / ((attempt + _SPREAD - 2) * (attempt + _SPREAD - 1))
+    return 1 - (1 - CONFIDENCE) * share
+
+
+def _same_labels(before: Part, now: Part) -> bool:
+    """A box that was only nudged, or a name in another case, is the same."""
+    old, new = ([fold(name) for name in part.classes.tolist()] for part in (before, now))
+    if Counter(old) != Counter(new):
+        return False
+    same = (overlaps(before.boxes, now) >= _SAME_BOX_IOU) & np.equal.outer(np.array(old, str), np.array(new, str))
+    return bool(same.any(0).all())
