@@ -1,104 +1,27 @@
+"""The candidate against the champion."""
+
 import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from benchmarks.gate_simulation import made_up, map_rule, simulate, whole_gate
+from benchmarks.simulated_models import SimulatedModel
 from defectflow.config.gate import GateParams
-from defectflow.evaluation.bootstrap import holm
-from defectflow.evaluation.gate import decide
+from defectflow.evaluation.gate import History, decide
+from defectflow.evaluation.gate.history import LabelChanges, attempt_confidence
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.trial import Trial
-from defectflow.runtime import Card, Inspection
-from tests.making import detections, evidence, part
-
-BOX, ELSEWHERE = (10, 10, 30, 30), (60, 60, 90, 90)
-GATE = GateParams()
-
-
-def line(bad=200, good=200, classes="ab", copies=1):
-    defective = [part([(classes[index % len(classes)], *BOX)], f"bad{index // copies}") for index in range(bad)]
-    return defective + [part([], f"good{index}") for index in range(good)]
-
-
-def model(parts, faint=(), misplaced=(), alarms=(), classes=None):
-    """Perfect, but that some defects score too low or lie elsewhere, and some good parts raise an alarm."""
-    rows = [
-        [
-            (name, *(ELSEWHERE if index in misplaced else BOX), 0.3 if index in faint else 0.7 + index * 37 % 100 / 400)
-            for name in each.classes
-            if classes is None or name in classes
-        ]
-        + [("a", *BOX, 0.55)] * (index in alarms)
-        for index, each in enumerate(parts)
-    ]
-    return evidence(parts, rows, classes)
-
-
-def ruling(decision):
-    return decision.outcome, decision.rule
-
-
-def failed(decision):
-    return [check.name for check in decision.checks if check.passed is False]
-
-
-def test_a_model_that_finds_nothing_is_rejected_at_95_percent_accuracy():
-    parts = line(5, 95)
-    blind = evidence(parts, [[]] * 100)
-    assert (Metrics(blind).headlines()["accuracy"], Metrics(blind).headlines()["escape_rate"]) == (0.95, 1)
-    decision = decide(blind, None, GATE)
-    assert ruling(decision) == ("rejected", 1) and failed(decision) == ["map50", "escape_rate"]
-    assert "90.0% above gate.max_escape_rate" in decision.reasons[1]
-
-
-def test_a_cap_is_met_at_its_value_and_not_past_it():
-    parts = line()
-    assert decide(model(parts, alarms=range(200, 220)), None, GATE).outcome == "promoted"
-    assert failed(decide(model(parts, alarms=range(200, 221)), None, GATE)) == ["overkill_rate"]
-
-
-def test_overkill_without_good_parts_is_not_measurable():
-    own = model(line(good=0))
-    decision = decide(own, None, GATE)
-    (check,) = (check for check in decision.checks if check.name == "overkill_rate")
-    assert ruling(decision) == ("promoted", 3)
-    assert (check.passed, check.value) == (None, None) and "not measurable" in check.message
-    assert decide(own, None, GateParams(cap_bounds=True)).outcome == "rejected"
-
-
-def test_bounds_can_face_the_caps():
-    strict = GateParams(cap_bounds=True)
-    assert failed(decide(model(line(28, 29)), None, strict)) == ["escape_rate"]
-    assert decide(model(line(29, 29)), None, strict).outcome == "promoted"
-
-
-def test_no_defective_part_or_no_verdict_rejects():
-    assert ruling(decide(evidence(line(0), [[]] * 200, ["a"]), None, GATE)) == ("rejected", 1)
-    own = model(line())
-    broken = replace(own, failed=np.arange(len(own)) == 399)
-    assert math.isnan(Metrics(broken).map50) and ruling(decide(broken, None, GATE)) == ("rejected", 1)
-
-
-@pytest.mark.parametrize(
-    ("figure", "value"), [("latency_ms", 12.0), ("robustness_drop", 0.3), ("robustness_drop", math.nan)]
-)
-def test_optional_caps(figure, value):
-    own = replace(model(line()), **{figure: value})
-    assert decide(own, None, GATE).outcome == "promoted"
-    assert failed(decide(own, None, GateParams(**{f"max_{figure}": 0.2}))) == [figure]
-
-
-def test_copies_do_not_pass_for_evidence():
-    decision = decide(model(line(200, copies=25)), None, GATE)
-    assert ruling(decision) == ("inconclusive", 2) and decision.more_images == 100
+from defectflow.runtime import Card
+from tests.evaluation.contests import BESIDE, BOX, GATE, check, failed, line, model, ruling
+from tests.making import evidence, part, trial
 
 
 def test_an_equal_or_better_model_is_promoted():
     parts = line()
     champion = model(parts, faint=[0], misplaced=range(1, 9))
-    assert ruling(decide(champion, champion, GATE)) == ("promoted", 5)
-    assert ruling(decide(model(parts), champion, GATE)) == ("promoted", 5)
+    assert ruling(decide(champion, champion, GATE)) == ("promoted", 6)
+    assert ruling(decide(model(parts), champion, GATE)) == ("promoted", 6)
 
 
 def test_significantly_worse_in_map_or_in_cost_is_rejected():
@@ -114,42 +37,132 @@ def test_a_gain_in_one_class_does_not_hide_a_loss_in_another():
     assert ruling(decision) == ("rejected", 4) and ["AP of a" in reason for reason in decision.reasons] == [True]
 
 
-def test_a_small_test_cannot_tell_and_says_how_many_images_would():
-    def contest(times):
-        parts = line(40 * times, 40 * times)
-        return decide(model(parts, misplaced=range(0, 40 * times, 40)), model(parts), GATE)
+def test_where_the_models_agree_on_every_image_the_bounds_are_the_exact_ones():
+    parts = line(10, 10, classes="a")
+    decision = decide(model(parts), model(parts), GATE)
+    assert check(decision, "escape_difference").bound == pytest.approx(0.2589, abs=1e-4)
+    assert check(decision, "map50_difference").bound == pytest.approx(-0.2589, abs=0.01)
+    assert check(decision, "map50").bound == pytest.approx(1 - 0.2589, abs=0.01)
+    assert decision.outcome == "inconclusive" and "the champion is as good" in decision.reasons[1]
 
-    doubt = contest(1)
-    assert ruling(doubt) == ("inconclusive", 6) and f"About {doubt.more_images:,} more" in doubt.reasons[-1]
-    assert contest(1 + math.ceil(doubt.more_images / 80)).outcome != "inconclusive"
+
+@pytest.mark.parametrize(("bad", "outcome"), [(146, "inconclusive"), (152, "promoted")])
+def test_a_tie_needs_about_150_defective_parts(bad, outcome):
+    parts = line(bad, 20)
+    assert decide(model(parts), model(parts), GATE).outcome == outcome
+
+
+@pytest.mark.parametrize("misplaced", [0, 1])
+def test_a_small_test_says_how_many_images_would_decide(misplaced):
+    def contest(times, attempt):
+        parts = line(40 * times, 40 * times)
+        return decide(
+            model(parts, misplaced=range(0, 40 * times * misplaced, 40)), model(parts), GATE, History(1, attempt)
+        )
+
+    doubt = contest(1, attempt=1)
+    assert ruling(doubt) == ("inconclusive", 7) and f"About {doubt.more_images:,} more" in doubt.reasons[-1]
+    assert contest(1 + math.ceil(doubt.more_images / 80), attempt=2).outcome != "inconclusive"
 
 
 def test_more_escapes_need_a_bound_within_the_margin():
-    small, large = line(40, 40), line(400, 40)
+    small, large = line(180, 40), line(400, 40)
     decision = decide(model(small, faint=[0]), model(small), GATE)
-    assert ruling(decision) == ("inconclusive", 6) and failed(decision) == ["escape_difference"]
+    assert ruling(decision) == ("inconclusive", 7) and failed(decision) == ["escape_difference"]
     assert decide(model(large, faint=[0]), model(large), GATE).outcome == "promoted"
 
 
-def test_a_champion_that_now_fails_is_replaced():
+def test_two_parts_of_a_class_prove_no_loss():
+    parts = [part([("rare", *BOX)], f"rare{n}") for n in range(2)] + line()
+    decision = decide(model(parts, misplaced=[0, 1]), model(parts, faint=range(2, 19)), GATE)
+    assert decision.outcome == "inconclusive" and check(decision, "not_worse").passed
+
+
+def test_a_lower_verdict_cost_promotes_on_a_small_test():
+    parts, lax = line(30, 100), GateParams(max_overkill_rate=0.5, min_accuracy=0)
+    champion = model(parts, alarms=range(30, 36))
+    decision = decide(model(parts), champion, lax)
+    assert decision.outcome == "promoted" and "verdict cost is shown to be lower" in decision.reasons[1]
+    assert decide(model(parts), model(parts, alarms=range(30, 34)), lax).outcome == "inconclusive", "p is 1/16"
+    champion = model(parts, alarms=range(30, 60))
+    assert decide(model(parts, faint=[0]), champion, lax).outcome == "inconclusive", "one more escape"
+    assert decide(model(parts, misplaced=[0]), champion, lax).outcome == "inconclusive", "mAP50 is past the margin"
+
+
+def test_a_champion_that_fails_waives_no_escape_and_only_a_clear_failure_counts():
     parts = line(40, 40)
-    decision = decide(model(parts, misplaced=[0]), model(parts, alarms=range(40, 50)), GATE)
-    assert ruling(decision) == ("promoted", 5) and "gate.max_overkill_rate" in decision.reasons[1]
+    barely, clearly = (model(parts, alarms=range(40, last)) for last in (45, 60))
+    assert decide(model(parts, faint=range(3), misplaced=[4, 5]), barely, GATE).outcome == "inconclusive"
+    assert decide(model(parts, misplaced=[4, 5]), barely, GATE).outcome == "inconclusive"
+    assert decide(model(parts, faint=[0]), clearly, GATE).outcome == "inconclusive"
+    decision = decide(model(parts, misplaced=[0]), clearly, GATE)
+    assert decision.outcome == "promoted" and "gate.max_overkill_rate" in decision.reasons[-1]
 
 
 def test_a_new_class_neither_breaks_the_comparison_nor_waves_the_candidate_through():
     parts = line(300, classes="abc")
     champion = model(parts, classes=["b", "a"])
     assert Metrics(champion).escapes.value > GATE.max_escape_rate
-    assert ruling(decide(model(parts), champion, GATE)) == ("promoted", 5)
-    assert decide(model(parts, misplaced=[0, 1, 3]), champion, GATE).outcome == "inconclusive"
+    assert decide(model(parts), champion, GATE).outcome == "promoted"
+    assert decide(model(parts, misplaced=[0, 1, 3, 4]), champion, GATE).outcome == "inconclusive"
+    assert decide(model(parts, faint=[0, 1, 3]), champion, GATE).outcome == "inconclusive"
     assert ruling(decide(model(parts, misplaced=range(30)), champion, GATE)) == ("rejected", 4)
     assert decide(model(parts), model(parts, classes=["z"]), GATE).outcome == "inconclusive"
 
 
-def test_holm():
-    assert holm({"a": 0.01, "b": 0.024, "c": 0.06}) == ["a", "b"]
-    assert holm({"a": 0.02, "b": 0.021, "c": 0.022}) == []
+def test_a_renamed_or_vanished_class_is_at_best_inconclusive_and_its_escapes_count():
+    parts = line(600, classes="abc")
+    rows = [[("old" if name == "c" else name, *BOX, 0.9) for name in each.classes] for each in parts]
+    champion = evidence(parts, rows, ["a", "b", "old"])
+    decision = decide(model(parts, faint=range(2, 17, 3)), champion, GATE)
+    assert decision.outcome == "inconclusive" and "finds old" in decision.reasons[0]
+    assert "lets 5 defective images escape and the champion 0" in decision.reasons[1]
+    assert decide(model(parts, faint=range(2, 23, 3)), champion, GATE).outcome == "rejected"
+    assert decide(model(line()), model(line(), classes=["a", "b", "gone"]), GATE).outcome == "inconclusive"
+
+
+@pytest.mark.parametrize("classes", ["ab", "abcdefghijklmnopqrst"])
+def test_swapped_class_names_promote_nothing(classes):
+    before = line(200, 40, classes)
+    swap = {"a": "b", "b": "a"}
+    now = [replace(each, classes=np.array([swap.get(name, name) for name in each.classes], str)) for each in before]
+    champion = evidence(now, [[(name, *BOX, 0.9) for name in each.classes] for each in before])
+    labels = LabelChanges.between([replace(each, split="test") for each in before], now)
+    assert decide(model(now), champion, GATE, History(1)).outcome == "promoted", "if the labels had always been so"
+    decision = decide(model(now), champion, GATE, History(1, labels=labels))
+    assert decision.outcome == "inconclusive" and "labels have changed" in decision.reasons[0]
+
+
+def test_a_few_mended_labels_or_nudged_boxes_stop_nothing():
+    now = line()
+    before = [replace(each, split="test", boxes=each.boxes + 1, classes=np.char.upper(each.classes)) for each in now]
+    before[0] = replace(before[0], boxes=before[0].boxes + 40)
+    labels = LabelChanges.between(before, now)
+    assert labels.changed.nonzero()[0].tolist() == [0]
+    assert decide(model(now), model(now, faint=[0]), GATE, History(1, labels=labels)).outcome == "promoted"
+
+
+def test_a_champion_that_saw_the_whole_test_cannot_be_replaced_unasked():
+    assert decide(model(line()), None, GATE, History(version=3)).outcome == "inconclusive"
+
+
+def test_attempts_share_a_bounded_risk():
+    risks = [1 - attempt_confidence(attempt) for attempt in range(1, 100_000)]
+    assert risks[0] == pytest.approx(0.05) and sum(risks[:31]) <= 0.1 + 1e-9 and sum(risks) < 0.151
+    parts = line()
+    decision = decide(model(parts), model(parts), GATE, History(1, attempt=2))
+    assert decision.outcome == "inconclusive" and "99.8% confidence" in check(decision, "escape_difference").message
+
+
+@pytest.mark.parametrize("fault", ["faint", "misplaced"])
+def test_a_chain_of_champions_cannot_slide_past_the_margin(fault):
+    parts = line(2000, 20)
+    models = {version: model(parts, **{fault: range(12 * version - 12)}) for version in range(1, 6)}
+    history = History(1)
+    while (decision := decide(models[history.version + 1], models[history.version], GATE, history)).ahead:
+        assert decision.ahead == (1,)
+        history = History(history.version + 1, earlier={1: models[1]})
+    assert 1 < history.version < 4 and "version 1, which scored better" in decision.reasons[0]
 
 
 def test_a_class_agnostic_model_is_compared_on_one_class_and_never_replaces_one_with_classes():
@@ -157,19 +170,21 @@ def test_a_class_agnostic_model_is_compared_on_one_class_and_never_replaces_one_
 
     def tried(names, misplaced=()):
         card = Card(tuple(sorted(set(names.values()))), 100, class_agnostic="defect" in names.values())
-        inspections = [
-            Inspection(
-                "OK", detections([(names[n], *(ELSEWHERE if row in misplaced else BOX), 0.9) for n in p.classes])
-            )
-            for row, p in enumerate(parts)
+        rows = [
+            [(names[n], *(BESIDE if row in misplaced else BOX), 0.9) for n in p.classes] for row, p in enumerate(parts)
         ]
-        trial = Trial(card, [], inspections, {"clean": {"map50": 1, "accuracy": 1}}, 0, (1, 1), 1)
-        return trial.evidence(parts, (), one_class_too=True)
+        return trial(card, rows).evidence(parts, (), one_class_too=True)
 
     agnostic, named = dict.fromkeys("ab", "defect"), {"a": "a", "b": "b"}
-    assert Metrics(tried(agnostic)).ap() == {"defect": 1}
+    assert Metrics(tried(agnostic)).ap() == {"defect": 1} and list(Metrics(tried(agnostic)).misses) == ["a", "b"]
     assert decide(tried(agnostic), None, GATE).outcome == "promoted"
     assert decide(tried(agnostic), tried(named), GATE).outcome == "inconclusive"
     assert decide(tried(agnostic, range(30)), tried(named), GATE).outcome == "rejected"
     assert decide(tried(named), tried(agnostic), GATE).outcome == "promoted"
     assert decide(tried(named, range(30)), tried(agnostic), GATE).outcome == "rejected"
+
+
+@pytest.mark.parametrize("images", [20, 50])
+def test_a_candidate_behind_a_perfect_champion_is_not_promoted_on_a_small_test(images):
+    draw = made_up(SimulatedModel(0.02, 0.03, 0), SimulatedModel(0, 0, 0))
+    assert [cell.by_night[0] for cell in simulate([whole_gate, map_rule], draw, images, trials=20)] == [0, 0]

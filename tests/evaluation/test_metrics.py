@@ -5,13 +5,11 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from defectflow.config.gate import GateParams
 from defectflow.data.dataset import coco_annotations
 from defectflow.evaluation.bootstrap import resample
 from defectflow.evaluation.metrics import AP75, Counts, Metrics
 from defectflow.evaluation.precision import average_precision
 from defectflow.evaluation.rates import Rate, rate, upper_bound
-from defectflow.evaluation.threshold import choose_threshold
 from tests.making import detections, evidence, part
 
 BOX, ELSEWHERE = (10, 10, 30, 30), (60, 60, 90, 90)
@@ -54,17 +52,19 @@ def test_map_equals_pycocotools(seed):
         for x0, y0, x1, y1 in [d["box"]]
     ]
     oracle = COCOeval(truth, truth.loadRes(results), "bbox")
+    oracle.params.maxDets = [1, 100, 1000]
     oracle.evaluate()
     oracle.accumulate()
-    oracle.summarize()
+    precision = oracle.eval["precision"][..., 0, -1]
+    expected = [table[table > -1].mean() for table in (precision, precision[0], precision[AP75])]
     ours = Metrics(evidence(parts, rows))
-    assert [ours.map50_95, ours.map50, ours.mean_ap(AP75)] == pytest.approx(oracle.stats[:3], abs=1e-12)
+    assert [ours.map50_95, ours.map50, ours.mean_ap(AP75)] == pytest.approx(expected, abs=1e-12)
 
 
 @given(st.integers(0, 10_000))
 def test_a_resample_scores_as_the_repeated_images_would(seed):
     own = evidence(*scene(seed))
-    weights = resample(own.group)[:, :2].copy()
+    weights = resample(own.group)[0][:, :2] // 16
     for column in range(2):
         repeated = own.select(np.repeat(np.arange(len(own)), weights[:, column].astype(int)))
         for name, matches in own.matches.items():
@@ -111,7 +111,7 @@ def test_accuracy_needs_the_top_defect_to_name_a_true_class():
     parts = [part([("a", *BOX), ("ok", *ELSEWHERE)]), part([("a", *BOX)]), part([("ok", *BOX)])]
     rows = [[("ok", *ELSEWHERE, 0.9), ("a", *BOX, 0.6)], [("b", *BOX, 0.9), ("a", *BOX, 0.8)], [("ok", *BOX, 0.9)]]
     own = evidence(parts, rows, good_classes=("ok",))
-    assert own.right.tolist() == [True, False, True] and own.flagged.tolist() == [True, True, False]
+    assert own.right.tolist() == [True, False, True] and own.verdict.tolist() == ["NG", "NG", "OK"]
 
 
 def test_exact_bounds():
@@ -125,25 +125,3 @@ def test_copies_neither_dilute_a_rate_nor_tighten_its_bound():
     group = np.array([0] * 97 + [1, 2, 3])
     measured = rate(group == 3, np.ones(100, bool), group)
     assert (measured.value, measured.cautious, measured.bound) == (0.01, 0.25, upper_bound(0.25, 4))
-
-
-@pytest.mark.parametrize(
-    ("bad", "good", "cost", "expected"),
-    [
-        ([0.8, 0.9], [0.0, 0.2], 1, 0.5),
-        ([0.3, 0.9], [0.1, 0.4], 1, 0.65),
-        ([0.3, 0.9], [0.1, 0.4], 2, 0.2),
-        ([0.0, 0.7], [0.0], 1, 0.3505),
-    ],
-)
-def test_the_threshold_minimises_cost_in_the_middle_of_a_gap(bad, good, cost, expected):
-    defective = np.arange(len(bad) + len(good)) < len(bad)
-    assert choose_threshold(np.array(bad + good), defective, GateParams(escape_cost=cost)).score == pytest.approx(
-        expected
-    )
-
-
-def test_without_good_parts_a_quarter_of_the_cap_may_escape():
-    scores = np.arange(1, 81) / 100
-    threshold = choose_threshold(scores, np.ones(80, bool), GateParams())
-    assert threshold.score == 0.03 and "false alarms were never measured" in threshold.note

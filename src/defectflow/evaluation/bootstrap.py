@@ -5,8 +5,8 @@ ones, they have no spread at all. So each bound also counts one unseen part that
 where that weighs most. For a plain rate, this is what turns the bootstrap into Clopper and Pearson's exact bound.
 """
 
-import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.precision import average_precision
 
 RESAMPLES = 1000
-_BLOCK = 100  # resamples at a time, which keeps the arrays in the CPU's cache
+_BLOCKS = 5  # of resamples, one at a time, which keeps the arrays in the CPU's cache
 _MEAN_WEIGHT = 32  # weights are whole numbers, so that their sums are exact in float32
 _LEAST_SKEW = 0.01
 
@@ -75,25 +75,32 @@ class Estimate:
         return max(self.value - float(fall.max()), self.extremes[0])
 
 
-def resample(group: NDArray[np.intp]) -> NDArray[np.float32]:
-    """Return each image's weight [images, RESAMPLES]. The seed is fixed, so a decision can be repeated."""
-    _, index = np.unique(group, return_inverse=True)
-    draws = np.random.default_rng(0).standard_exponential((index.max() + 1, RESAMPLES), np.float32)
-    return np.asarray(np.ceil(_MEAN_WEIGHT * draws)[index])
+def resample(group: NDArray[np.intp]) -> list[NDArray[np.float32]]:
+    """Return each image's weight, in blocks of [images, resamples]. Two models on one test get the same."""
+    groups, index = np.unique(group, return_inverse=True)
+    return [block[index] for block in _group_weights(len(groups))]
 
 
-def estimate_map(evidence: Evidence, weights: NDArray[np.float32], level: int = 0) -> Estimate | None:
+@lru_cache(maxsize=4)  # several of the gate's rules ask for the same
+def estimate_map(evidence: Evidence, level: int = 0) -> Estimate | None:
     """Estimate mAP at the IoU `IOUS[level]`. None if the images hold no box that counts."""
     labelled = {name: matches for name, matches in evidence.matches.items() if matches.truths.any()}
     if not labelled:
         return None
-    blocks = [np.ascontiguousarray(block) for block in np.split(weights, math.ceil(RESAMPLES / _BLOCK), axis=1)]
+    blocks = resample(evidence.group)
     return Estimate(
         tuple(labelled),
         np.array([average_precision(matches, level)[0] for matches in labelled.values()]),
         np.array([np.concatenate([average_precision(m, level, block) for block in blocks]) for m in labelled.values()]),
         np.array([evidence.groups(matches.truths > 0) for matches in labelled.values()]),
     )
+
+
+@lru_cache(maxsize=1)
+def _group_weights(groups: int) -> NDArray[np.float32]:
+    """The seed is fixed, so a decision can be repeated."""
+    draws = np.random.default_rng(0).standard_exponential((_BLOCKS, groups, RESAMPLES // _BLOCKS), np.float32)
+    return np.ceil(_MEAN_WEIGHT * draws)
 
 
 def _unseen_part(groups: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

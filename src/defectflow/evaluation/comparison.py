@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.evaluation.bootstrap import Estimate, estimate_map, resample
+from defectflow.evaluation.bootstrap import Estimate, estimate_map
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.matching import IOUS
 from defectflow.evaluation.paired import RateChange
@@ -55,8 +55,7 @@ class Scorecard:
 
 
 def _precisions(evidence: Evidence) -> dict[str, Estimate]:
-    weights = resample(evidence.group)
-    levels = [estimate for level in range(len(IOUS)) if (estimate := estimate_map(evidence, weights, level))]
+    levels = [estimate for level in range(len(IOUS)) if (estimate := estimate_map(evidence, level))]
     if not levels:
         return {}
     map50 = levels[0]

@@ -13,7 +13,7 @@ from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.verdict import Verdict
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
     """One model's results on labelled images. Each array has a row for each image, and good classes take no part."""
 

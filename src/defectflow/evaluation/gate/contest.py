@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from defectflow.config.gate import GateParams
-from defectflow.evaluation.bootstrap import Estimate, estimate_map, resample
+from defectflow.evaluation.bootstrap import Estimate, estimate_map
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate.checks import Check, percent
 from defectflow.evaluation.gate.limits import clear_failures
@@ -35,23 +35,16 @@ class Contest:
         self.common = _common_ground(self.candidate, self.champion)
         self.escapes = _escape_change(self.candidate, self.champion)
 
-    @cached_property
-    def _map50(self) -> tuple[Estimate, Estimate] | None:
-        if not len(self.common[0]):
-            return None
-        weights = resample(self.common[0].group)
-        own, other = (estimate_map(evidence, weights) for evidence in self.common)
-        return (own, other) if own and other else None
-
     @property
     def has_common_ground(self) -> bool:
-        return self._map50 is not None
+        return estimate_map(self.common[0]) is not None
 
     @cached_property
     def gain(self) -> Estimate:
         """The candidate's mAP50 less the champion's. There must be common ground."""
-        assert self._map50
-        return self._map50[0] - self._map50[1]
+        own, other = map(estimate_map, self.common)
+        assert own and other
+        return own - other
 
     @cached_property
     def _cost_changes(self) -> np.typing.NDArray[np.float64]:
@@ -84,8 +77,7 @@ class Contest:
                 f"Its verdict cost is shown to be lower than the champion's, by {-self._cost_changes.sum():.3f}, "
                 "with no more escapes and an mAP50 within the margin."
             ]
-        assert self._map50
-        if failures := clear_failures(Metrics(self.common[1]), self.params, self._map50[1], self.confidence):
+        if failures := clear_failures(Metrics(self.common[1]), self.params, self.confidence):
             opening = "It lets no more parts escape than the champion, which clearly fails on the same images:"
             return [opening, *(check.message for check in failures)]
         return []

@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from defectflow.config.gate import GateParams
-from defectflow.evaluation.bootstrap import estimate_map, resample
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate.checks import Check
 from defectflow.evaluation.gate.contest import Contest
@@ -37,7 +36,7 @@ def decide(
     candidate: Evidence, champion: Evidence | None, params: GateParams, history: History = _FIRST_ATTEMPT
 ) -> Decision:
     """Apply the rules of docs/gate.md. The first that applies decides."""
-    checks = floors_and_caps(Metrics(candidate), params, estimate_map(candidate, resample(candidate.group)))
+    checks = floors_and_caps(Metrics(candidate), params)
     if failures := [check.message for check in checks if check.passed is False]:
         return Decision("rejected", 1, failures, checks)
     checks += _enough_defects(candidate, "", params)

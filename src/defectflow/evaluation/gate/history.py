@@ -14,7 +14,7 @@ from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.matching import overlaps
 from defectflow.evaluation.rates import CONFIDENCE
 
-_SPREAD = 10  # half of the later attempts' risk goes to this many of them
+_MONTH = 31  # attempts
 _SAME_BOX_IOU = 0.5
 
 
@@ -51,9 +51,9 @@ class History:
 def attempt_confidence(attempt: int) -> float:
     """Return the confidence that a comparison needs.
 
-    The first attempt takes a risk of 5%. All later ones share another 5%, however many there are.
+    The first attempt takes a risk of 5%, and the next 30 share another 5%. All later ones share a third 5%.
     """
-    share = 1 if attempt == 1 else _SPREAD / ((attempt + _SPREAD - 2) * (attempt + _SPREAD - 1))
+    share = 1 if attempt == 1 else min(1, _MONTH / attempt) ** 2 / (_MONTH - 1)
     return 1 - (1 - CONFIDENCE) * share
 
 

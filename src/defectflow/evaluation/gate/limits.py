@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from defectflow.config.gate import MAX_MISS_RATE, GateParams
 from defectflow.data.formats.entry import fold
-from defectflow.evaluation.bootstrap import Estimate
+from defectflow.evaluation.bootstrap import estimate_map
 from defectflow.evaluation.gate.checks import Check
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.rates import CONFIDENCE, Rate
@@ -71,20 +71,20 @@ def miss_cap(params: GateParams, name: str) -> float:
     return caps
 
 
-def floors_and_caps(metrics: Metrics, params: GateParams, map50: Estimate | None = None) -> list[Check]:
-    """Check every floor and cap. `map50` supplies the bound of mAP50."""
+def floors_and_caps(metrics: Metrics, params: GateParams) -> list[Check]:
+    """Check every floor and cap."""
     if metrics.failures:
         message = f"The model gave no verdict on {metrics.failures} test images, so its metrics are not numbers."
         return [Check("verdicts", "Verdicts", False, message, metrics.failures, 0)]
-    if not (metrics.escapes and metrics.mistakes) or metrics.map50 is None:
+    map50 = estimate_map(metrics.evidence)
+    if not (metrics.escapes and metrics.mistakes and map50):
         message = "The test has no defective part with a box that counts, so nothing shows that defects are found."
         return [Check("defective_parts", "Defective test parts", False, message, 0, params.min_defective_parts)]
 
-    lowest = map50.lower(CONFIDENCE) if map50 else None
     escapes = _Limit("escape_rate", "The escape rate", "max_escape_rate", params.max_escape_rate)
     overkill = _Limit("overkill_rate", "The overkill rate", "max_overkill_rate", params.max_overkill_rate)
     return [
-        _Limit("map50", "mAP50", "min_map50", params.min_map50, ".3f").check(metrics.map50, lowest),
+        _Limit("map50", "mAP50", "min_map50", params.min_map50, ".3f").check(map50.value, map50.lower(CONFIDENCE)),
         *_Limit("accuracy", "Accuracy", "min_accuracy", params.min_accuracy).check_rate(
             metrics.mistakes, "test images"
         ),
@@ -95,12 +95,13 @@ def floors_and_caps(metrics: Metrics, params: GateParams, map50: Estimate | None
     ]
 
 
-def clear_failures(metrics: Metrics, params: GateParams, map50: Estimate, confidence: float) -> list[Check]:
+def clear_failures(metrics: Metrics, params: GateParams, confidence: float) -> list[Check]:
     """Return the floors and caps that a model fails beyond what chance can explain."""
     rates = {"escape_rate": metrics.escapes, "overkill_rate": metrics.overkill}
     rates |= {f"miss_rate {name}": misses for name, misses in metrics.misses.items()}
     at_least = {name: rate.at_least(confidence) for name, rate in rates.items() if rate}
-    at_most = {"map50": map50.upper(confidence)}
+    map50 = estimate_map(metrics.evidence)
+    at_most = {"map50": map50.upper(confidence) if map50 else 1}
     at_most["accuracy"] = 1 - metrics.mistakes.at_least(confidence) if metrics.mistakes else 1
 
     def is_clear(check: Check) -> bool:
