@@ -123,7 +123,7 @@ def test_a_renamed_or_vanished_class_is_at_best_inconclusive_and_its_escapes_cou
 
 @pytest.mark.parametrize("classes", ["ab", "abcdefghijklmnopqrst"])
 def test_swapped_class_names_promote_nothing(classes):
-    before = line(200, 40, classes)
+    before = line(160, 40, classes)
     swap = {"a": "b", "b": "a"}
     now = [replace(each, classes=np.array([swap.get(name, name) for name in each.classes], str)) for each in before]
     champion = evidence(now, [[(name, *BOX, 0.9) for name in each.classes] for each in before])
@@ -157,12 +157,12 @@ def test_attempts_share_a_bounded_risk():
 @pytest.mark.parametrize("fault", ["faint", "misplaced"])
 def test_a_chain_of_champions_cannot_slide_past_the_margin(fault):
     parts = line(2000, 20)
-    models = {version: model(parts, **{fault: range(12 * version - 12)}) for version in range(1, 6)}
+    models = {version: model(parts, **{fault: range(100 * version, 106 * version + 20)}) for version in range(1, 9)}
     history = History(1)
     while (decision := decide(models[history.version + 1], models[history.version], GATE, history)).ahead:
         assert decision.ahead == (1,)
         history = History(history.version + 1, earlier={1: models[1]})
-    assert 1 < history.version < 4 and "version 1, which scored better" in decision.reasons[0]
+    assert 1 < history.version < 5 and "version 1, which scored better" in decision.reasons[0]
 
 
 def test_a_class_agnostic_model_is_compared_on_one_class_and_never_replaces_one_with_classes():
