@@ -14,13 +14,16 @@ from defectflow.steps.evaluate import evaluate
 from defectflow.steps.export import export
 from defectflow.steps.gate import gate
 from defectflow.steps.job import Job, forget_training, tracked
+from defectflow.steps.preflight import require_trainable
 from defectflow.steps.register import register
 from defectflow.steps.report import report
 from defectflow.steps.search import with_winner
 from defectflow.steps.train import train
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
+from defectflow.stores.registry import Registry
 from defectflow_flows.housekeeping import holding
+from defectflow_flows.naming import named
 from defectflow_flows.searching import searched
 from defectflow_flows.steps import Steps
 
@@ -28,27 +31,33 @@ from defectflow_flows.steps import Steps
 @flow(name="defectflow-run", persist_result=False)
 def run(folder: str | Path = ".", overrides: list[str] | None = None, force: bool = False) -> dict[str, Any]:
     """Version, validate, train or search, export, evaluate, gate and register. Returns what `run --json` prints."""
-    project, step = Project.open(folder, overrides or ()), Steps()
-    project.require_shippable()
+    project = Project.open(folder, overrides or ())
+    require_trainable(project)
     with holding(project):
-        if source := project.params.data.source:
-            step(share.ingest, project, source)
-        status = project.data_status()
-        if not force and (result := project.unchanged("status", status)):
-            return result
-        job = step(version, project)
-        if not force and (result := project.unchanged("dataset", job.version)):
-            project.remember(status, result)
-            return result
-        step(validate, job)
-        if force:
-            forget_training(job)
-        found = searched(job, step) if project.params.search.trials else None
-        result = _release(with_winner(job, found) if found else job, step) | {"search": found}
-        create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result['outcome']}")
-        project.remember(status, result)
-        remove(job.folder)
+        return named(project.params.model.name, _run(project, force) | {"champion": Registry(project).champion()})
+
+
+def _run(project: Project, force: bool) -> dict[str, Any]:
+    step = Steps()
+    if source := project.params.data.source:
+        step(share.ingest, project, source)
+    status = project.data_status()
+    if not force and (result := project.unchanged("status", status)):
         return result
+    job = step(version, project)
+    if not force and (result := project.unchanged("dataset", job.version)):
+        project.remember(status, result)
+        return result
+    step(validate, job)
+    share.prepare_run(project)
+    if force:
+        forget_training(job)
+    found = searched(job, step) if project.params.search.trials else None
+    result = _release(with_winner(job, found) if found else job, step) | {"search": found}
+    create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result['outcome']}")
+    project.remember(status, result)
+    remove(job.folder)
+    return result
 
 
 def _release(job: Job, step: Steps) -> dict[str, Any]:
@@ -57,7 +66,11 @@ def _release(job: Job, step: Steps) -> dict[str, Any]:
         step(export, job)
         champion = step(evaluate, job)
         decision, test = step(gate, job)
-        registered = step(register, job, decision, champion, test)
+        registration = step(register, job, decision, champion, test)
         if job.project.params.model.publish:
             step(share.publish, job.project)
-        return step(report, job, decision, registered, champion) | {"test": test, "seconds": step.seconds}
+        result = step(report, job, registration.decision, registration.version, champion)
+    result |= {"same_as": registration.same_as, "test": test, "seconds": step.seconds}
+    if registration.is_unchanged:
+        result |= {"outcome": "unchanged", "last_outcome": "promoted"}
+    return result

@@ -7,15 +7,15 @@ import httpx
 import pytest
 
 from defectflow.errors import InputError, ServiceError
-from defectflow.evaluation.gate import Decision
 from defectflow.project import Project
 from defectflow.stores import backup, versioning
 from defectflow.stores.ingesting import ingest
 from defectflow.stores.objects import for_each
-from defectflow.stores.publishing import Published
+from defectflow.stores.published import Published
 from defectflow.stores.registry import Registry
 from defectflow.stores.tracking import Run
 from tests.making import contents, write
+from tests.stores.versions import decided
 
 pytestmark = pytest.mark.stack
 
@@ -80,7 +80,7 @@ def promote(folder, champion, barrier):
     registry, run = Registry(project), Run.start(project, "race", {})
     barrier.wait()
     try:
-        return registry.register(run.id, Decision("promoted", 5, [], []), champion, {})
+        return registry.register(run.id, decided("promoted"), champion, {}).version
     except ServiceError as error:
         assert "The champion changed" in str(error)
         return None

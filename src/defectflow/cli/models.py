@@ -1,9 +1,10 @@
 """The commands on the registry: models, approve, rollback, publish, restore, verify and pull."""
 
 import shlex
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -31,16 +32,10 @@ def models(name: Name = None, overrides: Overrides = None, as_json: AsJson = Fal
         say(f"{registry.name} has no versions yet. Next: defectflow run")
     else:
         say(f"{registry.name}: " + (f"version {champion} is champion." if champion else "there is no champion."))
-        print_table(
-            ["Version", "Alias", "Dataset", *figures({})],
-            (
-                [v["version"], ", ".join(v["aliases"]), v.get("dataset", "")[:8], *figures(v.get("test", {})).values()]
-                for v in versions
-            ),
-        )
+        _print_versions(versions)
         print_table(
             ["When (UTC)", "Champion", "How", "Who", "Why"],
-            ([e.time[:16].replace("T", " "), e.version, e.action, e.who, e.reason] for e in history),
+            ([e.time[:16].replace("T", " "), e.version or "none", e.action, e.who, e.reason] for e in history),
         )
 
 
@@ -53,7 +48,9 @@ def approve(
     with opened_registry(overrides) as registry:
         from defectflow.steps import share
 
-        share.prepare_promotion(registry.project, registry.dataset_of(version))
+        dataset = registry.dataset_of(version)
+        _show_for_approval(registry, version)
+        share.prepare_promotion(registry.project, dataset)
         registry.approve(version, reason)
         say(f"Version {version} is champion.")
         _publish(registry)
@@ -119,7 +116,49 @@ def pull(
         from defectflow.stores import pulling
 
         version = pulling.pull(source, folder, version)
+    _note_missing_frame_check(folder, version)
     say(f"Pulled version {version} of {source.name}. Next: defectflow predict {shlex.quote(str(folder))} IMAGES")
+
+
+def _print_versions(versions: list[dict[str, Any]]) -> None:
+    print_table(
+        ["Version", "Alias", "Dataset", *figures({})],
+        (
+            [v["version"], ", ".join(v["aliases"]), v.get("dataset", "")[:8], *figures(v.get("test", {})).values()]
+            for v in versions
+        ),
+    )
+
+
+def _show_for_approval(registry: "Registry", number: int) -> None:
+    """Print a version's figures beside the champion's, and what the gate said of it. Refuse one that does not load."""
+    from defectflow.stores import pulling
+
+    versions = {version["version"]: version for version in registry.versions()}
+    champion = registry.champion()
+    if number == champion:
+        return
+    version = versions[number]
+    _print_versions([version, versions[champion]] if champion in versions else [version])
+    if champion in versions:
+        say("Each row is from that version's own test, so the two may be of different images.")
+    say(f"The gate's outcome for version {number}: {version.get('outcome', 'unknown')}.")
+    for reason in version.get("reasons", ()):
+        say(f"  {reason}")
+    with tempfile.TemporaryDirectory() as scratch:
+        pulling.pull(registry, Path(scratch, "model"), number)
+        _note_missing_frame_check(Path(scratch, "model"), number)
+
+
+def _note_missing_frame_check(folder: Path, version: int) -> None:
+    from defectflow.runtime import Card
+
+    if Card.load(folder).frame_check is None:
+        say(
+            f"Version {version} has no frame check, so a black or blurred frame can be OK. "
+            "Retraining adds one: defectflow run",
+            "yellow",
+        )
 
 
 def _publish(registry: "Registry") -> None:

@@ -29,7 +29,8 @@ def opened_registry(overrides: list[str] | None, name: str | None = None) -> Ite
     from defectflow.project import PARAMS_FILE, Project
 
     with ExitStack() as stack:
-        if name and not Path(PARAMS_FILE).is_file():
+        is_outside = name and not Path(PARAMS_FILE).is_file()
+        if is_outside:
             if not os.environ.get("MLFLOW_TRACKING_URI"):
                 raise InputError("Outside a project, --name needs MLFLOW_TRACKING_URI, the registry's address.")
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -42,7 +43,10 @@ def opened_registry(overrides: list[str] | None, name: str | None = None) -> Ite
         from defectflow.stores.registry import Registry
 
         with explaining_failures():
-            yield Registry(project)
+            registry = Registry(project)
+            if not is_outside:
+                registry.catch_up()
+            yield registry
 
 
 @contextmanager
@@ -50,7 +54,7 @@ def opened_source(overrides: list[str] | None, name: str | None, origin: str | N
     if origin and name:
         raise InputError("Give --from or --name, not both. An S3 prefix holds one model.")
     if origin:
-        from defectflow.stores.publishing import Published
+        from defectflow.stores.published import Published
 
         yield Published(origin)
     else:

@@ -23,17 +23,22 @@ def ui(
 ) -> None:
     """Serve the project's MLflow and Prefect pages on this machine only, until Ctrl-C."""
     from defectflow.project import Project
+    from defectflow.steps.preflight import require_unix
 
+    require_unix("defectflow ui")
     project = Project.open(".")
 
     from defectflow.stores.connection import is_embedded, tracking_uri
+    from defectflow.stores.tracking import experiment_page
     from defectflow_flows import server
 
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | server.environment(project.state / "prefect")
     servers = {}
+    pages = {}
     if is_embedded():
         store = ["--backend-store-uri", tracking_uri(project), "--no-serve-artifacts", "--workers", "1"]
         servers["MLflow"] = (mlflow_port, ["mlflow", "server", *store])
+        pages["MLflow"] = experiment_page(project)
     if not os.environ.get("PREFECT_API_URL"):
         environment["PREFECT_API_URL"] = f"http://{_HOST}:{prefect_port}/api"
         servers["Prefect"] = (prefect_port, ["prefect", "server", "start"])
@@ -57,7 +62,8 @@ def ui(
             if any(process.poll() is not None for process in processes):
                 raise ServiceError(f"A server stopped. The details are in {log}")
             for name in [name for name, (port, _) in waiting.items() if _answers(port)]:
-                say(f"{name}: http://{_HOST}:{waiting.pop(name)[0]}" + ("" if waiting else "\nCtrl-C stops both."))
+                address = f"http://{_HOST}:{waiting.pop(name)[0]}{pages.get(name, '')}"
+                say(f"{name}: {address}" + ("" if waiting else "\nCtrl-C stops both."))
             time.sleep(0.3)
 
 

@@ -12,6 +12,9 @@ from defectflow.stores.pulling import Source, pull
 
 log = logging.getLogger("defectflow.serving")
 
+Offer = Card | tuple[int, str] | None
+"""What tells a source's model from any other: a folder's card, or a champion's number with its checksum."""
+
 
 @dataclass(frozen=True)
 class Model:
@@ -19,6 +22,7 @@ class Model:
     """Spreads one image over all cores."""
     beside_others: Inspector
     """Keeps to one core, which gets more images through."""
+    offer: Offer
 
     @property
     def identity(self) -> dict[str, object]:
@@ -33,15 +37,15 @@ class Follower:
         self.fault: str | None = None
         """Why the last look for a new model failed, if it did."""
         try:
-            self.model = self._load()
+            self.model = self._load(self._offered())
         except ModelError as error:
             raise InputError(str(error)) from error
 
     def look(self) -> None:
         """Whatever goes wrong, the model that works stays."""
         try:
-            if self._is_outdated():
-                self.model = self._load()
+            if (offer := self._offered()) != self.model.offer:
+                self.model = self._successor(offer)
                 log.warning("Now serving version %s.", self.model.identity["version"])
             self.fault = None
         except Exception as error:
@@ -56,18 +60,30 @@ class Follower:
 
         threading.Thread(target=loop, daemon=True).start()
 
-    def _is_outdated(self) -> bool:
+    def _offered(self) -> Offer:
         if isinstance(self._source, Path):
-            return Card.load(self._source) != self.model.alone.card
-        return self._source.champion() != self.model.identity["version"]
+            return Card.load(self._source)
+        champion = self._source.champion()
+        return None if champion is None else (champion, self._source.checksum(champion))
 
-    def _load(self) -> Model:
+    def _successor(self, offer: Offer) -> Model:
+        """Load the new model. A card of format 1 has no checksum, but an edit shows against the one being served."""
+        model = self._load(offer)
+        new = model.alone.card
+        old = self.model.alone.card
+        if new.format == 1 and new.lineage == old.lineage and new.fingerprint != old.fingerprint:
+            raise ModelError("The model's card was edited: it names the same version, but would judge differently.")
+        return model
+
+    def _load(self, offer: Offer) -> Model:
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(self._source, Path):
                 folder = self._source
             else:
-                pull(self._source, folder := Path(scratch, "model"))
-            model = Model(Inspector.load(folder), Inspector.load(folder, threads=1))
-        if model.alone.card != model.beside_others.card:
+                folder = Path(scratch, "model")
+                pull(self._source, folder, offer[0] if isinstance(offer, tuple) else None)
+            alone = Inspector.load(folder)
+            beside_others = Inspector.load(folder, threads=1)
+        if alone.card != beside_others.card:
             raise ModelError(f"{folder} was replaced while it was being read.")
-        return model
+        return Model(alone, beside_others, alone.card if isinstance(offer, Card) else offer)

@@ -27,9 +27,9 @@ class Job:
     """It exists from the end of validation until the run has finished."""
 
     def tracked_run(self, name: str, key: str = "run", parent: Run | None = None) -> Run:
-        """The job's MLflow run with this `key`. It is started on first use."""
+        """The job's MLflow run with this `key`. It is started on first use, and anew if it is gone from MLflow."""
         record = self.folder / f"{key}-id"
-        if not record.exists():
+        if not (record.exists() and Run(self.project, record.read_text()).revive()):
             tags = {"dataset": self.version, "code": code_version(), "kind": self.folder.parent.name}
             tags |= {PARENT: parent.id} if parent else {}
             run = Run.start(self.project, name, tags)
@@ -46,6 +46,10 @@ class Job:
         return Dataset.load(self.folder / "dataset.json", self.frozen)
 
     def run(self) -> Run:
+        """The job's own MLflow run. Once started it stays the same, so that no step finds another's files missing."""
+        record = self.folder / "run-id"
+        if record.exists():
+            return Run(self.project, record.read_text())
         return self.tracked_run(self.project.params.train.recipe)
 
     @property
@@ -66,6 +70,9 @@ def forget_training(job: Job) -> None:
 def tracked(job: Job) -> Iterator[None]:
     """Go on with the job's MLflow run, or start it, and end it with the right status."""
     job.abandon_others()
+    if not job.run().revive():
+        remove(job.model)  # its card names the run that is gone
+        remove(job.folder / "run-id")
     run = job.run()
     with run.running():
         run.log_params(flatten(job.project.params) | {"dataset": job.version, "code": code_version()})

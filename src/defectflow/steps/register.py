@@ -1,18 +1,56 @@
 """The step that carries the gate's decision out in the registry."""
 
+from dataclasses import replace
 from typing import Any
 
 from defectflow.config.loading import flatten
 from defectflow.evaluation.gate import Decision
 from defectflow.project import code_version
+from defectflow.runtime import Card
 from defectflow.steps import share
 from defectflow.steps.job import Job
-from defectflow.stores.registry import Registry
+from defectflow.stores.registry import Registration, Registry
 
 
-def register(job: Job, decision: Decision, champion: int | None, test: dict[str, Any]) -> int | None:
-    headlines = {key: value for key, value in test.items() if key != "ap50"}
-    facts = {"dataset": job.version, "code": code_version(), "settings": flatten(job.project.params), "test": headlines}
+def register(job: Job, decision: Decision, champion: int | None, test: dict[str, Any]) -> Registration:
+    """Register the candidate, unless it is rejected or registered already. Returns the final decision and version."""
+    facts = {
+        "dataset": job.version,
+        "code": code_version(),
+        "settings": flatten(job.project.params),
+        "test": {key: value for key, value in test.items() if not isinstance(value, dict)},
+        "fingerprint": Card.load(job.model).fingerprint,
+    }
     if decision.outcome == "promoted":
         share.prepare_promotion(job.project, job.version)
-    return Registry(job.project).register(job.run().id, decision, champion, facts)
+    run = job.run()
+    registration = _explained(Registry(job.project).register(run.id, decision, champion, facts), champion)
+
+    name = job.project.params.model.name
+    outcome = "unchanged" if registration.is_unchanged else registration.decision.outcome
+    version = registration.version
+    run.describe(
+        f"{name}-v{version}-{outcome}" if version else f"{name}-{outcome}",
+        [
+            f"{name}, version {version}: {outcome}." if version else f"{name}: {outcome}.",
+            *registration.decision.reasons,
+        ],
+    )
+    run.log_tags({"outcome": outcome})
+    return registration
+
+
+def _explained(registration: Registration, champion: int | None) -> Registration:
+    """Say so in the reasons if the candidate is a model that the registry has already."""
+    decision = registration.decision
+    same_as = registration.same_as
+    if same_as is None:
+        return registration
+    if registration.is_unchanged:
+        # A comparison of a model with itself says nothing, so neither its reasons nor its advice are passed on.
+        reason = f"It is the same model as the champion, version {same_as}, so nothing was registered."
+        decision = replace(decision, reasons=[reason], more_images=None)
+    else:
+        role = ", which stays champion" if same_as == champion else ", so no new version was made"
+        decision = replace(decision, reasons=[*decision.reasons, f"It is the same model as version {same_as}{role}."])
+    return replace(registration, decision=decision)

@@ -1,5 +1,7 @@
 """The steps that reach beyond the project folder: new data in, dataset versions and champions out."""
 
+from contextlib import suppress
+
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
 from defectflow.steps.job import progress
@@ -31,10 +33,10 @@ def publish(project: Project) -> int | None:
     """Make `model.publish`, if it is set, point to the champion."""
     if not (url := project.params.model.publish):
         return None
-    from defectflow.stores.publishing import Published
+    from defectflow.stores.publishing import Publisher
 
     try:
-        return Published(url).follow(Registry(project))
+        return Publisher(Registry(project), url).publish()
     except (InputError, ServiceError) as error:
         advice = "PCs that pull from there keep their model until 'defectflow publish' succeeds."
         raise type(error)(f"The champion could not be published. {advice} {error}") from error
@@ -43,7 +45,18 @@ def publish(project: Project) -> int | None:
 def prepare_promotion(project: Project, dataset: str) -> None:
     """No model becomes champion while its data has no sound copy, or while it could not be published."""
     push(project, dataset)
-    if url := project.params.model.publish:
-        from defectflow.stores.publishing import Published
+    _require_own_prefix(project)
 
-        Published(url).require_own(project.params.model.name)
+
+def prepare_run(project: Project) -> None:
+    """Bring the registry up to date, and refuse another's prefix before any training. An outage may pass by then."""
+    Registry(project).catch_up()
+    with suppress(ServiceError):
+        _require_own_prefix(project)
+
+
+def _require_own_prefix(project: Project) -> None:
+    if url := project.params.model.publish:
+        from defectflow.stores.publishing import Publisher
+
+        Publisher(Registry(project), url).require_own()

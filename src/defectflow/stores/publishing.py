@@ -1,81 +1,126 @@
-"""Models under an S3 prefix, for PCs that cannot reach MLflow.
+"""Writing a registry's champions under an S3 prefix.
 
 A version's files come first, then its manifest of checksums, and last the pointer to the champion. So whatever a reader
-is pointed to is whole.
+is pointed to is whole. Before that, the prefix and the version's number are claimed, each by an object that can be
+written only once. Everything that is written is read back.
 """
 
-import hashlib
 import json
+import re
 import tempfile
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from defectflow.errors import InputError, ServiceError
-from defectflow.runtime import ModelError
-from defectflow.stores.objects import Prefix, for_each, is_plain
-from defectflow.stores.pulling import Source, pull
+from defectflow.runtime.card import CARD_FILE, ModelError
+from defectflow.stores.manifests import Manifest, sha256
+from defectflow.stores.objects import for_each
+from defectflow.stores.published import MAX_RECORD, POINTER, Published, file_name, manifest_name
+from defectflow.stores.pulling import pull
+from defectflow.stores.registry import MissingFileError, Registry
+from defectflow.stores.tracking import has_run
 
-FORMAT = 1
-_POINTER = "champion.json"
-_MAX_MANIFEST = 2**20
+_OWNER = "claims/owner"
+_ROUNDS = 5
+_WAY_OUT = "Choose another prefix in model.publish, or unset it. To start over there, move what it holds elsewhere."
 
 
-class Published:
-    """A source of models."""
+class Publisher:
+    """Publishes from one registry to one prefix."""
 
-    def __init__(self, url: str) -> None:
-        self.name, self._prefix = url, Prefix(url)
+    def __init__(self, registry: Registry, url: str) -> None:
+        self._registry = registry
+        self._url = url
+        self._published = Published(url)
+        self._prefix = self._published.prefix
 
-    def champion(self) -> int | None:
-        pointer = self._manifest(_POINTER)
-        return int(pointer["version"]) if pointer else None
-
-    def fetch(self, version: int, folder: Path) -> None:
-        if not (manifest := self._manifest(f"versions/{version}.json")):
-            raise InputError(f"{self.name} has no version {version}. Only those that were champion are published.")
-        for_each(lambda name: self._prefix.download(f"versions/{version}/{name}", folder / name), manifest["files"])
-        for name, checksum in manifest["files"].items():
-            if _sha256(folder / name) != checksum:
-                raise ModelError(f"{name} does not match its checksum")
-
-    def require_own(self, model: str) -> None:
-        if (pointer := self._manifest(_POINTER)) and pointer["name"] != model:
+    def require_own(self) -> None:
+        """Refuse a prefix that another registry publishes to, or that has versions which this one knows nothing of."""
+        pointer = self._published.manifest(POINTER)
+        if pointer and pointer.name != self._registry.name:
+            raise InputError(f"model.publish {self._url} belongs to the model {pointer.name}. Choose another prefix.")
+        numbers = self._published_versions()
+        if (owner := self._prefix.read(_OWNER, MAX_RECORD)) is not None:
+            is_own = owner == self._claim()
+        else:  # 0.1.0 claimed nothing, so the models themselves must tell
+            is_own = not numbers or any(map(self._is_from_here, reversed(numbers)))
+        if not is_own:
             raise InputError(
-                f"model.publish {self.name} belongs to the model {pointer['name']}. Choose another prefix."
+                f"model.publish {self._url} belongs to another registry, as when this project is a git clone. "
+                f"Share that registry through MLFLOW_TRACKING_URI, or publish elsewhere. {_WAY_OUT}"
             )
+        for number in {*numbers[-1:], *([pointer.version] if pointer else [])}:
+            is_same = self._is_same(number)
+            if not (self._registry.was_champion(number) if is_same is None else is_same):
+                raise self._diverged(number)
 
-    def _upload(self, source: Source, version: int) -> dict[str, Any]:
-        """Put a version in place, whole, without pointing to it. Returns its manifest."""
-        self.require_own(source.name)
+    def publish(self) -> int | None:
+        """Point to the registry's champion. If that changes meanwhile, a slower writer still ends on the new one."""
+        for _ in range(_ROUNDS):
+            if (champion := self._registry.champion()) is None:
+                return None
+            self.require_own()
+            if not self._prefix.create(_OWNER, self._claim()):
+                self.require_own()
+            pointer = self._upload(champion).to_json()
+            self._prefix.write(POINTER, pointer)
+            if self._prefix.read(POINTER, MAX_RECORD) == pointer and self._registry.champion() == champion:
+                return champion
+        raise ServiceError(f"{POINTER} in {self._url} does not read back as it was written.")
+
+    def _upload(self, version: int) -> Manifest:
+        """Put a version in place, whole, without pointing to it. A file that is lost or damaged there is mended."""
         with tempfile.TemporaryDirectory() as scratch:
-            pull(source, folder := Path(scratch, "model"), version)
-            files = {p.relative_to(folder).as_posix(): _sha256(p) for p in sorted(folder.rglob("*")) if p.is_file()}
-            for_each(lambda name: self._prefix.upload(folder / name, f"versions/{version}/{name}"), files)
-        manifest = {"format": FORMAT, "name": source.name, "version": version, "files": files}
-        self._prefix.write(f"versions/{version}.json", json.dumps(manifest, indent=2).encode())
+            folder = Path(scratch, "model")
+            pull(self._registry, folder, version)
+            own = Manifest.of(self._registry.name, version, folder)
+            existing = self._published.manifest(manifest_name(version))
+            if existing is None and not self._prefix.create(f"claims/{version}", own.checksum.encode()):
+                raise self._diverged(version)
+            if existing and existing.checksum != own.checksum:
+                raise self._diverged(version)
+            manifest = existing or own
+            unchanged = [path for path, checksum in manifest.files.items() if own.files.get(path) == checksum]
+            for_each(lambda path: self._ensure(file_name(version, path), (folder / path).read_bytes()), unchanged)
+        if existing is None:
+            self._ensure(manifest_name(version), manifest.to_json())
         return manifest
 
-    def follow(self, source: Source) -> int | None:
-        """Point to the champion of `source`. If that changes meanwhile, a slower writer still ends on the new one."""
-        published = None
-        while (champion := source.champion()) not in (published, None):
-            self._prefix.write(_POINTER, json.dumps(self._upload(source, champion), indent=2).encode())
-            published = champion
-        return published
+    def _ensure(self, name: str, content: bytes) -> None:
+        if not self._prefix.holds(name, content):
+            self._prefix.write(name, content)
+            self._prefix.require_intact(name, content)
 
-    def _manifest(self, name: str) -> dict[str, Any] | None:
-        if (content := self._prefix.read(name, _MAX_MANIFEST)) is None:
+    def _claim(self) -> bytes:
+        return json.dumps({"name": self._registry.name, "registry": self._registry.identity()}).encode()
+
+    def _published_versions(self) -> list[int]:
+        found = (re.fullmatch(r"versions/([0-9]{1,9})\.json", name) for name, _ in self._prefix.listing("versions/"))
+        return sorted(int(match[1]) for match in found if match)
+
+    def _is_same(self, version: int) -> bool | None:
+        """Compare a published version with the registry's of that number. Returns None if either is gone."""
+        manifest = self._published.manifest(manifest_name(version))
+        if manifest is None or version not in (row["version"] for row in self._registry.versions()):
             return None
-        try:
-            manifest: dict[str, Any] = json.loads(content)
-            if manifest["format"] > FORMAT:
-                raise ValueError(f"it has format {manifest['format']}, and this program reads up to {FORMAT}")
-            if not (manifest["name"] and manifest["version"] > 0 and all(map(is_plain, manifest["files"].keys()))):
-                raise ValueError("it names a file outside the model")
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise ServiceError(f"{name} in {self.name} cannot be used: {error}") from error
-        return manifest
+        with tempfile.TemporaryDirectory() as scratch, suppress(MissingFileError, ModelError):
+            self._registry.fetch(version, Path(scratch, "model"))
+            return manifest.files.get(CARD_FILE) == sha256(Path(scratch, "model", CARD_FILE).read_bytes())
+        return None
 
+    def _is_from_here(self, version: int) -> bool:
+        """Whether a published version is this registry's. If that has deleted it, the run that made it still tells."""
+        if (is_same := self._is_same(version)) is not None:
+            return is_same
+        with suppress(ValueError, KeyError, TypeError):
+            run_id = json.loads(self._prefix.read(file_name(version, CARD_FILE), MAX_RECORD) or b"")["lineage"][
+                "run_id"
+            ]
+            return self._registry.version_of(run_id) == version or has_run(self._registry.project, run_id)
+        return False
 
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    def _diverged(self, version: int) -> InputError:
+        return InputError(
+            f"model.publish {self._url} holds a version {version} that is not this registry's, and a published version "
+            f"is never overwritten. Is this a copy of the project, or an older backup? {_WAY_OUT}"
+        )

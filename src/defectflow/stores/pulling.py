@@ -1,12 +1,16 @@
 """Pulling a model version into a folder, from the registry or from S3."""
 
+import shutil
 from pathlib import Path
 from typing import Protocol
 
 from defectflow.errors import InputError, ServiceError
-from defectflow.files import staged
+from defectflow.files import recover, staged
 from defectflow.runtime import Inspector, ModelError
 from defectflow.runtime.card import CARD_FILE
+from defectflow.runtime.images import is_clutter
+
+_BYTECODE = "__pycache__"
 
 
 class Source(Protocol):
@@ -14,16 +18,20 @@ class Source(Protocol):
 
     def champion(self) -> int | None: ...
 
+    def checksum(self, version: int) -> str:
+        """Return a text that differs whenever another model has this number."""
+
     def fetch(self, version: int, folder: Path) -> None:
         """Make `folder`, which does not exist yet, that version."""
 
 
 def pull(source: Source, folder: Path, version: int | None = None) -> int:
     """Make `folder` a version, by default the champion. An older model there goes only once the new one loads."""
+    folder = folder.resolve()
+    recover(folder)
     if version is None and (version := source.champion()) is None:
         raise InputError(f"{source.name} has no champion yet. 'defectflow models' lists the registry's versions.")
-    folder = folder.resolve()
-    if folder.exists() and not (folder / CARD_FILE).is_file() and (folder.is_file() or any(folder.iterdir())):
+    if folder.is_file() or (_content(folder) and not (folder / CARD_FILE).is_file()):
         raise InputError(f"{folder} holds something other than a model. Pull into a new folder.")
     with staged(folder) as draft:
         try:
@@ -31,7 +39,22 @@ def pull(source: Source, folder: Path, version: int | None = None) -> int:
             Inspector.load(draft, threads=1)
         except ModelError as error:
             raise ServiceError(f"Version {version} of {source.name} is damaged where it is stored: {error}") from error
-        ours = {"__pycache__", *(entry.name for entry in draft.iterdir())}
-        if folder.exists() and (foreign := sorted(e.name for e in folder.iterdir() if e.name not in ours)):
+        if foreign := sorted(_content(folder) - _content(draft)):
             raise InputError(f"{folder} also holds {foreign[0]}, which is no part of a model. Move that out first.")
+        _carry_hidden(folder, draft)
     return version
+
+
+def _content(folder: Path) -> set[str]:
+    """Return the names in a folder, without what an operating system or Python leaves there."""
+    names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+    return {name for name in names if not is_clutter(name) and name != _BYTECODE}
+
+
+def _carry_hidden(folder: Path, draft: Path) -> None:
+    """A hidden entry may be a person's, as `.env` is, so it goes along into the new folder."""
+    for entry in folder.glob(".*"):
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.copytree(entry, draft / entry.name, symlinks=True, dirs_exist_ok=True)
+        else:
+            shutil.copy2(entry, draft / entry.name, follow_symlinks=False)

@@ -1,61 +1,88 @@
 """The MLflow model registry: versions, the champion, and the history of who was champion when and why."""
 
-import getpass
 import json
-import os
+import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
-from datetime import UTC, datetime
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from mlflow.entities.model_registry import ModelVersion, RegisteredModel
+from mlflow.entities import LoggedModel
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 
-from defectflow.errors import InputError, ServiceError
+from defectflow.errors import InputError, ServiceError, without_passwords
+from defectflow.files import remove
 from defectflow.project import Project, servers
 from defectflow.runtime import Card
+from defectflow.stores.aliases import MAX_REASON, Aliases, timestamp
+from defectflow.stores.champion import CHALLENGER, CHAMPION
 from defectflow.stores.connection import connect
+from defectflow.stores.history import Event, Succession
 from defectflow.stores.locking import LEASE, exclusive, registered
-from defectflow.stores.tracking import MODEL_FOLDER, Run
+from defectflow.stores.tracking import MODEL_FOLDER
+from defectflow.stores.version_files import VersionFiles, source_of
 
 if TYPE_CHECKING:  # its imports would double the time that a pull takes
     from defectflow.evaluation.gate import Decision
 
-CHAMPION, CHALLENGER = "champion", "challenger"
-MAX_REASON = 1000
-_HISTORY = "history."
-_JSON_TAGS = ("settings", "test", "reasons", "ahead")
+__all__ = ["CHALLENGER", "CHAMPION", "MissingFileError", "Registration", "Registry"]
 
-Action = Literal["promoted", "approved", "rollback"]
+log = logging.getLogger("defectflow.progress")
+
+_JSON_TAGS = ("settings", "test", "reasons", "ahead")
+_FILES = "files"
+"""The tag that says where a version's own copy is: `_AT_SOURCE`, or a version of the model NAME.copies."""
+_AT_SOURCE = "source"
+_REASONS_KEPT = 6
+_OLD_CHAMPIONS_COPIED = 10
+
+
+class MissingFileError(ServiceError, FileNotFoundError):
+    """A version has no such file."""
 
 
 @dataclass(frozen=True)
-class Event:
-    time: str
-    action: Action
-    version: int
-    previous: int | None
-    who: str
-    reason: str
+class Registration:
+    """What became of a candidate."""
+
+    decision: "Decision"
+    """The gate's, unless the registry's history overrules it."""
+    version: int | None
+    same_as: int | None = None
+    """The version, from an earlier run, that is the same model as the candidate."""
+    is_unchanged: bool = False
+    """Whether that version was the champion already, so that there was nothing to do."""
 
 
 class Registry:
     def __init__(self, project: Project) -> None:
         self.name = project.params.model.name
-        self.project, self._client = project, connect(project)
+        self.project = project
+        self._client = connect(project)
+        self._aliases = Aliases(self._client, self.name)
+
+    def identity(self) -> str | None:
+        """Return what tells this registry from another with the same model name. It survives a move and a backup."""
+        model = registered(self._client, self.name)
+        return str(model.creation_timestamp) if model else None
 
     def champion(self) -> int | None:
-        return self._aliases().get(CHAMPION)
+        return self._aliases.all().get(CHAMPION)
+
+    def checksum(self, version: int) -> str:
+        found = self._version(version)
+        return f"{found.tags.get('fingerprint')} {found.run_id}"
 
     def versions(self) -> list[dict[str, Any]]:
-        aliases = self._aliases()
+        aliases = self._aliases.all()
         return [
             {
                 "version": int(version.version),
                 "aliases": [alias for alias, number in aliases.items() if number == int(version.version)],
-                "created": _timestamp(version.creation_timestamp / 1000),
+                "created": timestamp(version.creation_timestamp / 1000),
                 "run_id": version.run_id,
                 **{key: json.loads(value) if key in _JSON_TAGS else value for key, value in version.tags.items()},
             }
@@ -63,19 +90,19 @@ class Registry:
         ]
 
     def history(self) -> list[Event]:
-        """An event is written before its alias moves, so one after which the champion stayed never happened."""
-        events = self._events()
-        champions = [*(event.previous for event in events[1:]), self.champion()]
-        return [event for event, after in zip(events, champions, strict=False) if after != event.previous]
+        """Return every move of the champion alias, oldest first."""
+        return self._aliases.history()
 
     def was_champion(self, version: int | None) -> bool:
-        return any(event.version == version for event in self.history())
+        return version is not None and any(event.version == version for event in self.history())
 
     def version_of(self, run_id: str) -> int | None:
         return next((int(version.version) for version in self._versions() if version.run_id == run_id), None)
 
     def dataset_of(self, version: int) -> str:
-        return str(self._version(version).tags["dataset"])
+        if not (dataset := self._version(version).tags.get("dataset")):
+            raise InputError(f"Version {version} of {self.name} names no dataset. It was not registered by a run.")
+        return str(dataset)
 
     def settings_of(self, version: int) -> dict[str, Any]:
         return dict(json.loads(self._version(version).tags.get("settings", "{}")))
@@ -88,37 +115,44 @@ class Registry:
 
     def register(
         self, run_id: str, decision: "Decision", compared_with: int | None, facts: Mapping[str, Any]
-    ) -> int | None:
-        """Carry out the gate's decision. Doing so again after a crash makes no second version."""
+    ) -> Registration:
+        """Carry out the gate's decision. One model gets one version, whether after a crash or from another run.
+
+        `facts` become the version's tags. The one named `fingerprint` is its card's.
+        """
+        own, same_as = self._known(run_id, facts)
         if decision.outcome == "rejected":
-            return None
+            return Registration(decision, None, same_as)
+        copy = None
+        if not (own or same_as):  # before the lock, which is held for seconds only
+            files = VersionFiles.at(self._client, self._client.get_run(run_id).info.artifact_uri)
+            copy = files.copy(self._client, self.project, run_id)
         with self._locked() as require_held:
-            if self.was_champion(version := self.version_of(run_id)):
-                return version
-            if (champion := self.champion()) != compared_with:
+            own, same_as = self._known(run_id, facts)
+            version = own or same_as
+            champion = self.champion()
+            if self.was_champion(own) or (same_as and same_as == champion):
+                self._aliases.record()
+                return Registration(replace(decision, outcome="promoted"), version, same_as, same_as is not None)
+            if champion != compared_with:
                 raise ServiceError(
                     f"The champion changed from version {compared_with} to {champion} while the candidate was "
                     "being judged. Run again to compare with the new one; the training is kept."
                 )
-            facts = {**facts, "outcome": decision.outcome, "reasons": [r[:MAX_REASON] for r in decision.reasons[:6]]}
-            facts["ahead"] = decision.ahead
-            tags = {
-                key: json.dumps(value, ensure_ascii=False) if key in _JSON_TAGS else value
-                for key, value in facts.items()
-            }
+            if objection := Succession.of(self.history()).objection(version):
+                reasons = [objection, *decision.reasons]
+                decision = replace(decision, outcome="inconclusive", reasons=reasons, more_images=None)
             if version is None:
-                if self._model() is None:
-                    self._client.create_registered_model(self.name)
-                source = f"{self._client.get_run(run_id).info.artifact_uri}/{MODEL_FOLDER}"
-                version = int(self._client.create_model_version(self.name, source, run_id, tags).version)
-            else:
-                for key, value in tags.items():
+                version = self._create(run_id, copy, _tags(facts, decision))
+            elif decision.outcome == "promoted" or not self.was_champion(version):
+                # What it was trained on stays as it is, and so does the record of an earlier promotion.
+                for key, value in _tags({key: facts[key] for key in facts.keys() & {"test"}}, decision).items():
                     self._client.set_model_version_tag(self.name, str(version), key, value)
             if decision.outcome == "promoted":
-                self._crown(version, "promoted", " ".join(decision.reasons)[:MAX_REASON], require_held)
+                self._aliases.set_champion(version, "promoted", " ".join(decision.reasons)[:MAX_REASON], require_held)
             else:
-                self._client.set_registered_model_alias(self.name, CHALLENGER, str(version))
-            return version
+                self._aliases.set_challenger(version)
+            return Registration(decision, version, same_as)
 
     def approve(self, version: int, reason: str) -> None:
         if not reason.strip():
@@ -127,44 +161,95 @@ class Registry:
             self._version(version)
             if version == self.champion():
                 raise InputError(f"Version {version} is the champion already.")
-            self._crown(version, "approved", reason, require_held)
+            self._aliases.set_champion(version, "approved", reason, require_held)
 
     def rollback(self, reason: str) -> int:
-        """Restore the champion before this one. A second rollback goes further back, not forth again."""
+        """Restore the last champion before this one that still exists. A second rollback goes further back."""
         with self._locked() as require_held:
-            line: list[int | None] = []
-            for event in self.history():
-                line = line[:-1] if event.action == "rollback" else [*line, event.version]
-            champion = self.champion()
-            earlier = line[:-1] if line[-1:] == [champion] else line  # the alias may have been moved by hand
-            if not earlier or (version := earlier[-1]) is None:
-                raise InputError(f"{self.name} has no earlier champion to go back to.")
-            self._version(version)
-            self._crown(version, "rollback", reason, require_held)
-            return version
+            existing = {int(version.version): version for version in self._versions()}
+            for number in Succession.of(self.history()).earlier_champions():
+                if number in existing and (_FILES in existing[number].tags or MODEL_FOLDER in self.files(number)):
+                    self._aliases.set_champion(number, "rollback", reason, require_held)
+                    return number
+            raise InputError(f"{self.name} has no earlier champion to go back to.")
+
+    def catch_up(self) -> None:
+        """Record a move by hand, and copy the files of versions that 0.1.0 left in their runs.
+
+        It does what it can: a reader may have no right to write, and the next command tries again.
+        """
+        aliased = self._aliases.all().values()
+        if not self._aliases.is_recorded():
+            with suppress(MlflowException, ServiceError, OSError), self._locked():
+                self._aliases.record()
+        needed = {*aliased, *Succession.of(self.history()).earlier_champions()[:_OLD_CHAMPIONS_COPIED]}
+        for version in self._versions():
+            if int(version.version) in needed and _FILES not in version.tags:
+                try:
+                    self._give_own_copy(version)
+                except (MlflowException, OSError) as error:
+                    log.warning(
+                        "Version %s still depends on its MLflow run: %s", version.version, without_passwords(error)
+                    )
+
+    def files(self, version: int) -> list[str]:
+        """Return the names of the files and folders that are kept with a version."""
+        return self._files(self._version(version)).names()
 
     def download(self, version: int, artifact: str, folder: Path) -> Path:
-        """A file or folder from the run that made `version`."""
-        return Run(self.project, str(self._version(version).run_id)).download(artifact, folder)
+        """Fetch a file or folder that is kept with a version."""
+        files = self._files(self._version(version))
+        if artifact not in (names := files.names()):
+            if names:
+                raise MissingFileError(f"Version {version} of {self.name} has no {artifact}.")
+            raise MissingFileError(
+                f"The files of version {version} of {self.name} are gone from MLflow, as after 'mlflow gc' on its run. "
+                "Restore them from a backup, or roll back, approve another version, or delete this one."
+            )
+        return files.download(artifact, folder)
 
     def fetch(self, version: int, folder: Path) -> None:
-        """The model's folder, with its name and version added to its card."""
+        """Write the model's folder, with its name and version added to its card."""
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".pull-") as scratch:
             self.download(version, MODEL_FOLDER, Path(scratch)).rename(folder)
+        for bytecode in list(folder.rglob("__pycache__")):  # MLflow's loader imports from a local store in place
+            remove(bytecode)
         card = Card.load(folder)
         replace(card, lineage=card.lineage | {"name": self.name, "version": version}).save(folder)
 
-    def _crown(self, version: int, action: Action, reason: str, require_held: Callable[[], None]) -> None:
-        if len(reason) > MAX_REASON:
-            raise InputError(f"A reason may have at most {MAX_REASON:,} characters.")
-        event = Event(_timestamp(datetime.now(UTC).timestamp()), action, version, self.champion(), _user(), reason)
-        key = f"{_HISTORY}{len(self._events()):06}"
-        require_held()
-        self._client.set_registered_model_tag(self.name, key, json.dumps(asdict(event), ensure_ascii=False))
-        require_held()
-        self._client.set_registered_model_alias(self.name, CHAMPION, str(version))
-        if self._aliases().get(CHALLENGER) == version:
-            self._client.delete_registered_model_alias(self.name, CHALLENGER)
+    def _known(self, run_id: str, facts: Mapping[str, Any]) -> tuple[int | None, int | None]:
+        """Return the version that this run made, or else the one that is the same model."""
+        if own := self.version_of(run_id):
+            return own, None
+        wanted = facts.get("fingerprint")
+        same = (int(v.version) for v in self._versions() if wanted and v.tags.get("fingerprint") == wanted)
+        return None, next(same, None)
+
+    def _create(self, run_id: str, copy: LoggedModel | None, tags: Mapping[str, str]) -> int:
+        if copy is None:
+            raise ServiceError("The candidate's version was deleted while it was being judged. Run again.")
+        return self._add_version(self.name, run_id, copy, {**tags, _FILES: _AT_SOURCE})
+
+    def _add_version(self, name: str, run_id: str, copy: LoggedModel, tags: dict[str, str]) -> int:
+        if registered(self._client, name) is None:
+            self._client.create_registered_model(name)
+        return int(
+            self._client.create_model_version(name, source_of(copy), run_id, tags, model_id=copy.model_id).version
+        )
+
+    def _give_own_copy(self, version: ModelVersion) -> None:
+        """A version's source cannot be changed, so a version of a second model points to the copy."""
+        files = self._files(version)
+        if version.run_id and MODEL_FOLDER in files.names():
+            copy = files.copy(self._client, self.project, version.run_id)
+            number = self._add_version(f"{self.name}.copies", version.run_id, copy, {"copy_of": str(version.version)})
+            self._client.set_model_version_tag(self.name, str(version.version), _FILES, str(number))
+
+    def _files(self, version: ModelVersion) -> VersionFiles:
+        if (place := version.tags.get(_FILES, _AT_SOURCE)) != _AT_SOURCE:
+            copies = [copy for copy in self._versions(f"{self.name}.copies") if str(copy.version) == place]
+            version = next((copy for copy in copies if copy.tags.get("copy_of") == str(version.version)), version)
+        return VersionFiles.at(self._client, str(version.source))
 
     @contextmanager
     def _locked(self) -> Iterator[Callable[[], None]]:
@@ -176,20 +261,9 @@ class Registry:
         ):
             yield require_held
 
-    def _model(self) -> RegisteredModel | None:
-        return registered(self._client, self.name)
-
-    def _aliases(self) -> dict[str, int]:
-        model = self._model()
-        return {alias: int(version) for alias, version in model.aliases.items()} if model else {}
-
-    def _events(self) -> list[Event]:
-        model = self._model()
-        tags = sorted(model.tags.items()) if model else []
-        return [Event(**json.loads(value)) for key, value in tags if key.startswith(_HISTORY)]
-
-    def _versions(self) -> list[ModelVersion]:
-        found = self._client.search_model_versions(f"name = '{self.name}'") if self._model() else []
+    def _versions(self, name: str | None = None) -> list[ModelVersion]:
+        name = name or self.name
+        found = self._client.search_model_versions(f"name = '{name}'") if registered(self._client, name) else []
         return sorted(found, key=lambda version: int(version.version))
 
     def _version(self, number: int) -> ModelVersion:
@@ -199,12 +273,7 @@ class Registry:
         return known[number]
 
 
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
-
-
-def _user() -> str:
-    try:
-        return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"
+def _tags(facts: Mapping[str, Any], decision: "Decision") -> dict[str, str]:
+    reasons = [reason[:MAX_REASON] for reason in decision.reasons[:_REASONS_KEPT]]
+    values = {**facts, "outcome": decision.outcome, "reasons": reasons, "ahead": decision.ahead}
+    return {key: json.dumps(value, ensure_ascii=False) if key in _JSON_TAGS else value for key, value in values.items()}

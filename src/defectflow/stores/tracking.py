@@ -1,15 +1,18 @@
 """One MLflow run: settings, metrics and files."""
 
+import getpass
 import json
+import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag, ViewType
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunInfo, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from defectflow.errors import without_passwords
@@ -21,6 +24,12 @@ VALIDATION_FOLDER = "validation"
 VALIDATED = "validated"
 """The tag of a run that has that folder."""
 PARENT = "mlflow.parentRunId"
+_KIND = "mlflow.experimentKind"
+_MODEL_TRAINING = "custom_model_development"
+"""Without this kind, MLflow's pages take an experiment for one on generative AI."""
+_TRAINING_VIEW = "?workflowType=machine_learning"
+_DESCRIPTION = "mlflow.note.content"
+_MAX_DESCRIPTION = 5000
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,52 @@ def close_abandoned(project: Project) -> None:
         Run(project, listing.id).set_status("KILLED")
 
 
+def active_experiment(project: Project) -> str:
+    """Return the id of the model's experiment, which is made, or brought back, if need be."""
+    client = connect(project)
+    name = project.params.model.name
+    while not (experiment := client.get_experiment_by_name(name)):
+        try:
+            client.create_experiment(name, artifact_root(project) if is_embedded() else None)
+        except MlflowException:
+            if not client.get_experiment_by_name(name):  # or another folder was quicker
+                raise
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    if experiment.tags.get(_KIND) != _MODEL_TRAINING:
+        client.set_experiment_tag(experiment.experiment_id, _KIND, _MODEL_TRAINING)
+    return str(experiment.experiment_id)
+
+
+def experiment_page(project: Project) -> str:
+    """Return the path, in MLflow's pages, of the model's runs in the view for model training."""
+    experiment = connect(project).get_experiment_by_name(project.params.model.name)
+    exists = experiment is not None and experiment.lifecycle_stage == "active"
+    runs = f"/{active_experiment(project)}/runs" if exists else ""
+    return f"/#/experiments{runs}{_TRAINING_VIEW}"
+
+
+def has_run(project: Project, run_id: str) -> bool:
+    """Whether MLflow knows the run, even as a deleted one."""
+    return _run_info(connect(project), run_id) is not None
+
+
+def _run_info(client: MlflowClient, run_id: str) -> RunInfo | None:
+    try:
+        return client.get_run(run_id).info
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
+
+
+def current_user() -> str:
+    try:
+        return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
 class Run:
     def __init__(self, project: Project, run_id: str) -> None:
         self.id = run_id
@@ -61,17 +116,33 @@ class Run:
 
     @classmethod
     def start(cls, project: Project, name: str, tags: Mapping[str, str]) -> Self:
-        client, model = connect(project), project.params.model.name
-        while not (experiment := client.get_experiment_by_name(model)):
-            try:
-                client.create_experiment(model, artifact_root(project) if is_embedded() else None)
-            except MlflowException:
-                if not client.get_experiment_by_name(model):  # or another folder was quicker
-                    raise
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(experiment.experiment_id)
-        tags, run_name = {**tags, "place": project.place}, f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-        return cls(project, client.create_run(experiment.experiment_id, tags=tags, run_name=run_name).info.run_id)
+        about = {
+            "place": project.place,
+            "mlflow.user": current_user(),
+            "mlflow.source.name": "defectflow",
+            "mlflow.source.type": "LOCAL",
+            _DESCRIPTION: _as_markdown(f"{project.params.model.name}: {name}"),
+        }
+        run_name = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+        run = connect(project).create_run(active_experiment(project), tags={**tags, **about}, run_name=run_name)
+        return cls(project, run.info.run_id)
+
+    def revive(self) -> bool:
+        """Bring the run back if it was deleted. Returns false if `mlflow gc` has removed it for good."""
+        if (info := _run_info(self._client, self.id)) is None:
+            return False
+        if info.lifecycle_stage == "deleted":
+            if self._client.get_experiment(info.experiment_id).lifecycle_stage == "deleted":
+                self._client.restore_experiment(info.experiment_id)
+            else:
+                self._client.restore_run(self.id)
+        return True
+
+    def describe(self, name: str, paragraphs: Sequence[str]) -> None:
+        """Rename the run, with its starting time kept, and describe it in plain text."""
+        started = time.localtime(self._client.get_run(self.id).info.start_time / 1000)
+        self._client.update_run(self.id, name=f"{name}-{time.strftime('%Y%m%d-%H%M%S', started)}")
+        self.log_tags({_DESCRIPTION: "\n\n".join(map(_as_markdown, paragraphs))[:_MAX_DESCRIPTION]})
 
     def link(self, artifact: str) -> str | None:
         """To the file in the server's pages, if there is a server."""
@@ -141,3 +212,8 @@ class Run:
 
     def log_text(self, text: str, name: str) -> None:
         self._client.log_text(self.id, text, name)
+
+
+def _as_markdown(text: str) -> str:
+    """A class name must not become a link or a picture."""
+    return re.sub(r"[\\`*_\[\]<>&#|~@]|:(?=//)|(?<=www)\.", lambda mark: f"&#{ord(mark[0])};", " ".join(text.split()))

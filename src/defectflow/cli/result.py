@@ -1,0 +1,47 @@
+"""A run's result in words."""
+
+from pathlib import Path
+from typing import Any
+
+from defectflow.cli.output import figures, print_table, say
+
+_COLOURS = {"promoted": "green", "rejected": "red", "inconclusive": "yellow"}
+
+
+def print_result(result: dict[str, Any]) -> None:
+    outcome = result.get("last_outcome", result["outcome"])
+    is_champions_twin = outcome == "promoted" and result["version"] == result["compared_with"]
+    if result["outcome"] == "unchanged" and not is_champions_twin:
+        say("unchanged: data, settings and code are as in the last run (--force trains again). Its result was:")
+    if found := result.get("search"):
+        say(f"Trial {found['best']['number']} of {len(found['trials'])} won the search: {found['report']}")
+    shown = figures(result["test"])
+    print_table(["Test images", *shown], [[result["test"]["images"], *shown.values()]])
+    say(f"A part is NG from a score of {result['threshold']:.3f}. {result['threshold_note']}\n")
+    title, advice = _title_and_advice(result, outcome, is_champions_twin)
+    say(f"{'unchanged' if is_champions_twin else outcome}: {title}.", _COLOURS[outcome])
+    for reason in result["reasons"]:
+        say(f"  {reason}")
+    report = Path(result["report"])
+    say(f"Report: {report.relative_to(Path.cwd()) if report.is_relative_to(Path.cwd()) else report}")
+    say(f"Next: {advice}")
+
+
+def _title_and_advice(result: dict[str, Any], outcome: str, is_champions_twin: bool) -> tuple[str, str]:
+    """Say what became of the version, and what has become of it since."""
+    version = result["version"]
+    champion = result["champion"]
+    if outcome == "rejected":
+        return "no version was registered", "see the report's escapes and false alarms"
+    if version == champion:
+        if outcome == "inconclusive":
+            return f"version {version} was challenger, and a person has made it champion since", "defectflow pull DIR"
+        return f"version {version} {'stays' if is_champions_twin else 'became'} champion", "defectflow pull DIR"
+    if outcome == "promoted":
+        now = f"version {champion} is champion" if champion else "there is no champion"
+        return f"version {version} was replaced after that run, and {now} now", "defectflow models shows who and why"
+    approval = f"defectflow approve {version} --reason ..."
+    title = f"version {version} became challenger"
+    if result["more_test_images"]:
+        return title, f"add test images, or {approval}"
+    return title, f"see the reasons above; to ship it on your own authority, {approval}"

@@ -1,0 +1,37 @@
+"""What `run` says of a result, which may be an earlier run's."""
+
+import pytest
+
+from defectflow.cli.result import print_result
+
+RESULT = {
+    "version": 2,
+    "compared_with": 1,
+    "champion": 2,
+    "test": {"images": 9},
+    "threshold": 0.5,
+    "threshold_note": "",
+    "reasons": [],
+    "more_test_images": None,
+    "report": "report.html",
+}
+REPEATED = {"outcome": "unchanged", "last_outcome": "promoted"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "true", "false"),
+    [
+        ({"outcome": "promoted"}, "promoted: version 2 became champion", "unchanged"),
+        (REPEATED | {"champion": 1}, "version 1 is champion now", "became champion"),
+        (REPEATED | {"champion": None}, "there is no champion", "pull"),
+        (REPEATED | {"compared_with": 2}, "unchanged: version 2 stays champion", "as in the last run"),
+        (REPEATED | {"last_outcome": "inconclusive"}, "made it champion since", "approve"),
+        ({"outcome": "inconclusive", "champion": 1}, "approve 2", "add test images"),
+        ({"outcome": "inconclusive", "champion": 1, "more_test_images": 80}, "add test images", "pull"),
+        ({"outcome": "rejected", "version": None, "champion": None}, "no version was registered", "champion"),
+    ],
+)
+def test_the_words_are_true(capsys, fields, true, false):
+    print_result(RESULT | fields)
+    printed = capsys.readouterr().out
+    assert true in printed and false not in printed
