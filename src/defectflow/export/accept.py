@@ -8,8 +8,7 @@ import torch
 
 from defectflow.config.gate import GateParams
 from defectflow.data.parts import Part
-from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.threshold import choose_threshold
+from defectflow.evaluation.threshold import fit_threshold
 from defectflow.evaluation.trial import Trial, latency, plain_trial
 from defectflow.export.frames import fit_frame_check
 from defectflow.export.graph import to_onnx
@@ -20,11 +19,8 @@ from defectflow.training.plan import Course
 
 
 def judged(network: Network, card: Card, validation: Sequence[Part], params: GateParams) -> Trial:
-    """The network's trial on `validation`. Its card has the threshold that it earns there."""
-    trial = plain_trial(Inspector(card, network), validation)
-    evidence = Evidence.gather(validation, card.good_classes, card, trial.inspections)
-    threshold = choose_threshold(evidence.top_score, evidence.defective, params)
-    return replace(trial, card=replace(card, threshold=threshold.score, threshold_note=threshold.note))
+    """Return the network's trial on `validation`. Its card has the threshold that it earns there."""
+    return fit_threshold(plain_trial(Inspector(card, network), validation), validation, params)
 
 
 def timed(trial: Trial, network: Network, validation: Sequence[Part], size: int) -> Trial:

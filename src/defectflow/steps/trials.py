@@ -21,7 +21,7 @@ from defectflow.search.pruning import Referee
 from defectflow.steps.export import log_validation
 from defectflow.steps.job import Job
 from defectflow.steps.train import train_logged
-from defectflow.stores import versioning
+from defectflow.stores import dvc_setup, versioning
 from defectflow.stores.tracking import Run
 from defectflow.training import loop
 from defectflow.training.devices import own_gpu
@@ -69,7 +69,7 @@ def brought_to(home: Path, order: Order, tracking_uri: str) -> Order:
         raise ServiceError(f"A Dask worker has Defectflow {code_version()}, and this machine {order.code}.")
     os.environ.setdefault("MLFLOW_TRACKING_URI", tracking_uri)
     sender, folder = order.job.project, home / "jobs" / order.parent_id
-    values = {**sender.values, "data.remote": versioning.remote_url(sender)}
+    values = {**sender.values, "data.remote": dvc_setup.remote_url(sender)}
     if (weights := Path(sender.params.train.weights)).is_absolute():
         values["train.weights"] = str(folder / weights.name)
     project = Project.of(home, values)
@@ -124,7 +124,7 @@ def _score(order: Order, course: Course, checkpoint: Path, run: Run) -> dict[str
 
 
 def _figures(outcome: Trial, course: Course) -> Figures:
-    at_score = replace(outcome, card=replace(outcome.card, threshold=SCORE))
+    at_score = outcome.with_card(replace(outcome.card, threshold=SCORE))
     metrics = Metrics(at_score.evidence(course.validation, outcome.card.good_classes))
     counts = metrics.counts()
     return {
