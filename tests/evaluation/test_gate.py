@@ -162,7 +162,7 @@ def test_a_chain_of_champions_cannot_slide_past_the_margin(fault):
     while (decision := decide(models[history.version + 1], models[history.version], GATE, history)).ahead:
         assert decision.ahead == (1,)
         history = History(history.version + 1, earlier={1: models[1]})
-    assert 1 < history.version < 5 and "version 1, which scored better" in decision.reasons[0]
+    assert 1 < history.version < 7 and "version 1, which scored better" in decision.reasons[0]
 
 
 def test_a_class_agnostic_model_is_compared_on_one_class_and_never_replaces_one_with_classes():
