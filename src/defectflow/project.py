@@ -34,6 +34,11 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def file_digest(path: Path) -> str | None:
+    """Return a digest of a text file, whatever line ends git has given it, or None if there is no file."""
+    return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest() if path.exists() else None
+
+
 @cache
 def code_version() -> str:
     """The release, and a digest of the source that is really installed."""
@@ -138,7 +143,9 @@ class Project:
 
     def job_digest(self) -> str:
         """Of all that decides a run besides its data: settings, code, and which registry it is for."""
-        settings = self.params.model_dump(mode="json", exclude={"train": {"weights"}, "dask": True})
+        settings = self.params.model_dump(
+            mode="json", exclude={"train": {"weights"}, "data": {"confirm_labels"}, "dask": True}
+        )
         return digest(settings, self.weights_digest(), code_version(), servers())
 
     def data_status(self) -> str:
@@ -149,10 +156,12 @@ class Project:
         return status_digest(self.data, list_files(self.data))
 
     def unchanged(self, key: str, value: str) -> dict[str, Any] | None:
-        """The last run's result, if it had the same job and the same `status` or `dataset`."""
+        """The last run's result, if it had the same job and splits, and the same `status` or `dataset`."""
         path = self.state / "last-run.json"
         last = json.loads(path.read_bytes()) if path.exists() else {}
         if last.get("job") != self.job_digest() or last.get(key) != value:
+            return None
+        if last.get("splits") != file_digest(self.ledger):
             return None
         result: dict[str, Any] = last["result"]
         report = str(self.state / "reports" / Path(result["report"]).name)  # the project may have moved
@@ -162,4 +171,5 @@ class Project:
         finished = {k: v for k, v in result.items() if k != "last_outcome"}
         finished["outcome"] = result.get("last_outcome", result["outcome"])
         last = {"job": self.job_digest(), "status": status, "dataset": result["dataset"], "result": finished}
+        last["splits"] = file_digest(self.ledger)
         write_atomically(self.state / "last-run.json", json.dumps(last, indent=2))

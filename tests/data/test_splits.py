@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from defectflow.data.exposure import save_exposure, unseen_test_parts
 from tests.making import History, errors, found, picture, plenty, read, voc, write, write_coco, write_dataset, write_voc
 
 CRACK = [("crack", 10, 10, 40, 30)]
@@ -139,17 +138,6 @@ def test_parts_on_one_fixture_are_not_copies(tmp_path, marked):
         write(tmp_path / f"{index}.xml", voc(CRACK, (192, 128)))
     dataset = read(tmp_path)
     assert len({part.group for part in dataset.parts}) == len(dataset.parts)
-
-
-def test_what_a_model_learned_from_is_left_out_of_later_tests(tmp_path):
-    root, stems = write_dataset(tmp_path / "data", plenty()), list(plenty())
-    lists(root, train=stems[:18], val=stems[18:24], test=stems[24:])
-    save_exposure(read(root), tmp_path / "seen.npz")
-    write(root / "images/disguised.jpg", picture(list(b"p1"))[::-1].copy())
-    write_voc(root, {"disguised": CRACK})
-    (root / "images/p1.png").unlink()
-    lists(root, train=stems[2:18], val=stems[19:24], test=["p0", "p18", "disguised", *stems[24:]])
-    assert {part.path.stem for part in unseen_test_parts(read(root), tmp_path / "seen.npz")} == set(stems[24:])
 
 
 def test_a_defect_too_small_for_the_thumbnail_does_not_join_a_whole_product(tmp_path):

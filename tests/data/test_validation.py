@@ -207,3 +207,9 @@ def test_a_bit_depth_that_training_lacks_stops_before_training(root):
     write(root / "images/p0.png", picture(1).astype("uint16") * 200)
     write(root / "test.txt", "p0")
     assert [finding.file for finding in found(read(root), "unknown-bit-depth")] == ["images/p0.png"]
+
+
+def test_a_cap_for_a_class_that_there_is_not_stops_and_suggests_one(root):
+    (finding,) = found(read(root, "gate.max_miss_rate={carck: 0.1, DENT: 0.2}"), "unknown-capped-class")
+    assert finding.severity == "error"
+    assert "Did you mean 'crack'" in finding.message

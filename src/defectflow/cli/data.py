@@ -1,4 +1,4 @@
-"""The commands on datasets: init, check and convert."""
+"""The commands on datasets: init, check, convert and resplit."""
 
 import shlex
 from pathlib import Path
@@ -42,13 +42,7 @@ def check(
         print_json(summary)
     else:
         say(f"{summary['images']} images ({summary['good_images']} usable good parts) and {summary['boxes']} boxes.")
-        say(
-            ", ".join(
-                f"{n} {name}"
-                for name, n in (summary["splits"] | {"left out": sum(summary["left_out"].values())}).items()
-            )
-            + "."
-        )
+        _print_splits(dataset)
         print_table(["Class", "Boxes"], summary["classes"].items())
         _print_findings(dataset.findings)
         say(
@@ -75,6 +69,36 @@ def convert(
     dataset.save(out)
     _print_findings([finding for finding in dataset.findings if finding.severity != "info"])
     say(f"Wrote {len(dataset.parts)} images and {dataset.summary()['boxes']} boxes to {out}.")
+
+
+def resplit(
+    keep_declared: Annotated[
+        bool, typer.Option("--keep-declared", help="Keep the splits that the data declares, and deal only the rest.")
+    ] = False,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Split the data anew, after data.group_by or data.split changed or when a declared split leaks."""
+    from defectflow.project import Project
+
+    project = Project.open(".", overrides or ())
+
+    from defectflow.steps import resplit as step
+
+    dataset = step.resplit(project, keep_declared)
+    if as_json:
+        print_json(dataset.summary())
+        return
+    _print_splits(dataset)
+    _print_findings([finding for finding in dataset.findings if finding.rule in ("splits-overruled", "split-leak")])
+    say(f"Wrote {project.ledger.name}. The gate still leaves out the test images that the champion has seen.")
+    say("Next: defectflow run")
+
+
+def _print_splits(dataset: "Dataset") -> None:
+    summary = dataset.summary()
+    counts = summary["splits"] | {"left out": sum(summary["left_out"].values())}
+    say(", ".join(f"{count} {name}" for name, count in counts.items()) + ".")
 
 
 def _validated(path: Path | None, overrides: list[str]) -> "Dataset":

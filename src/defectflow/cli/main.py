@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(data.init, data.check, data.convert, run.run),
+    *(data.init, data.check, data.convert, data.resplit, run.run),
     *(research.search, research.ablate, research.compare, research.recipes),
     *(models.models, models.approve, models.rollback, models.restore, models.verify),
     *(models.pull, models.publish),

@@ -22,6 +22,9 @@ class DataParams(Section):
     )
     max_set_aside: Share = setting(0.05, "stop if a larger share of the images is unusable")
     max_drop: Share = setting(0.5, "stop if images or boxes fall by a larger share since the last version")
+    confirm_labels: Annotated[str | None, AnyCase] = setting(
+        None, "the code with which a stopped run asks you to confirm changed labels"
+    )
 
     @field_validator("remote")
     @classmethod

@@ -1,61 +1,106 @@
 """What changed between two dataset versions, and whether the data collapsed."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import pandas as pd
 
+from defectflow.config.data import DataParams
 from defectflow.data.findings import Finding
 from defectflow.data.ledger import Ledger
+from defectflow.data.pairs import Boxes, Pair, pair_images
+from defectflow.data.relabelling import check_labels
 from defectflow.data.rules import Rule, judge
+from defectflow.data.splits import REGROUPED
+from defectflow.data.tables import Tables
 
 _MIN_CLASS_BOXES = 20  # a rarer class may come and go
 
 
-def compare_versions(before: Ledger, after: Ledger, max_drop: float, findings: list[Finding]) -> None:
-    """A changed box was moved or resized within its image. A project's first version has no changes."""
+def compare_versions(before: Ledger, after: Ledger, tables: Tables, params: DataParams) -> None:
+    """Add findings on what changed from `before` to `after`. A project's first version has no changes."""
     if before.used.empty:
         return
-    old = dict(zip(before.used.digest, before.used.boxes, strict=True))
-    kept = set(after.used.digest)
-    replaced = {file: d for file, d in zip(before.used.file, before.used.digest, strict=True) if d not in kept}
+    present = after.rows.head(tables.images.damage.isna().sum())
+    pairs = pair_images(before, present)
+    tables.findings.append(Finding("changes", "info", None, _describe(before, present, pairs, set(tables.images.file))))
+
+    unreadable = set(tables.images.file[tables.images.fault.notna()])  # these are set aside, by a rule of their own
+    chose_others = before.settings is not None and before.settings.annotations != params.annotations
+    comparable = [
+        pair
+        for pair in pairs
+        if pair.before.source is not None
+        and pair.after.file not in unreadable
+        and not (chose_others and pair.before.source != pair.after.source)
+    ]
+    confirmed = check_labels(comparable, params, tables.findings)
+    if not any(finding.rule == REGROUPED for finding in tables.findings):  # or the fall has its cause already
+        _find_collapse(_with_labels_of(confirmed, before), after, pairs, params.max_drop, tables.findings)
+
+
+def _describe(before: Ledger, present: pd.DataFrame, pairs: list[Pair], files: set[str]) -> str:
+    """Count the images and boxes. An image is removed only if it has left the folder."""
     images: Counter[str] = Counter()
     boxes: dict[str, Counter[str]] = defaultdict(Counter)
-    on_shared = [0, 0]
 
-    def count(was: dict[str, list[str]], now: dict[str, list[str]]) -> bool:
+    def count_boxes(was: Boxes, now: Boxes) -> bool:
         differs = False
         for name in was.keys() | now.keys():
-            lost, gained = (len(set(a.get(name, ())) - set(b.get(name, ()))) for a, b in ((was, now), (now, was)))
+            old = set(map(tuple, was.get(name, ())))
+            new = set(map(tuple, now.get(name, ())))
+            lost = len(was.get(name, ())) - len(old & new)
+            gained = len(now.get(name, ())) - len(old & new)
             moved = min(lost, gained)
             boxes[name].update(added=gained - moved, removed=lost - moved, changed=moved)
-            differs |= bool(lost or gained)
+            differs |= old != new
         return differs
 
-    for file, digest, now in zip(after.used.file, after.used.digest, after.used.boxes, strict=True):
-        was = old.pop(digest if digest in old else replaced.get(file), None)
-        differs = count(was or {}, now)
-        if was is None:
-            images["added"] += 1
-        else:
-            images["changed"] += differs or file in replaced
-            on_shared = [n + sum(map(len, side.values())) for n, side in zip(on_shared, (was, now), strict=True)]
-    for was in old.values():
-        count(was, {})
-    images["removed"] = len(old)
+    kept = [pair for pair in pairs if pair.before.used and pair.after.used]
+    images["changed"] = sum(
+        count_boxes(p.before.boxes, p.after.boxes) or p.before.digest != p.after.digest for p in kept
+    )
+    new = present[present.used.eq(True)].drop([pair.after.row for pair in pairs if pair.after.used])
+    images["added"] = len(new)
+    for own in new.boxes:
+        count_boxes({}, own)
+
+    dropped = before.used.drop(list({pair.before.row for pair in kept}))
+    is_there = dropped.index.isin([pair.before.row for pair in pairs]) | dropped.file.isin(files - set(present.file))
+    images["removed"] = int((~is_there).sum())
+    for own in dropped.boxes[~is_there]:
+        count_boxes(own, {})
+    images["left out"] = int(is_there.sum())
+    images["back in use"] = sum(pair.after.used and not pair.before.used for pair in pairs)
 
     totals = {"images": images, **{f"{name} boxes": boxes[name] for name in sorted(boxes)}}
     told = [f"{what}: " + ", ".join(f"{n} {how}" for how, n in (+row).items()) for what, row in totals.items() if +row]
-    findings.append(Finding("changes", "info", None, f"Since the last version: {'; '.join(told) or 'no change'}."))
-    _find_collapse(before, after, on_shared, max_drop, findings)
+    return f"Since the last version: {'; '.join(told) or 'no change'}."
 
 
-def _find_collapse(before: Ledger, after: Ledger, on_shared: list[int], limit: float, findings: list[Finding]) -> None:
-    was, now = before.class_counts(), after.class_counts()
+def _with_labels_of(confirmed: list[Pair], before: Ledger) -> Ledger:
+    """Return `before` as if it had had the confirmed labels, so that one change needs one confirmation."""
+    labels = {pair.before.row: pair.after.boxes for pair in confirmed}
+    boxes = [labels.get(row, own) for row, own in zip(before.rows.index, before.rows.boxes, strict=True)]
+    return replace(before, rows=before.rows.assign(boxes=pd.Series(boxes, before.rows.index, object)))
+
+
+def _find_collapse(before: Ledger, after: Ledger, pairs: list[Pair], limit: float, findings: list[Finding]) -> None:
+    def box_count(ledger: Ledger, rows: list[int]) -> int:
+        return sum(len(own) for boxes in ledger.rows.boxes[rows] for own in boxes.values())
+
+    kept = [pair for pair in pairs if pair.before.used and pair.after.used]
+    was = before.class_counts()
+    now = after.class_counts()
     totals = pd.DataFrame(
         [
             ("images", len(before.used), len(after.used)),
             ("boxes", was.total(), now.total()),
-            ("boxes on the images that both versions hold", *on_shared),
+            (
+                "boxes on the images that both versions hold",
+                box_count(before, [pair.before.row for pair in kept]),
+                box_count(after, [pair.after.row for pair in kept]),
+            ),
             *((f"{name} boxes", n, now[name]) for name, n in sorted(was.items()) if n >= _MIN_CLASS_BOXES),
         ],
         columns=["what", "was", "now"],

@@ -1,13 +1,15 @@
 """The rules on the dataset as a whole: whether it is fit to train on and to test with."""
 
+import difflib
 from collections.abc import Sequence
 
 import pandas as pd
 
 from defectflow.config.schema import Params
+from defectflow.data.formats.entry import fold
 from defectflow.data.formats.paths import SPLITS
 from defectflow.data.images import SET_ASIDE
-from defectflow.data.parts import Part
+from defectflow.data.parts import ONE_CLASS, Part
 from defectflow.data.rules import Rule, judge
 from defectflow.data.sizing import input_size, scaled_sides
 from defectflow.data.tables import Tables
@@ -74,6 +76,27 @@ def check_fitness(tables: Tables, training: Sequence[Part], params: Params) -> N
         columns=["name", "count", "absent"],
     )
     judge(classes, _CLASS_RULES, findings)
+    _check_capped_classes(tables, params)
+
+
+def _check_capped_classes(tables: Tables, params: Params) -> None:
+    """Refuse a cap for a class that there is not: a typing slip would leave the real class on the default."""
+    caps = params.gate.max_miss_rate
+    if not isinstance(caps, dict):
+        return
+    good = set(map(fold, params.data.good_classes or ()))
+    classes = {fold(name): name for name in tables.boxes["name"].unique() if fold(name) not in good}
+    if params.train.class_agnostic:
+        classes[ONE_CLASS] = ONE_CLASS
+    rows = [
+        (name, classes[nearest])
+        for name in caps
+        if fold(name) not in classes
+        for nearest in difflib.get_close_matches(fold(name), classes, 1, 0)
+    ]
+    message = "gate.max_miss_rate names '{name}', which is no defect class of the data. Did you mean '{nearest}'?"
+    rule = Rule("unknown-capped-class", "error", "name", message)
+    judge(pd.DataFrame(rows, columns=["name", "nearest"]), [rule], tables.findings)
 
 
 def _split_table(images: pd.DataFrame) -> pd.DataFrame:
@@ -84,7 +107,10 @@ def _split_table(images: pd.DataFrame) -> pd.DataFrame:
         if own.split.notna().any():
             return None if split == "test" or own.defective[own.split.notna()].any() else "has no defect box"
         if leaks := own.reason.eq("split-leak").sum():
-            return f"is empty: its {leaks} images are copies of, or show the same parts as, images in a later split"
+            return (
+                f"is empty: its {leaks} images are copies of, or show the same parts as, images in a later split. "
+                "'defectflow resplit' makes splits that do not leak"
+            )
         groups = images.group[images.split.notna()].nunique()
         return f"is empty: no image is declared for it, and the {groups} distinct usable parts leave none for it"
 

@@ -54,8 +54,11 @@ def group_images(tables: Tables, group_by: str | None) -> None:
             tables.findings.append(Finding("near-copies", "info", files.iloc[0], message))
 
 
+def part_key(file: str, pattern: re.Pattern[str]) -> str | None:
+    """Return what the pattern's groups capture in a path, or all that it matches if it has none."""
+    match = pattern.search(file)
+    return ("/".join(filter(None, match.groups())) or match[0] or None) if match else None
+
+
 def _keys(files: "pd.Series[str]", pattern: re.Pattern[str]) -> "pd.Series[str]":
-    """What the pattern's groups capture, or all that it matches if it has none."""
-    matches = map(pattern.search, files)
-    keys = [m and ("/".join(filter(None, m.groups())) or m[0] or None) for m in matches]
-    return pd.Series(keys, files.index, dtype=object)
+    return pd.Series([part_key(file, pattern) for file in files], files.index, dtype=object)

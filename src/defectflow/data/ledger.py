@@ -1,26 +1,43 @@
 """The ledger, `splits.json`: every image that a project has held, with its split and its last labels."""
 
-import hashlib
 import json
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
+from defectflow.config.data import DataParams
 from defectflow.data.tables import CORNERS, Tables
 from defectflow.errors import InputError
 from defectflow.files import write_atomically
 
-FORMAT = 1
-_FIELDS = ["file", "digest", "part", "original", "home", "defective", "used", "boxes"]
+FORMAT = 2
+_FIELDS = ["file", "digest", "part", "original", "home", "defective", "used", "source", "size", "boxes"]
+
+
+@dataclass(frozen=True)
+class LedgerSettings:
+    """The settings under which the last version was read and split."""
+
+    annotations: str | None
+    split: tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Ledger:
     rows: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_FIELDS))
-    """The last version's images first, then those that are gone. `boxes` maps each class to box digests."""
+    """The last version's images first, then those that are gone.
+
+    `source` is the label file, if there is a usable one. `boxes` maps each class to its boxes' corners in whole
+    pixels of an image of `size`. Rows that date from format 1 have a digest for each box, and "" for a source.
+    """
+    settings: LedgerSettings | None = None
+    overrules_declared: bool = False
+    """Whether `resplit` has put its own splits in place of those that the data declares."""
+    former: "Ledger | None" = None
+    """While the images are being split anew, the ledger with the splits that they had. It is not stored."""
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -30,22 +47,30 @@ class Ledger:
             stored = json.loads(path.read_bytes())
             if stored["format"] > FORMAT:
                 raise InputError(f"{path} was written by a newer Defectflow.")
-            return cls(pd.DataFrame(stored["images"], columns=_FIELDS, dtype=object))
+            if stored["format"] == 1:
+                stored = _from_format_1(stored)
+            rows = pd.DataFrame([[row[key] for key in _FIELDS] for row in stored["images"]], None, _FIELDS, object)
+            settings = None
+            if known := stored["settings"]:
+                settings = LedgerSettings(known["annotations"], tuple(known["split"]))
+            return cls(rows, settings, stored["overrules_declared"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error}. Restore it from git or from the last MLflow run.") from error
 
     def save(self, path: Path) -> None:
-        """One image a line, so that git shows what changed."""
+        """Write one image a line, so that git shows what changed."""
         rows = self.rows.astype(object).where(self.rows.notna(), None).to_dict("records")
-        lines = ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
-        write_atomically(path, f'{{"format": {FORMAT}, "images": [\n{lines}\n]}}\n')
+        lines = ",\n".join(json.dumps(row, ensure_ascii=False, separators=(",", ":")) for row in rows)
+        settings = self.settings and vars(self.settings)
+        head = json.dumps({"format": FORMAT, "settings": settings, "overrules_declared": self.overrules_declared})
+        write_atomically(path, f'{head[:-1]}, "images": [\n{lines}\n]}}\n')
 
     @property
     def used(self) -> pd.DataFrame:
         return self.rows[self.rows.used.eq(True)]
 
     def class_counts(self) -> Counter[str]:
-        return Counter(name for boxes in self.used.boxes for name, digests in boxes.items() for _ in digests)
+        return Counter(name for boxes in self.used.boxes for name, own in boxes.items() for _ in own)
 
     def recall(self, images: pd.DataFrame, column: str) -> "pd.Series[Any]":
         """What was recorded for each image, known by its pixels, or else by its path, part or source photo."""
@@ -57,18 +82,35 @@ class Ledger:
             recalled = recalled.where(recalled.notna(), images[key].map(values))
         return recalled
 
-    def updated(self, tables: Tables) -> Self:
+    def without_splits(self, keep_declared: bool) -> Self:
+        """Return a ledger under which every image is split anew. It remembers all else."""
+        return replace(self, rows=self.rows.assign(home=None), overrules_declared=not keep_declared, former=self)
+
+    def updated(self, tables: Tables, params: DataParams) -> Self:
+        """Return the ledger after the version in `tables`. Its readable images come first, in their order."""
         images = tables.images[tables.images.damage.isna()]
-        boxes: dict[int, dict[str, list[str]]] = {row: {} for row in images.index}
+        boxes: dict[int, dict[str, list[list[int]]]] = {row: {} for row in images.index}
         rounded = tables.boxes[CORNERS].round().astype(int).to_numpy().tolist()
         for row, name, corners in zip(tables.boxes.image, tables.boxes["name"], rounded, strict=True):
-            boxes[row].setdefault(name, []).append(hashlib.sha256(str(corners).encode()).hexdigest()[:8])
+            boxes[row].setdefault(name, []).append(corners)
         # Only a usable label can clear an image that was once defective.
-        labelled = images.source.notna() & images.fault.isna() & images.reason.ne("no-usable-box")
+        is_read = images.source.notna() & images.fault.isna()
+        is_usable = is_read & images.reason.ne("no-usable-box")
         rows = images.assign(
-            defective=images.defective.where(labelled, self.recall(images, "defective").eq(True)),
+            defective=images.defective.where(is_usable, self.recall(images, "defective").eq(True)),
             used=images.split.notna(),
+            source=images.source.where(is_read),
+            size=pd.Series(images[["width", "height"]].to_numpy().tolist(), images.index, object),
             boxes=pd.Series(boxes, dtype=object),
         )[_FIELDS]
         gone = self.rows[~self.rows.digest.isin(rows.digest)].assign(used=False)
-        return type(self)(pd.concat([rows.astype(object), gone], ignore_index=True))
+        return type(self)(
+            pd.concat([rows.astype(object), gone], ignore_index=True),
+            LedgerSettings(params.annotations, params.split),
+            self.overrules_declared and bool(images.declared.notna().any()),
+        )
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    images = [row | {"source": "" if row["used"] or row["boxes"] else None, "size": None} for row in stored["images"]]
+    return {"settings": None, "overrules_declared": False, "images": images}

@@ -1,27 +1,38 @@
-"""Giving each image its split. A group lives in one split, and no image is ever moved."""
+"""Giving each image its split. A group lives in one split, and only `resplit` ever moves an image."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from defectflow.config.data import DataParams
+from defectflow.data.findings import Finding
 from defectflow.data.formats.paths import SPLITS
 from defectflow.data.ledger import Ledger
 from defectflow.data.rules import Rule, judge
 from defectflow.data.tables import Tables
+
+REGROUPED = "regrouped"
 
 _RANKS = {split: rank for rank, split in enumerate(SPLITS)}
 _LEAK = Rule(
     "split-leak",
     "warning",
     "leaks_to",
-    "Left out of {home}: it is a copy of {leaks_to}, or shows the same part, and that one is in {winner}.",
+    "Left out of {home}: it is a copy of {leaks_to}, or shows the same part, and that one is in {winner}. "
+    "'defectflow resplit' would use both.",
 )
 _SURPLUS = Rule("duplicate-image", "info", "twin", "It is identical to {twin}, which is used in its place.")
 
 
-def split_images(tables: Tables, ratio: tuple[float, float, float], ledger: Ledger) -> None:
+def split_images(tables: Tables, params: DataParams, ledger: Ledger) -> None:
     """Add `home`, the split that an image belongs to for good, and `split`, which is empty if it is left out."""
     images = tables.images
     usable = images[images.reason.isna()]
+    if ledger.overrules_declared and usable.declared.notna().any():
+        message = "The splits that the data declares are not used. 'defectflow resplit --keep-declared' restores them."
+        tables.findings.append(Finding("splits-overruled", "info", None, message))
+        usable = usable.assign(declared=None)
     missing = [split for split in SPLITS[1:] if split not in set(usable.declared)]
     remembered = ledger.recall(usable, "home")
     # A missing split is made from training, so those images are as free as undeclared ones.
@@ -34,8 +45,10 @@ def split_images(tables: Tables, ratio: tuple[float, float, float], ledger: Ledg
     strata = _strata(tables, usable)
     for is_carved, pool in usable[fixed.isna()].groupby(carved.groupby(usable.group).transform("any")):
         closed = [is_carved and split != "train" and split not in missing for split in SPLITS]
-        shares = np.where(closed, 0, ratio)
+        shares = np.where(closed, 0, params.split)
         groups = rank[pool.index].groupby(pool.group).max()
+        if ledger.former:
+            groups = groups[_most_seen_first(pool, ledger.former)]
         dealt = pd.concat([_deal(ranks, shares / shares.sum()) for _, ranks in groups.groupby(strata)])
         rank = rank.fillna(pool.group.map(dealt))
 
@@ -43,6 +56,35 @@ def split_images(tables: Tables, ratio: tuple[float, float, float], ledger: Ledg
     images["home"] = homes.reindex(images.index).fillna(ledger.recall(images, "home"))
     _leave_out_surplus(tables, usable.assign(home=homes, rank=rank))
     images["split"] = images.home.where(images.reason.isna())
+    if not ledger.former:
+        _check_settings(tables, params, ledger)
+
+
+def _most_seen_first(images: pd.DataFrame, former: Ledger) -> "pd.Index[str]":
+    """Order the groups so that the new test split gets those that no model has learned from, for the gate's sake."""
+    ranks = former.recall(images, "home").map(_RANKS).astype(float).fillna(_RANKS["test"])
+    return ranks.groupby(images.group).min().sort_values(kind="stable").index
+
+
+def _check_settings(tables: Tables, params: DataParams, ledger: Ledger) -> None:
+    """Name `resplit` where a setting has changed that the remembered splits cannot follow."""
+    images = tables.images
+    leaks = images[images.reason.eq(_LEAK.name) & images.part.notna()]
+    lost = ledger.recall(leaks, "used").eq(True) & ledger.recall(leaks, "part").ne(leaks.part)
+    if lost.any():
+        message = (
+            "data.group_by now joins images that are in different splits, which would leave {lost} of {images} "
+            "unused. Put the setting into params.yaml, and run 'defectflow resplit'."
+        )
+        totals = pd.DataFrame([{"lost": lost.sum(), "images": len(images), "share": lost.sum() / len(images)}])
+        judge(totals, [Rule(REGROUPED, "error", "share", message, high=params.max_set_aside)], tables.findings)
+    if ledger.settings and not np.allclose(_shares(ledger.settings.split), _shares(params.split)):
+        message = "data.split has changed, which affects only new images. 'defectflow resplit' applies it to all."
+        tables.findings.append(Finding("split-ratio", "warning", None, message))
+
+
+def _shares(ratio: Sequence[float]) -> list[float]:
+    return [part / sum(ratio) for part in ratio]
 
 
 def _strata(tables: Tables, usable: pd.DataFrame) -> "pd.Series[str]":

@@ -29,12 +29,12 @@ def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[
     dropped = repair_boxes(tables)
     screen_images(tables, dropped, good_classes, params.data, ledger)
     group_images(tables, params.data.group_by)
-    split_images(tables, params.data.split, ledger)
+    split_images(tables, params.data, ledger)
 
     dataset = Dataset(_parts(tables), good_classes, tables.findings)
     check_fitness(tables, dataset.split("train"), params)
-    updated = ledger.updated(tables)
-    compare_versions(ledger, updated, params.data.max_drop, tables.findings)
+    updated = ledger.updated(tables, params.data)
+    compare_versions(ledger, updated, tables, params.data)
     return dataset, updated
 
 

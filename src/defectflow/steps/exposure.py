@@ -1,26 +1,47 @@
-"""Keeping the record of what a model has seen, and reading it back for a later test."""
+"""Keeping the record of what a model has seen, and reading it back for a later test.
+
+The record is the version's dataset.json, with a thumbnail of each image in a store that all versions share.
+"""
 
 import tempfile
 from pathlib import Path
 
 from defectflow.data.dataset import Dataset
-from defectflow.data.exposure import EXPOSURE_FILE, unseen_test_parts
+from defectflow.data.exposure import load_thumbnails, seen_parts, unseen_test_parts
 from defectflow.data.parts import Part
 from defectflow.errors import ServiceError
-from defectflow.steps.job import Job
+from defectflow.steps.job import Job, progress
 from defectflow.stores.registry import Registry
+from defectflow.stores.thumbnails import ThumbnailStore
+
+_OWN_THUMBNAILS = "exposure.npz"  # a version that 0.1.0 registered has all of its thumbnails with it
 
 
 def log_exposure(job: Job) -> None:
-    """Store with the job's run what its model learned from."""
-    job.run().log_files(job.folder / EXPOSURE_FILE)
+    """Store the thumbnails of the images that the job's model is the first to learn from."""
+    ThumbnailStore(job.project).add(seen_parts(job.dataset()))
 
 
 def unseen_by(job: Job, dataset: Dataset, version: int) -> list[Part]:
     """Return the test images that a registered version never learned from, nor from a copy."""
-    with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+    registry = Registry(job.project)
+    with tempfile.TemporaryDirectory(dir=job.folder) as name:
+        scratch = Path(name)
         try:
-            exposure = Registry(job.project).download(version, EXPOSURE_FILE, Path(scratch))
-        except Exception as error:
+            seen = seen_parts(Dataset.load(registry.download(version, "dataset.json", scratch), scratch))
+        except (OSError, ValueError, KeyError) as error:
             raise ServiceError(f"The record of what version {version} learned from cannot be read: {error}") from error
-        return unseen_test_parts(dataset, exposure)
+        gone = {part.digest for part in seen} - {part.digest for part in dataset.parts}
+        if not gone:
+            thumbnails = {}
+        elif _OWN_THUMBNAILS in registry.files(version):
+            thumbnails = load_thumbnails(registry.download(version, _OWN_THUMBNAILS, scratch), gone)
+        else:
+            thumbnails = ThumbnailStore(job.project).find(gone)
+    if lost := len(gone) - len(thumbnails):
+        # A copy that stays in the test flatters the earlier version, so it can only make a promotion harder.
+        progress.warning(
+            f"The thumbnails of {lost} deleted images that version {version} learned from are gone from MLflow, "
+            "so edited copies of them may be in the test."
+        )
+    return unseen_test_parts(dataset, seen, thumbnails.values(), job.project.params.data.group_by)

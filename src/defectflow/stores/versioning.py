@@ -39,7 +39,8 @@ def repository(project: Project) -> Iterator[Any]:
     os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
     os.environ.setdefault("AWS_RESPONSE_CHECKSUM_VALIDATION", "when_required")
     # DVC's store of hashes trusts size and mtime, and misses some edits. A fresh one makes it read every file.
-    with project.lock("dvc", seconds=600), tempfile.TemporaryDirectory(dir=project.state, prefix="dvc-") as hashes:
+    parent = None if "$" in str(project.state) else project.state  # that store expands variables in its path
+    with project.lock("dvc", seconds=600), tempfile.TemporaryDirectory(dir=parent, prefix="dvc-") as hashes:
         configure_dvc(project)
         config: dict[str, Any] = {
             "core": {"no_scm": True, "site_cache_dir": hashes, "check_update": False, "analytics": False},

@@ -1,0 +1,113 @@
+"""The rule that stops a run when many images that were there before have other labels now."""
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from defectflow.config.data import DataParams
+from defectflow.data.findings import Finding
+from defectflow.data.formats.entry import fold
+from defectflow.data.pairs import ROUNDING, Boxes, Pair
+from defectflow.data.rules import Rule, judge
+
+_MANY = ((3, 1 / 3), (5, 0.1), (100, 0.0))
+"""Changed images are many from this count on, if they are also over this share."""
+_SAME_PLACE = 0.5  # IoU
+_NAMED = 4
+_RULE = Rule(
+    "changed-labels",
+    "error",
+    "scope",
+    "The labels of {scope} have changed since the last version, this one among them. Boxes: {boxes}. If that is "
+    "a mistake, such as a reordered class list or a faulty export, restore the labels. If it is intended, confirm "
+    "this change, once: defectflow run --set data.confirm_labels={code}",
+)
+
+
+@dataclass(frozen=True)
+class BoxChange:
+    was: str | None
+    """The class, or None for a new box."""
+    now: str | None
+    """The class, or None for a lost box."""
+
+    def __str__(self) -> str:
+        if self.was is None:
+            return f"{self.now} added"
+        return f"{self.was} lost" if self.now is None else f"from {self.was} to {self.now}"
+
+
+def check_labels(pairs: list[Pair], params: DataParams, findings: list[Finding]) -> list[Pair]:
+    """Add an error if many of `pairs` have changed labels. Returns those whose change the user has confirmed."""
+    changed = [(pair, boxes) for pair in pairs if (boxes := _box_changes(pair.before.boxes, pair.after.boxes))]
+    if not changed:
+        return []
+    summary = sorted(json.dumps([p.after.digest, p.before.boxes, p.after.boxes], sort_keys=True) for p, _ in changed)
+    code = hashlib.sha256("".join(summary).encode()).hexdigest()[:8]
+    if params.confirm_labels == code:
+        message = f"The changed labels of {len(changed)} images are confirmed."
+        findings.append(Finding("confirmed-labels", "info", None, message))
+        return [pair for pair, _ in changed]
+    if params.max_drop == 1:  # which accepts any loss of boxes
+        changed = [(pair, boxes) for pair, boxes in changed if any(box.now for box in boxes)]
+
+    totals = Counter(scope for pair in pairs for scope in _scopes(pair, list(pair.before.boxes)))
+    hit: dict[str, list[Pair]] = {}
+    for pair, boxes in changed:
+        for scope in _scopes(pair, [box.was for box in boxes if box.was]):
+            hit.setdefault(scope, []).append(pair)
+    many = [scope for scope, own in hit.items() if _are_many(len(own), totals[scope])]
+    if many:
+        scope = max(many, key=lambda scope: len(hit[scope]))
+        commonest = Counter(box for _, boxes in changed for box in boxes).most_common(_NAMED)
+        facts = {
+            "file": hit[scope][0].after.file,
+            "scope": f"{len(hit[scope])} of the {totals[scope]} {scope}",
+            "boxes": ", ".join(f"{count} {box}" for box, count in commonest),
+            "code": code,
+        }
+        judge(pd.DataFrame([facts]), [_RULE], findings)
+    return []
+
+
+def _scopes(pair: Pair, classes: list[str]) -> list[str]:
+    """Name the sets of images that `pair` counts in, so that a small one is not lost in a large dataset."""
+    own = [f"images with {name}" for name in sorted(set(classes))] if pair.before.boxes else ["images without boxes"]
+    return ["labelled images", *own]
+
+
+def _are_many(changed: int, total: int) -> bool:
+    return any(changed >= count and changed > share * total for count, share in _MANY)
+
+
+def _same_place(first: NDArray[np.float64], second: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Tell for each pair of boxes, as [first, second], whether they mark one thing."""
+    rows = first[:, None]
+    shared = (np.minimum(rows[..., 2:], second[:, 2:]) - np.maximum(rows[..., :2], second[:, :2])).clip(min=0).prod(2)
+    areas = (rows[..., 2:] - rows[..., :2]).prod(2) + (second[:, 2:] - second[:, :2]).prod(1)
+    return np.asarray((shared > _SAME_PLACE * (areas - shared)) | (np.abs(rows - second).max(2) <= ROUNDING))
+
+
+def _box_changes(before: Boxes, after: Boxes) -> list[BoxChange]:
+    """List the boxes that are lost, new or of another class. One that was only adjusted is none of these."""
+    if before == after:
+        return []
+    old = Counter((name, tuple(box)) for name, boxes in before.items() for box in boxes)
+    new = Counter((name, tuple(box)) for name, boxes in after.items() for box in boxes)
+    was = list((old - new).elements())
+    now = list((new - old).elements())
+    same_place = _same_place(*(np.array([box for _, box in side], float).reshape(-1, 4) for side in (was, now)))
+    same_class = np.equal.outer(*(np.array([fold(name) for name, _ in side], object) for side in (was, now)))
+    rows, columns = linear_sum_assignment(same_place * (1 + 2 * same_class), maximize=True)
+    partners = {row: column for row, column in zip(rows, columns, strict=True) if same_place[row, column]}
+
+    changes = [BoxChange(was[row][0], now[col][0]) for row, col in partners.items() if not same_class[row, col]]
+    changes += [BoxChange(box[0], None) for row, box in enumerate(was) if row not in partners]
+    matched = set(partners.values())
+    return changes + [BoxChange(None, box[0]) for column, box in enumerate(now) if column not in matched]
