@@ -15,6 +15,7 @@ data:
   # split: [6.0, 2.0, 2.0]       # train, validation and test shares, where the data declares none
   # max_set_aside: 0.05          # stop if a larger share of the images is unusable
   # max_drop: 0.5                # stop if images or boxes fall by a larger share since the last version
+  # confirm_labels: null         # the code with which a stopped run asks you to confirm changed labels
 
 train:
   # recipe: default              # the detector; another recipe has other defaults for the settings below

@@ -1,6 +1,7 @@
 """Seeded disturbances of test images: what a line's lighting, focus and sensor do on a bad day."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -8,8 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from defectflow.data.parts import Part
-from defectflow.runtime import Card
-from defectflow.runtime.images import Pixels
+from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.shipped import ShippedModel
+from defectflow.evaluation.trial import Trial, affordable
+from defectflow.runtime import Card, Inspection
+from defectflow.runtime.batch import inspect_each
+from defectflow.runtime.images import Pixels, read_image
 
 Levels = NDArray[Any]
 """An image in floats, where 0 is black and 1 is white."""
@@ -41,8 +47,37 @@ CONDITIONS: dict[str, Callable[[Levels, np.random.Generator, float], Levels]] = 
 }
 
 
+def robustness_trials(
+    models: Sequence[ShippedModel], parts: Sequence[Part], good_classes: Collection[str], thorough: bool
+) -> list[Trial]:
+    """Run each model on the images, and on a disturbed sample of them, or on all disturbed if `thorough`.
+
+    Every model gets the same disturbed images, which are made once, at the scale of the first.
+    """
+    rows = range(len(parts)) if thorough else affordable(parts)
+    sample = [parts[row] for row in rows]
+
+    def under_each_condition(part: Part) -> list[list[Inspection]]:
+        image = read_image(part.path)
+        changed = (disturbed(image, part, condition, models[0].card) for condition in CONDITIONS)
+        return [[model.inspect(each) for model in models] for each in changed]
+
+    results = list(inspect_each(under_each_condition, sample))  # by image, condition and model
+    trials = []
+    for number, model in enumerate(models):
+        trial = model.measured_trial(parts)
+        found = {"clean": [trial.inspections[row] for row in rows]}
+        found |= {name: [image[index][number] for image in results] for index, name in enumerate(CONDITIONS)}
+        robustness = {
+            name: Metrics(Evidence.gather(sample, good_classes, model.card, inspections)).headlines()
+            for name, inspections in found.items()
+        }
+        trials.append(replace(trial, robustness=robustness, sample=len(sample)))
+    return trials
+
+
 def disturbed(image: Pixels, part: Part, condition: str, card: Card) -> Pixels:
-    """`card` sets the scale of the blur, one input pixel, and black and white for a deep image."""
+    """Return the image under one condition. `card` sets the scale of the blur, and a deep image's black and white."""
     black, white = card.window if image.itemsize > 1 and card.window else (0, 255)
     random = np.random.default_rng(list(part.digest.encode()))
     pixel = max(1.0, max(part.width, part.height) / card.input_size)

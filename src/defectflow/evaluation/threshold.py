@@ -46,13 +46,11 @@ class _Cap:
 def fit_threshold(trial: Trial, parts: Sequence[Part], params: GateParams) -> Trial:
     """Return a trial on validation `parts` with the threshold that it earns in its card, and the verdicts there."""
     never_ng = trial.with_card(replace(trial.card, threshold=math.inf))
-    threshold = best_threshold(
-        Evidence.gather(parts, trial.card.good_classes, trial.card, never_ng.inspections), params
-    )
+    threshold = _choose(Evidence.gather(parts, trial.card.good_classes, trial.card, never_ng.inspections), params)
     return trial.with_card(replace(trial.card, threshold=threshold.score, threshold_note=threshold.note))
 
 
-def best_threshold(evidence: Evidence, params: GateParams) -> Threshold:
+def _choose(evidence: Evidence, params: GateParams) -> Threshold:
     """Choose from validation evidence, in which at least one image is defective."""
     defective = evidence.defective
     stopping = stopping_scores(evidence)
@@ -76,13 +74,6 @@ def best_threshold(evidence: Evidence, params: GateParams) -> Threshold:
         f"It minimises {params.escape_cost:g} × escape rate + overkill rate on {defective.sum()} defective "
         f"and {(~defective).sum()} good validation parts, {among}.",
     )
-
-
-def choose_threshold(top_score: NDArray[np.float64], defective: NDArray[np.bool_], params: GateParams) -> Threshold:
-    """Goes when the export calls `fit_threshold`."""
-    verdicts = np.full(len(defective), "OK")
-    rows = np.arange(len(defective))
-    return best_threshold(Evidence(None, {}, rows, defective, verdicts, top_score, verdicts, {}, defective), params)  # type: ignore[arg-type]
 
 
 def stopping_scores(evidence: Evidence) -> NDArray[np.float64]:

@@ -79,7 +79,7 @@ def _choose(project: Project, names: Sequence[str]) -> list[Listing]:
         chosen = {run.id: run for name in names for run in _named(project, runs, name)}
     else:
         latest = [run for run in runs if VALIDATED in run.tags][:_LATEST]
-        champion = _named(project, runs, CHAMPION) if Registry(project).champion() else []
+        champion = [run for run in _aliased(project, runs, CHAMPION) if VALIDATED in run.tags]
         chosen = {run.id: run for run in (*champion, *reversed(latest))}
     if not chosen:
         raise InputError("There is no finished run to compare yet. Next: defectflow run")
@@ -88,11 +88,16 @@ def _choose(project: Project, names: Sequence[str]) -> list[Listing]:
     return list(chosen.values())
 
 
+def _aliased(project: Project, runs: list[Listing], alias: str) -> list[Listing]:
+    """The run of the version with this alias, unless that run was deleted."""
+    ids = [version["run_id"] for version in Registry(project).versions() if alias in version["aliases"]]
+    return [run for run in runs if run.id in ids]
+
+
 def _named(project: Project, runs: list[Listing], name: str) -> list[Listing]:
     """A search or an ablation stands for its complete trials."""
     if (alias := name.lower()) in (CHAMPION, CHALLENGER):
-        ids = [version["run_id"] for version in Registry(project).versions() if alias in version["aliases"]]
-        found = [run for run in runs if run.id in ids]
+        found = _aliased(project, runs, alias)
     else:
         found = [run for run in runs if run.name == name or (len(name) >= _MIN_ID and run.id.startswith(name.lower()))]
     if not found:

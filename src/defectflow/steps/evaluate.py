@@ -8,6 +8,7 @@ from typing import Self
 
 from defectflow.data.dataset import Dataset
 from defectflow.data.parts import Part
+from defectflow.evaluation.robustness import robustness_trials
 from defectflow.evaluation.shipped import ShippedModel
 from defectflow.evaluation.trial import ScoredModel, Trial
 from defectflow.files import remove, write_atomically
@@ -66,21 +67,19 @@ def evaluate(job: Job) -> int | None:
     dataset = job.dataset()
     champion = registry.champion()
     rivals, parts = _rivals(job, dataset, [] if champion is None else [champion, *registry.ahead_of(champion)])
-    reference = Card.load(job.model)
-    names = [*reference.classes, *(name for part in parts for name in part.classes.tolist())]
-    thorough = job.project.params.gate.max_robustness_drop is not None
-    candidate = ShippedModel(job.model, names)
-    candidate.full_trial(parts, dataset.good_classes, reference, thorough).save(job.folder / CANDIDATE)
+    folders = [job.model]
+    remove(job.folder / "rivals")
     for version in rivals:
-        folder = job.folder / "rival"
-        remove(folder)
-        pull(registry, folder, version)
-        model = ShippedModel(folder, names)
-        is_champion = version == champion
-        trial = (
-            model.full_trial(parts, dataset.good_classes, reference, thorough) if is_champion else model.trial(parts)
-        )
-        trial.save(_trial_file(job, version, champion))
+        folders.append(job.folder / "rivals" / str(version))
+        pull(registry, folders[-1], version)
+    names = [*Card.load(job.model).classes, *(name for part in parts for name in part.classes.tolist())]
+    models = [ShippedModel(folder, names) for folder in folders]
+    thorough = job.project.params.gate.max_robustness_drop is not None
+    trials = robustness_trials(models[:2], parts, dataset.good_classes, thorough)
+    trials += [model.trial(parts) for model in models[2:]]
+    files = [job.folder / CANDIDATE, *(_trial_file(job, version, champion) for version in rivals)]
+    for trial, file in zip(trials, files, strict=True):
+        trial.save(file)
     write_atomically(record, json.dumps({"champion": champion, "scored": rivals}))
     return champion
 
