@@ -37,6 +37,7 @@ _FILES = "files"
 """The tag that says where a version's own copy is: `_AT_SOURCE`, or a version of the model NAME.copies."""
 _AT_SOURCE = "source"
 _REASONS_KEPT = 6
+_A_PERSON_DECIDES = 5  # the rule in docs/gate.md
 _OLD_CHAMPIONS_COPIED = 10
 
 
@@ -141,7 +142,9 @@ class Registry:
                 )
             if objection := Succession.of(self.history()).objection(version):
                 reasons = [objection, *decision.reasons]
-                decision = replace(decision, outcome="inconclusive", reasons=reasons, more_images=None)
+                decision = replace(
+                    decision, outcome="inconclusive", rule=_A_PERSON_DECIDES, reasons=reasons, more_images=None
+                )
             if version is None:
                 version = self._create(run_id, copy, _tags(facts, decision))
             elif decision.outcome == "promoted" or not self.was_champion(version):
