@@ -14,9 +14,11 @@ from tests.making import write
 ONLY_REQUIREMENTS = """
 import runpy, sys
 
+REQUIRED = ("numpy", "cv2", "onnxruntime", "simplejpeg")
+
 class Guard:
     def find_spec(name, *_):
-        if name.split(".")[0] not in {*sys.stdlib_module_names, "numpy", "cv2", "onnxruntime", "defectflow_runtime"}:
+        if name.split(".")[0] not in {*sys.stdlib_module_names, *REQUIRED, "defectflow_runtime"}:
             raise ModuleNotFoundError(name)
 
 sys.meta_path.insert(0, Guard)

@@ -94,7 +94,7 @@ def test_suppression_is_by_class():
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({}, "checksum"), ({"format": 2}, "format 2"), ({"threshold": float("nan")}, "damaged")]
+    ("change", "cause"), [({}, "checksum"), ({"format": 99}, "format 99"), ({"threshold": float("nan")}, "damaged")]
 )
 def test_a_damaged_or_newer_model_is_refused(tmp_path, change, cause):
     CARD.save(tmp_path)

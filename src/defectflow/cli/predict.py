@@ -29,10 +29,11 @@ def predict(
     from defectflow.runtime.batch import inspect_files
     from defectflow.runtime.images import read_image
 
-    files = _images(paths)
+    files = _images(paths, as_json)
     drawings = _drawing_paths(files, draw) if draw else {}
     try:
-        card, inspections = Card.load(model), inspect_files(model, files, min_score)
+        card = Card.load(model)
+        inspections = inspect_files(model, files, min_score)
     except ModelError as error:
         raise InputError(str(error)) from error
     verdicts: Counter[str] = Counter()
@@ -58,17 +59,20 @@ def predict(
     raise typer.Exit(2 if verdicts["ERROR"] else 0)
 
 
-def _images(paths: list[Path]) -> list[Path]:
-    from defectflow.runtime.batch import find_images
+def _images(paths: list[Path], as_json: bool) -> list[Path]:
+    from defectflow.runtime.survey import left_out, survey
 
-    files = []
+    surveys = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
-        if not (found := find_images(path)):
-            raise InputError(f"{path} holds no images.")
-        files += found
-    return files
+        found = survey(path)
+        if not found.images:
+            raise InputError(f"{path} holds no images. {left_out([found])}".rstrip())
+        surveys.append(found)
+    if note := left_out(surveys):
+        typer.echo(note, err=as_json)
+    return [file for found in surveys for file in found.images]
 
 
 def _drawing_paths(files: list[Path], folder: Path) -> dict[Path, Path]:

@@ -20,7 +20,7 @@ from defectflow.data.likeness import SIDE, thumbnail
 from defectflow.runtime.batch import WORKERS
 from defectflow.runtime.images import ImageError, read_bytes, read_image
 
-_CACHE_FILE = "images-1.sqlite"  # a new name whenever Probe or the thumbnail changes
+_CACHE_FILE = "images-2.sqlite"  # a new name whenever Probe, the thumbnail or what the decoder accepts changes
 _CHUNK = 128
 _WORTH_PROCESSES = 1000  # images. Threads start sooner, but contend for the interpreter with the reading of labels
 

@@ -8,9 +8,9 @@ from defectflow import runtime
 from defectflow.files import staged
 from defectflow.runtime import Card
 from defectflow.runtime.card import NETWORK_FILE
+from defectflow.runtime.loader import RUNTIME_PACKAGE as RUNTIME_PACKAGE
 
-RUNTIME_PACKAGE = "defectflow_runtime"
-_REQUIREMENTS = ("numpy", "onnxruntime", "opencv-python-headless")
+_REQUIREMENTS = ("numpy", "onnxruntime", "opencv-python-headless", "simplejpeg")
 _PREDICT_SCRIPT = f'''"""Usage: python predict.py IMAGE_OR_FOLDER...   Prints a line of JSON for each image."""
 
 from pathlib import Path

@@ -1,7 +1,7 @@
 """Image in, verdict out: all that a factory PC needs.
 
 A copy of this package goes into every model folder as `defectflow_runtime`. So it imports only NumPy,
-OpenCV and ONNX Runtime, and its own modules by relative name.
+OpenCV, simplejpeg and ONNX Runtime, and its own modules by relative name. It has no subpackages.
 """
 
 from . import limits as limits

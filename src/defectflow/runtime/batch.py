@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from .images import is_clutter, is_image
 from .inspector import Inspection, Inspector
+from .survey import survey
 
 WORKERS = min(8, os.cpu_count() or 1)
 Item = TypeVar("Item")
@@ -16,13 +16,8 @@ Result = TypeVar("Result")
 
 
 def find_images(path: Path) -> list[Path]:
-    """The images in and below a folder. What cannot be listed is taken as an image, and so gets a verdict."""
-    found: list[Path] = []
-    walk = os.walk(path, onerror=lambda error: found.append(Path(error.filename)), followlinks=True)
-    for folder, subfolders, files in walk:
-        subfolders[:] = [name for name in subfolders if not is_clutter(name)]
-        found += [Path(folder, name) for name in files if is_image(name) and not is_clutter(name)]
-    return sorted(found)
+    """Return the images in and below a folder."""
+    return survey(path).images
 
 
 def inspect_each(inspect: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -9,6 +9,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from .encoded import ImageError as ImageError
+from .encoded import Size
+from .formats import decode, encoded_size
 from .limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 Pixels = NDArray[Any]
@@ -20,13 +23,11 @@ SizeCheck = Callable[[int, int], None]
 """Takes an upright image's width and height, and raises to refuse it."""
 
 IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".tif", ".tiff", ".bmp", ".dib", ".webp", ".avif", ".gif"}
+    | {".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".pnm", ".pam", ".pfm"}
+    | {".heic", ".heif", ".jxl"}  # photos that cannot be decoded, and must not be passed over in silence
 )
 SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
-
-
-class ImageError(ValueError):
-    """An image cannot be read or judged. The message gives the cause."""
 
 
 def is_clutter(name: str) -> bool:
@@ -41,22 +42,30 @@ def is_image(name: str) -> bool:
 def read_image(
     source: ImageSource, channels: ChannelOrder | None = None, check_size: SizeCheck | None = None
 ) -> Pixels:
-    """Read a path, encoded bytes or an array. A colour array needs `channels` to name its order."""
+    """Read a path, encoded bytes or an array, or raise ImageError. A colour array needs `channels` to name its order.
+
+    `check_size` is called before any pixel is decoded, and once more if the header did not give the upright size.
+    """
     if isinstance(source, np.ndarray):
-        image = _from_array(source, channels)
-    else:
-        image = _decode(source if isinstance(source, bytes) else read_bytes(Path(source)))
-    if check_size:
-        check_size(image.shape[1], image.shape[0])
-    return image
+        return _from_array(np.asarray(source), channels, check_size)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _from_bytes(bytes(source), check_size)
+    if isinstance(source, str | os.PathLike):
+        return _from_bytes(read_bytes(Path(os.fsdecode(source))), check_size)
+    given = "None" if source is None else type(source).__name__
+    raise ImageError(f"there is no image: got {given} in place of a path, encoded bytes or an array")
 
 
 def read_bytes(path: Path) -> bytes:
     try:
-        _check_length(path.stat().st_size)
-        return path.read_bytes()
+        length = path.stat().st_size
+        data = path.read_bytes() if 0 < length <= MAX_IMAGE_BYTES else b""
     except OSError as error:
         raise ImageError(f"the file cannot be opened: {error.strerror}") from error
+    except ValueError as error:
+        raise ImageError(f"the file cannot be opened: {error}") from error
+    _check_length(length)
+    return data
 
 
 def _check_length(length: int) -> None:
@@ -66,30 +75,30 @@ def _check_length(length: int) -> None:
         raise ImageError(f"the file is over the limit of {MAX_IMAGE_BYTES // 2**20:,} MiB")
 
 
-def _check_size(image: Pixels) -> Pixels:
-    if not 0 < image.shape[0] * image.shape[1] <= MAX_PIXELS:
+def _admit(size: Size, check_size: SizeCheck | None) -> None:
+    if min(size.width, size.height) <= 0 or size.pixels > MAX_PIXELS:
         raise ImageError(f"the image is empty or over the limit of {MAX_PIXELS:,} pixels")
+    if check_size:
+        check_size(size.width, size.height)
+
+
+def _from_bytes(data: bytes, check_size: SizeCheck | None) -> Pixels:
+    _check_length(len(data))
+    announced = encoded_size(data)
+    _admit(announced, check_size)
+    image = decode(data)
+    if (size := Size(image.shape[1], image.shape[0])) != announced:
+        _admit(size, check_size)
     return image
 
 
-def _decode(data: bytes) -> Pixels:
-    _check_length(len(data))
-    try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
-    except cv2.error as error:
-        raise ImageError(f"the image is damaged or over the limit of {MAX_PIXELS:,} pixels") from error
-    if image is None:
-        raise ImageError("the file is truncated, damaged or not an image")
-    return _check_size(image)
-
-
-def _from_array(array: NDArray[Any], channels: ChannelOrder | None) -> Pixels:
+def _from_array(array: NDArray[Any], channels: ChannelOrder | None, check_size: SizeCheck | None) -> Pixels:
     depth = array.shape[2] if array.ndim == 3 else 1
     if array.ndim not in (2, 3) or depth not in (1, 3, 4):
         raise ImageError(f"an array must be [height, width] or [height, width, 1, 3 or 4], not {array.shape}")
     if array.dtype not in (np.uint8, np.uint16, np.float32):
         raise ImageError(f"an array must hold uint8, uint16 or float32, not {array.dtype}")
-    _check_size(array)
+    _admit(Size(array.shape[1], array.shape[0]), check_size)
     if depth == 1:
         return cv2.cvtColor(array, cv2.COLOR_GRAY2RGB)
     if channels not in ("rgb", "bgr"):

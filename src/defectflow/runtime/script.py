@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
-from .batch import find_images, inspect_files
+from .batch import inspect_files
 from .card import ModelError
+from .survey import left_out, survey
 
 
 def main(model: Path) -> int:
@@ -13,7 +15,11 @@ def main(model: Path) -> int:
     parser.add_argument("paths", nargs="+", type=Path, help="images, or folders of images")
     parser.add_argument("--min-score", type=float, help="list detections from this score; the verdict stays the same")
     arguments = parser.parse_args()
-    if not (files := [file for path in arguments.paths for file in find_images(path)]):
+    surveys = [survey(path) for path in arguments.paths]
+    if note := left_out(surveys):
+        print(note, file=sys.stderr)
+    files = [file for found in surveys for file in found.images]
+    if not files:
         parser.error("there are no images in those folders")
     try:
         inspections = inspect_files(model, files, arguments.min_score)

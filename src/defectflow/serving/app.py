@@ -4,8 +4,9 @@ import asyncio
 import ipaddress
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import uvicorn
@@ -17,19 +18,54 @@ from starlette.types import Message
 
 from defectflow.errors import InputError, ServiceError
 from defectflow.runtime.batch import WORKERS
+from defectflow.serving.connections import IDLE_SECONDS, TimedConnection
 from defectflow.serving.following import Follower
+from defectflow.serving.memory import inspect_within_memory
 
 MAX_BODY = 64 * 2**20
 MAX_REQUESTS = 64
-"""At once. Each may hold a whole body in memory."""
+"""At once."""
+MAX_HELD = 512 * 2**20
+"""The bytes of all their bodies together."""
 MAX_UPLOAD_SECONDS = 30
 TOKEN = "DEFECTFLOW_TOKEN"
 _MIN_TOKEN = 16
 
 
+class _Load:
+    """The requests under way and the bytes that they hold. Only the event loop's thread uses it."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self._bytes = 0
+
+    @contextmanager
+    def request(self) -> Iterator[Callable[[int], None]]:
+        """Count a request, and give the function that counts each piece of its body against the limits."""
+        if self.requests >= MAX_REQUESTS:
+            raise _busy(f"{MAX_REQUESTS} requests are under way already.")
+        own = 0
+
+        def hold(length: int) -> None:
+            nonlocal own
+            own += length
+            self._bytes += length
+            _check_body(own)
+            if self._bytes > MAX_HELD:
+                raise _busy(f"The requests under way hold {MAX_HELD // 2**20} MiB already.")
+
+        self.requests += 1
+        try:
+            yield hold
+        finally:
+            self.requests -= 1
+            self._bytes -= own
+
+
 def create_app(follower: Follower, token: str | None) -> FastAPI:
     app = FastAPI(title="Defectflow", docs_url=None, redoc_url=None)  # those pages load scripts from outside
-    pool, under_way = ThreadPoolExecutor(WORKERS), 0
+    pool = ThreadPoolExecutor(WORKERS)
+    load = _Load()
 
     async def admit(request: Request) -> None:
         if token:
@@ -47,16 +83,11 @@ def create_app(follower: Follower, token: str | None) -> FastAPI:
     @app.post("/predict", dependencies=[Depends(admit)])
     async def predict(request: Request, min_score: Annotated[float | None, Query(ge=0, le=1)] = None) -> JSONResponse:
         """The body is an image file, or a form with one file."""
-        nonlocal under_way
-        if under_way >= MAX_REQUESTS:
-            raise HTTPException(429, f"{MAX_REQUESTS} requests are under way already.", {"Retry-After": "1"})
-        under_way += 1
-        try:
-            (name, image), model = await _upload(request), follower.model
-            inspector = model.alone if under_way == 1 else model.beside_others
-            inspection = await asyncio.wrap_future(pool.submit(inspector.inspect, image, min_score=min_score))
-        finally:
-            under_way -= 1
+        with load.request() as hold:
+            name, image = await _upload(request, hold)
+            model = follower.model
+            inspector = model.alone if load.requests == 1 else model.beside_others
+            inspection = await asyncio.wrap_future(pool.submit(inspect_within_memory, inspector, image, min_score))
         record = {"file": name, **inspection.record(), **model.identity}
         return JSONResponse(record, 422 if inspection.verdict == "ERROR" else 200)
 
@@ -78,20 +109,28 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 def serve(app: Callable[..., Any], listener: socket.socket) -> None:
     """Until Ctrl-C or SIGTERM, which let the requests under way finish."""
-    uvicorn.Server(uvicorn.Config(app, log_level="error", access_log=False, timeout_keep_alive=75)).run([listener])
+    config = uvicorn.Config(
+        app, http=TimedConnection, ws="none", log_level="error", access_log=False, timeout_keep_alive=IDLE_SECONDS
+    )
+    uvicorn.Server(config).run([listener])
 
 
-async def _upload(request: Request) -> tuple[str | None, bytes]:
+def _busy(cause: str) -> HTTPException:
+    return HTTPException(429, cause, {"Retry-After": "1"})
+
+
+def _check_body(length: int) -> None:
+    if length > MAX_BODY:
+        raise HTTPException(413, f"The body is over the limit of {MAX_BODY // 2**20} MiB.")
+
+
+async def _upload(request: Request, hold: Callable[[int], None]) -> tuple[str | None, bytes]:
     """The file's name, if it came in a form, and its bytes."""
-    too_large, received = HTTPException(413, f"The body is over the limit of {MAX_BODY // 2**20} MiB."), 0
-    if int(request.headers.get("content-length", 0)) > MAX_BODY:
-        raise too_large
+    _check_body(int(request.headers.get("content-length", 0)))
 
     async def receive() -> Message:
-        nonlocal received
         message = await request.receive()
-        if (received := received + len(message.get("body", b""))) > MAX_BODY:
-            raise too_large
+        hold(len(message.get("body", b"")))
         return message
 
     limited = Request(request.scope, receive)

@@ -1,0 +1,82 @@
+"""The image formats, known by their first bytes. Each gives its size without decoding, and refuses a partial file."""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import containers, jpeg, rasters, tiff
+from .encoded import ImageError, Size, damaged, decode_with_opencv
+
+SIGNATURE_BYTES = 64
+"""How much of a file tells its format."""
+
+
+class _Format(NamedTuple):
+    signature: bytes
+    size: Callable[[bytes], Size]
+    decode: Callable[[bytes], NDArray[np.generic]]
+
+
+_FORMATS = (
+    _Format(rb"\xff\xd8\xff", jpeg.size, jpeg.decode),
+    _Format(rb"\x89PNG\r\n\x1a\n", containers.png_size, decode_with_opencv),
+    _Format(rb"II[*+]\0|MM\0[*+]", tiff.size, tiff.decode),
+    _Format(rb"BM.{13}\0\0\0|P[1-7Ff]\s+[\d#A-Z]|\x59\xa6\x6a\x95|#\?(RADIANCE|RGBE)", rasters.size, rasters.decode),
+    _Format(rb"RIFF....WEBP", containers.webp_size, containers.decode_webp),
+    _Format(rb"GIF8[79]a", containers.gif_size, decode_with_opencv),
+    _Format(rb"....ftyp(....){0,12}avi[fs]", containers.avif_size, containers.decode_avif),
+    _Format(rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", containers.jpeg_2000_size, decode_with_opencv),
+)
+_WITHOUT_DECODER = {
+    "HEIC": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
+    "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    "OpenEXR": rb"\x76\x2f\x31\x01",
+    "Photoshop": rb"8BPS\0",
+}
+
+
+def has_image_signature(start: bytes) -> bool:
+    """Tell whether a file begins like an image, even one that cannot be decoded."""
+    signatures = [format.signature for format in _FORMATS] + list(_WITHOUT_DECODER.values())
+    return any(re.match(signature, start, re.DOTALL) for signature in signatures)
+
+
+def encoded_size(data: bytes) -> Size:
+    """Read the upright size from a file's header, or raise ImageError."""
+    with _malformed_as_damage():
+        return _format_of(data).size(data)
+
+
+def decode(data: bytes) -> NDArray[np.generic]:
+    """Decode a file whose `encoded_size` was accepted, or raise ImageError."""
+    with _malformed_as_damage():
+        return _format_of(data).decode(data)
+
+
+def _format_of(data: bytes) -> _Format:
+    start = data[:SIGNATURE_BYTES]
+    for format in _FORMATS:
+        if re.match(format.signature, start, re.DOTALL):
+            return format
+    for name, signature in _WITHOUT_DECODER.items():
+        if re.match(signature, start, re.DOTALL):
+            raise ImageError(f"{name} files cannot be decoded; convert it to PNG or JPEG")
+    raise ImageError("the file is truncated, damaged or not an image in a format that can be decoded")
+
+
+@contextmanager
+def _malformed_as_damage() -> Iterator[None]:
+    """The readers follow a file's own offsets and lengths. This is what they raise when those lead nowhere."""
+    try:
+        yield
+    except ImageError:
+        raise
+    except (struct.error, LookupError, ValueError, OverflowError) as error:
+        raise damaged("its structure is broken") from error
+    except MemoryError as error:
+        raise ImageError("there is not enough memory to decode the image") from error

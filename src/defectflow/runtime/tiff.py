@@ -1,0 +1,176 @@
+"""TIFF files, and the EXIF blocks of other formats, which have the same structure."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .encoded import Size, damaged, decode_with_opencv, half_written, several_pictures
+from .unwritten import check_rows
+
+_SUBFILE_TYPE = 254
+_OLD_SUBFILE_TYPE = 255
+_WIDTH = 256
+_HEIGHT = 257
+_BITS = 258
+_COMPRESSION = 259
+_STRIP_OFFSETS = 273
+_ORIENTATION = 274
+_SAMPLES = 277
+_STRIP_LENGTHS = 279
+_PLANAR = 284
+_TILE_WIDTH = 322
+_TILE_OFFSETS = 324
+_TILE_LENGTHS = 325
+_SUBDIRECTORIES = 330
+_EXTRA_SAMPLES = 338
+
+_INTEGER_FORMATS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i", 13: "I", 16: "Q", 18: "Q"}
+_MAX_DIRECTORIES = 64
+_UNCOMPRESSED = 1
+_DEFLATE = (8, 32946)
+_NEVER_ZEROS = (5, 7, 32773)  # LZW, JPEG and PackBits, whose coded data has no long runs of zeros
+_PREMULTIPLIED_ALPHA = 1
+_STRAIGHT_ALPHA = 2
+_ZERO_TAIL = bytes(32)  # no compressed strip ends like this: each scheme ends with a code or a checksum
+_ZERO_RUN = bytes(256)
+_INFLATE_STEP = 2**14
+_MAX_STRIP_BYTES = 2**31
+
+
+class _Field(NamedTuple):
+    """Where a tag's whole numbers lie in the file."""
+
+    format: str
+    length: int
+    offset: int
+
+
+class _Directory:
+    """The tags of one picture. A file that is cut short raises `struct.error`."""
+
+    def __init__(self, data: bytes, offset: int | None = None) -> None:
+        self._data = data
+        order = "<" if data[:1] == b"I" else ">"
+        is_big = struct.unpack_from(f"{order}H", data, 2)[0] == 43
+        pointer = struct.Struct(order + ("Q" if is_big else "I"))
+        counter = struct.Struct(order + ("Q" if is_big else "H"))
+        entry = struct.Struct(order + ("HHQ" if is_big else "HHI"))
+        offset = offset or pointer.unpack_from(data, pointer.size)[0]
+        first = offset + counter.size
+        stride = entry.size + pointer.size
+        end = first + stride * min(counter.unpack_from(data, offset)[0], 2**16)
+        self.fields: dict[int, _Field] = {}
+        for at in range(first, end, stride):
+            tag, kind, length = entry.unpack_from(data, at)
+            if kind in _INTEGER_FORMATS and length:
+                format = order + _INTEGER_FORMATS[kind]
+                place = at + entry.size
+                if length * struct.calcsize(format) > pointer.size:
+                    place = pointer.unpack_from(data, place)[0]
+                self.fields.setdefault(tag, _Field(format, length, place))
+        self.next: int = pointer.unpack_from(data, end)[0] if end + pointer.size <= len(data) else 0
+
+    def value(self, tag: int, default: int = 0) -> int:
+        field = self.fields.get(tag)
+        return struct.unpack_from(field.format, self._data, field.offset)[0] if field else default
+
+    def values(self, tag: int) -> list[int]:
+        field = self.fields.get(tag)
+        return np.frombuffer(self._data, field.format, field.length, field.offset).tolist() if field else []
+
+    @property
+    def size(self) -> Size:
+        return Size(self.value(_WIDTH), self.value(_HEIGHT))
+
+    @property
+    def is_reduced(self) -> bool:
+        return bool(self.value(_SUBFILE_TYPE) & 1) or self.value(_OLD_SUBFILE_TYPE) == 2
+
+    @property
+    def is_mask(self) -> bool:
+        return bool(self.value(_SUBFILE_TYPE) & 4)
+
+
+def exif_orientation(exif: bytes) -> int:
+    """Return the orientation in an EXIF block: 1 for upright or none, and 0 if the block cannot be read."""
+    try:
+        return _Directory(exif.removeprefix(b"Exif\0\0")).value(_ORIENTATION, 1)
+    except (struct.error, OverflowError):
+        return 0
+
+
+def size(data: bytes) -> Size:
+    """Return the upright size of the file's one picture. Its thumbnails and masks are no further pictures."""
+    main = _Directory(data)
+    for other in _later_directories(data, main):
+        if not (other.is_mask or (other.is_reduced and other.size.pixels < main.size.pixels)):
+            raise several_pictures("pages")
+    if main.is_reduced and _SUBDIRECTORIES in main.fields:
+        raise several_pictures("pictures, the first of them a preview")
+    return main.size.upright(main.value(_ORIENTATION, 1))
+
+
+def decode(data: bytes) -> NDArray[np.generic]:
+    """Decode a whole file. Transparency is dropped, and changes no colour."""
+    main = _Directory(data)
+    _check_strips(data, main)
+    if main.value(_EXTRA_SAMPLES) == _STRAIGHT_ALPHA:
+        # The decoder multiplies the colours by their alpha, unless it is told that they are multiplied already.
+        field = main.fields[_EXTRA_SAMPLES]
+        value = struct.pack(field.format, _PREMULTIPLIED_ALPHA)
+        data = data[: field.offset] + value + data[field.offset + len(value) :]
+    return decode_with_opencv(data)
+
+
+def _later_directories(data: bytes, directory: _Directory) -> Iterator[_Directory]:
+    for _ in range(_MAX_DIRECTORIES):
+        if not directory.next:
+            return
+        directory = _Directory(data, directory.next)
+        yield directory
+    raise several_pictures("pages")
+
+
+def _check_strips(data: bytes, main: _Directory) -> None:
+    offsets = main.values(_TILE_OFFSETS) or main.values(_STRIP_OFFSETS)
+    lengths = main.values(_TILE_LENGTHS) or main.values(_STRIP_LENGTHS)
+    if 0 in offsets:
+        raise half_written()
+    strips = [memoryview(data)[offset : offset + length] for offset, length in zip(offsets, lengths, strict=False)]
+    if sum(map(len, strips)) > 2 * len(data):  # a writer may store equal strips once
+        strips = []
+    if (compression := main.value(_COMPRESSION, _UNCOMPRESSED)) != _UNCOMPRESSED:
+        for strip in strips:
+            _check_compressed(bytes(strip), compression)
+        return
+    pixel_bits = main.value(_BITS, 1) * (main.value(_SAMPLES, 1) if main.value(_PLANAR, 1) == 1 else 1)
+    row_bytes = (main.value(_TILE_WIDTH, main.size.width) * pixel_bits + 7) // 8
+    if row_bytes <= 0:
+        raise damaged("its rows have no length")
+    rows = strips[0] if len(strips) == 1 else b"".join(strips)
+    check_rows(rows, 0, len(rows) // row_bytes, row_bytes, pixel_bits)
+
+
+def _check_compressed(strip: bytes, compression: int) -> None:
+    """OpenCV goes on after a strip that its decoder refuses, and leaves the rest of that strip black."""
+    if compression in _DEFLATE:
+        _check_deflated(strip)
+    elif strip.endswith(_ZERO_TAIL) or (compression in _NEVER_ZEROS and _ZERO_RUN in strip):
+        raise half_written()
+
+
+def _check_deflated(strip: bytes) -> None:
+    inflater = zlib.decompressobj()
+    inflated = 0
+    with suppress(zlib.error):
+        for at in range(0, len(strip), _INFLATE_STEP):
+            inflated += len(inflater.decompress(strip[at : at + _INFLATE_STEP]))
+            if inflater.eof or inflated > _MAX_STRIP_BYTES:
+                break
+    if strip and not inflater.eof:
+        raise damaged("a strip does not match its checksum")
