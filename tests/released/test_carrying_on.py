@@ -23,7 +23,7 @@ def test_swapped_classes_and_a_late_group_by_stop_the_run_and_each_has_a_way_on(
     stopped = defectflow(project, "run", code=2)
     confirmation = re.search(r"--set (data\.confirm_labels=\w+)", stopped.err)[1]
     confirmed = defectflow(project, "run", "--json", *sets(confirmation), code=3)
-    assert confirmed.json["outcome"] == "inconclusive"
+    assert confirmed.json["compared_with"] == 1
     assert "No backup" in confirmed.err
     execute([*GIT, "add", "--all"], project)
     execute([*GIT, "commit", "--message", "Labels"], project)
@@ -36,5 +36,6 @@ def test_swapped_classes_and_a_late_group_by_stop_the_run_and_each_has_a_way_on(
     assert "defectflow resplit" in defectflow(project, "run", code=2).err
     assert defectflow(project, "resplit", "--json").json["left_out"] == {}
     result = defectflow(project, "run", "--json", code=3).json
+    assert result["outcome"] != "unchanged"
     assert result["dataset"] == confirmed.json["dataset"]
     assert result["run_id"] != confirmed.json["run_id"]

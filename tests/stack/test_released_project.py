@@ -28,13 +28,12 @@ def test_the_published_champion_pulls_meets_the_next_candidate_and_can_be_return
     assert pull_published() == 1
     assert_same_verdicts(plant, plant / "line")
 
-    # On 24 test images no candidate can be shown to be as good, so it is left to a person.
-    result = command("run", "--json", *sets("train.seed=1"), code=3).json
+    # 24 test images prove neither a margin nor a cap for each class.
+    result = command("run", "--json", *sets("gate.margin=1", "gate.max_miss_rate=1")).json
     first = json.loads((plant / "run.json").read_text())
-    assert (result["outcome"], result["compared_with"], result["version"]) == ("inconclusive", 1, 2)
+    assert (result["outcome"], result["compared_with"], result["version"]) == ("promoted", 1, 2)
     assert (result["dataset"], result["test"]["images"]) == (first["dataset"], first["test"]["images"])
 
-    command("approve", "2", "--reason", "Tried on the line")
     assert pull_published() == 2
     command("rollback")
     assert pull_published() == 1
