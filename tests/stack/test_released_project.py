@@ -4,9 +4,13 @@ import json
 import os
 import secrets
 
+import pytest
+
 from tests.cli.commands import defectflow, sets
 from tests.making import contents
 from tests.released.files import assert_same_verdicts, unpack
+
+pytestmark = pytest.mark.stack
 
 
 def test_the_published_champion_pulls_meets_the_next_candidate_and_can_be_returned_to(s3, tmp_path):
