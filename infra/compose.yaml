@@ -23,8 +23,6 @@ x-client: &client
   MLFLOW_TRACKING_URI: http://mlflow:5000
   MLFLOW_TRACKING_USERNAME: admin
   MLFLOW_TRACKING_PASSWORD: ${MLFLOW_PASSWORD:?}
-  PREFECT_API_URL: http://prefect:4200/api
-  PREFECT_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?}
 
 services:
   postgres:
@@ -91,7 +89,8 @@ services:
       MLFLOW_DISABLE_TELEMETRY: "true"
       MLFLOW_FLASK_SERVER_SECRET_KEY: ${MLFLOW_SECRET_KEY:?}
       MLFLOW_MODEL_CATALOG_URI: ""
-      MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:5000,localhost:5000,127.0.0.1:5000
+      MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:5000,localhost:*,127.0.0.1:*,${MLFLOW_PROXY_HOST:-localhost}
+      MLFLOW_SERVER_CORS_ALLOWED_ORIGINS: https://${MLFLOW_PROXY_HOST:-localhost}
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
     ports: ["127.0.0.1:5000:5000"]
     depends_on:
@@ -130,6 +129,8 @@ services:
     environment:
       <<: *client
       DEFECTFLOW_WEBHOOK_URL: ${DEFECTFLOW_WEBHOOK_URL:-}
+      PREFECT_API_URL: http://prefect:4200/api
+      PREFECT_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?}
     volumes: ["${PROJECT:?}:/project", "cache:/home/defectflow/.cache"]
     depends_on:
       mlflow: {condition: service_healthy}

@@ -1,12 +1,14 @@
 """Where trials run: in this process, on local Dask workers, or on an existing Dask cluster."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+from urllib.parse import urlsplit
+
+from prefect.futures import PrefectFuture, wait
 
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
@@ -17,7 +19,7 @@ from defectflow.stores.tracking import Run
 from defectflow_flows.steps import as_task
 
 if TYPE_CHECKING:
-    from prefect_dask.task_runners import DaskTaskRunner
+    from distributed import Client, LocalCluster
 
 _PATIENCE = 60  # seconds without any worker
 _GLANCE = 0.25
@@ -49,8 +51,8 @@ def run_trials(job: Job, parent: Run, campaign: Campaign) -> None:
     progress.info("trials", extra={"step": "trials"})
     if settings.scheduler:
         trials.share_inputs(job, parent)
-    with _runner(job.project) as runner:
-        _keep_busy(runner, campaign, tracking_uri(job.project) if settings.scheduler else None)
+    with _connected(job.project) as client:
+        _keep_busy(client, campaign, _without_secrets(tracking_uri(job.project)) if settings.scheduler else None)
 
 
 def trial(order: trials.Order, tracking_uri: str | None = None) -> dict[str, Any]:
@@ -65,59 +67,87 @@ def trial(order: trials.Order, tracking_uri: str | None = None) -> dict[str, Any
             return trials.trial(trials.brought_to(home, order, tracking_uri))
 
 
-def _keep_busy(runner: "DaskTaskRunner", campaign: Campaign, tracking_uri: str | None) -> None:
+def _without_secrets(uri: str) -> str:
+    """A server's address without the user, password and options that it may hold."""
+    parts = urlsplit(uri)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}" if parts.scheme else uri
+
+
+def _keep_busy(client: "Client", campaign: Campaign, tracking_uri: str | None) -> None:
     """One trial for each worker, so that each new trial can learn from the finished ones.
 
     Dask itself moves the trial of a worker that dies to another.
     """
-    running: dict[Any, tuple[trials.Order, Any]] = {}
+    running: list[tuple[trials.Order, PrefectFuture[dict[str, Any]]]] = []
     while True:
         try:
-            runner.client.wait_for_workers(1, _PATIENCE)
+            client.wait_for_workers(1, _PATIENCE)
         except TimeoutError as error:
             raise ServiceError(f"The Dask cluster has had no worker for {_PATIENCE} s.") from error
-        while len(running) < max(_workers(runner), 1) and (order := campaign.next_order()):
-            future = runner.submit(as_task(trial), {"order": order, "tracking_uri": tracking_uri})
-            running[future.wrapped_future] = order, future
+        while len(running) < max(_workers(client), 1):
+            order = campaign.next_order()
+            if order is None:
+                break
+            running.append((order, _submit(client, order, tracking_uri)))
         if not running:
             return
-        time.sleep(_GLANCE)
-        for order, future in [running.pop(each) for each in list(running) if each.done()]:
-            campaign.take(order, future.result)
+        finished, _ = wait([future for _, future in running], timeout=_GLANCE)
+        for order, future in running:
+            if future in finished:
+                campaign.take(order, future.result)
+        running = [(order, future) for order, future in running if future not in finished]
+
+
+def _submit(client: "Client", order: trials.Order, tracking_uri: str | None) -> PrefectFuture[dict[str, Any]]:
+    """Send a trial to Dask. Its Prefect task stays here and waits: a task takes Prefect's password where it goes."""
+    sent = client.submit(trial, order, tracking_uri, pure=False)
+
+    def outcome() -> dict[str, Any]:
+        result: dict[str, Any] = sent.result()
+        return result
+
+    return as_task(outcome, name="trial").submit()
 
 
 @contextmanager
-def _runner(project: Project) -> Iterator["DaskTaskRunner"]:
-    import dask
-    from prefect_dask.task_runners import DaskTaskRunner
+def _connected(project: Project) -> Iterator["Client"]:
+    """A client of the scheduler in the settings, or of local workers that end with the block."""
+    from distributed import Client
 
-    settings = project.params.dask
-    if settings.scheduler:
-        runner, options = DaskTaskRunner(address=settings.scheduler, client_kwargs={"timeout": 15}), {}
-    else:
-        cluster = {
-            "n_workers": settings.workers,
-            "threads_per_worker": 1,
-            "processes": True,
-            "memory_limit": 0,
-            # Whoever can reach a scheduler can run code on it, so it is on loopback, with TLS keys of its own.
-            "host": "127.0.0.1",
-            "security": True,
-            "dashboard_address": None,
-            "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            "local_directory": str(project.state / "dask"),
-        }
-        threads = max((os.cpu_count() or 1) // settings.workers, 1)
-        shared = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
-        options = {"distributed.worker.daemon": False, "distributed.nanny.pre-spawn-environ": shared}
-        runner = DaskTaskRunner(cluster_kwargs=cluster)
-    with dask.config.set(options), runner:
+    with ExitStack() as stack:
         try:
-            _workers(runner)
+            scheduler = project.params.dask.scheduler or stack.enter_context(_local_cluster(project))
+            client = stack.enter_context(Client(scheduler, timeout=15, set_as_default=False))  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise ServiceError(f"The Dask cluster cannot be reached: {error}") from error
-        yield runner
+        yield client
 
 
-def _workers(runner: "DaskTaskRunner") -> int:
-    return len(runner.client.nthreads())  # type: ignore[no-untyped-call]
+@contextmanager
+def _local_cluster(project: Project) -> Iterator["LocalCluster"]:
+    import dask
+    from distributed import LocalCluster
+
+    workers = project.params.dask.workers
+    threads = max((os.cpu_count() or 1) // workers, 1)
+    shared = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
+    with (
+        dask.config.set({"distributed.worker.daemon": False, "distributed.nanny.pre-spawn-environ": shared}),
+        LocalCluster(  # type: ignore[no-untyped-call]
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            memory_limit=0,
+            # Whoever can reach a scheduler can run code on it, so it is on loopback, with TLS keys of its own.
+            host="127.0.0.1",
+            security=True,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            local_directory=str(project.state / "dask"),
+        ) as cluster,
+    ):
+        yield cluster
+
+
+def _workers(client: "Client") -> int:
+    return len(client.nthreads())  # type: ignore[no-untyped-call]

@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from prefect import get_client, tags
-from prefect.client.schemas import filters
-from prefect.client.schemas.objects import StateType
-from prefect.runtime import flow_run
-from prefect.states import Crashed
+from prefect import tags
 
 from defectflow.errors import InputError
 from defectflow.files import remove
 from defectflow.project import Project
 from defectflow.stores.connection import explaining_failures
 from defectflow.stores.tracking import close_abandoned
+from defectflow_flows.leftovers import close_killed_runs
+from defectflow_flows.naming import name_run, naming_failure
 
 
 def tagged(project: Project) -> AbstractContextManager[object]:
@@ -24,8 +22,9 @@ def tagged(project: Project) -> AbstractContextManager[object]:
 @contextmanager
 def holding(project: Project) -> Iterator[None]:
     """Whoever holds the run lock knows that any other run from this folder is dead."""
-    with project.lock("run"), explaining_failures():
-        _close_flow_runs(project)
+    with naming_failure(project.params.model.name), project.lock("run"), explaining_failures():
+        name_run(project.params.model.name, "running")
+        close_killed_runs(project, scheduled=False)
         if project.unfinished.exists():
             close_abandoned(project)
             with project.lock("dvc", seconds=600):  # a restore may be under way
@@ -38,15 +37,3 @@ def holding(project: Project) -> Iterator[None]:
             remove(project.unfinished)
             raise
         remove(project.unfinished)
-
-
-def _close_flow_runs(project: Project) -> None:
-    under_way = filters.FlowRunFilterStateType(any_=[StateType.PENDING, StateType.RUNNING])
-    ours = filters.FlowRunFilter(
-        tags=filters.FlowRunFilterTags(all_=[project.place]),
-        state=filters.FlowRunFilterState(type=under_way),
-        id=filters.FlowRunFilterId(not_any_=[flow_run.id]),
-    )
-    with get_client(sync_client=True) as client:
-        for dead in client.read_flow_runs(flow_run_filter=ours):
-            client.set_flow_run_state(dead.id, Crashed(message="Its process was killed."), force=True)

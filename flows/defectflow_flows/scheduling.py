@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from prefect import flow
 from prefect.client.schemas.objects import FlowRun, State
@@ -13,46 +14,73 @@ from defectflow.config.timetable import Timetable
 from defectflow.errors import ServiceError
 from defectflow.project import Project
 from defectflow.steps import notify
-from defectflow_flows.steps import Steps
+from defectflow_flows.leftovers import close_killed_runs
+from defectflow_flows.naming import name_run
+from defectflow_flows.ticks import skip_missed_ticks
 
 
 def _report_crash(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
-    """Prefect calls this from the schedule's own process when a run's process dies."""
-    _send(notify.failure_message(flow_run.parameters["model"], state.message))
+    _report_failure(flow_run.parameters["model"], state.message, "crashed", flow_run.id)
 
 
-@flow(name="defectflow-scheduled-run", persist_result=False, on_crashed=[_report_crash])
+def _report_cancellation(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
+    cause = "It was cancelled, or its schedule was stopped."
+    _report_failure(flow_run.parameters["model"], cause, "cancelled", flow_run.id)
+
+
+@flow(
+    name="defectflow-scheduled-run",
+    flow_run_name="{model}: waiting",
+    persist_result=False,
+    on_crashed=[_report_crash],
+    on_cancellation=[_report_cancellation],
+)
 def scheduled_run(model: str, folder: str | Path, overrides: list[str] | None = None) -> dict[str, Any]:
     """It waits for a run that someone started by hand. `model` names it even if params.yaml can no longer be read."""
     try:
+        skip_missed_ticks(model)  # also where the project cannot be opened, or each of them would say so
         from defectflow_flows import release  # the process that only waits for the time needs no torch
 
         with Project.open(folder, overrides or ()).lock("run", seconds=-1):
+            skip_missed_ticks(model)  # those that passed during the wait
             result = release.run.fn(folder, overrides)
+        message = notify.outcome_message(model, result)
     except Exception as error:
-        _send(notify.failure_message(model, error))
+        _report_failure(model, error, "failed")
         raise
-    _send(notify.outcome_message(model, result))
+    _send(message)
     return result
 
 
 def serve(project: Project, timetable: Timetable, overrides: list[str] | None) -> None:
-    """One run at a time, each in a process of its own, until Ctrl-C."""
-    scheduled_run.serve(
-        name=f"{project.params.model.name} ({project.place})",
-        schedule=Cron(timetable.cron, timezone=timetable.timezone),
-        parameters={"model": project.params.model.name, "folder": str(project.root), "overrides": overrides},
-        tags=[project.place],
-        limit=1,
-        print_starting_message=False,
-        entrypoint_type=EntrypointType.MODULE_PATH,
-    )
+    """Start one run at a time, each in a process of its own, until Ctrl-C. Call it with the schedule lock held."""
+    model = project.params.model.name
+    try:
+        if close_killed_runs(project, scheduled=True):
+            _send(notify.failure_message(model, "Its schedule was killed while it ran, and has now started again."))
+        scheduled_run.serve(
+            name=f"{model} ({project.place})",
+            schedule=Cron(timetable.cron, timezone=timetable.timezone),
+            parameters={"model": model, "folder": str(project.root), "overrides": overrides},
+            tags=[project.place],
+            limit=1,
+            print_starting_message=False,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+    except Exception as error:
+        cause = f"The schedule has stopped, since Prefect failed: {type(error).__name__}: {error}"
+        _send(notify.failure_message(model, cause))
+        raise ServiceError(cause) from error
+
+
+def _report_failure(model: str, cause: object, outcome: str, run_id: UUID | None = None) -> None:
+    _send(notify.failure_message(model, cause))
+    name_run(model, outcome, run_id)
 
 
 def _send(message: dict[str, Any]) -> None:
-    """A webhook that fails changes nothing about the run."""
-    if notify.webhook():
-        try:
-            Steps()(notify.notify, message)
-        except ServiceError as error:
-            get_logger("flow_runs").error("%s", error)
+    """A webhook that fails changes nothing about the run. It is no Prefect task, since Prefect may be what failed."""
+    try:
+        notify.notify(message)
+    except ServiceError as error:
+        get_logger("flow_runs").error("%s", error)

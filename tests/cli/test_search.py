@@ -1,10 +1,13 @@
 import os
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import cloudpickle
 import pytest
 import yaml
+from distributed import Client
 
 from tests.cli.commands import (
     COMMAND,
@@ -101,11 +104,17 @@ def test_a_search_on_a_cluster_survives_the_loss_of_a_worker(project, tmp_path):
         }
         wait_until(lambda: "Application startup complete" in log.read_text())
         command = [*COMMAND, "search", *settings]
-        variables = environment | {"MLFLOW_TRACKING_URI": tracking}
+        variables = environment | {"MLFLOW_TRACKING_URI": tracking.replace("//", "//anna:mlflow-secret@")}
         searching = stack.enter_context(background(command, project, tmp_path / "search.log", env=variables))
         wait_until(
             lambda: list(tmp_path.glob("a/*/worker-*/defectflow/jobs/*/trial-*.pt")) or searching.poll() is not None
         )
+        with Client(address) as observer:
+            sent = observer.run_on_scheduler(
+                lambda dask_scheduler: cloudpickle.dumps([task.run_spec for task in dask_scheduler.tasks.values()])
+            )
+        assert tracking.encode() in sent, "the trials are there to be read"
+        assert not re.search(rb"mlflow-secret|defectflow:[0-9a-f]{32}|:\d+/api", sent), "a password, or Prefect's URL"
         workers["a"].kill()
         assert searching.wait(300) == 0, (tmp_path / "search.log").read_text()
 

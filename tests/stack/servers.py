@@ -22,6 +22,8 @@ INFRA = Path(__file__).parents[2] / "infra"
 TOOLS = Path(sys.prefix, "stack/bin")
 SERVICES = yaml.safe_load((INFRA / "compose.yaml").read_text())["services"]
 PORTS = {"postgres": 5432, "s3": 8333, "mlflow": 5000, "prefect": 4200}
+PROXY = "mlflow.plant.invalid"
+"""The host name of a TLS proxy. It only ever appears in headers."""
 HEALTH = {"s3": "/", "mlflow": "/health", "prefect": "/api/health"}
 
 
@@ -32,6 +34,7 @@ class Stack(ExitStack):
         self.folder.chmod(0o755)
         self.ports, self.running = {name: free_port() for name in PORTS}, {}
         self.variables = {name: secrets.token_hex(16) for name in re.findall(r"(?m)^(\w+)=$", example())}
+        self.variables["MLFLOW_PROXY_HOST"] = PROXY
         self._weed = [
             f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
         ]

@@ -36,6 +36,10 @@ def test_the_image_copies_what_exists_and_is_not_ignored():
     assert all((INFRA.parent / name).exists() for name in copied)
 
 
+def test_a_run_that_is_killed_for_memory_does_not_stop_the_service():
+    assert "\nOOMPolicy=continue\n" in (INFRA / "defectflow.service").read_text()
+
+
 def test_systemd_accepts_the_unit(tmp_path):
     if not shutil.which("systemd-analyze"):
         pytest.skip("needs systemd-analyze")

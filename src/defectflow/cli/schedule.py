@@ -16,13 +16,16 @@ def schedule(
     from defectflow.config.timetable import Timetable
     from defectflow.project import Project
     from defectflow.steps.notify import webhook
+    from defectflow.steps.preflight import require_trainable
     from defectflow_flows.server import embedded_server
 
-    project, timetable = Project.open(".", overrides or ()), Timetable.of(cron, timezone)
-    project.require_shippable()
+    project = Project.open(".", overrides or ())
+    require_trainable(project)
+    timetable = Timetable.of(cron, timezone)
     webhook()  # so that a slip in it shows now, and not at night
     with project.lock("schedule"), embedded_server(project.state / "prefect", scheduling=True):
         from defectflow_flows import scheduling
+        from defectflow_flows.ticks import next_tick
 
-        say(f"The next run of {project.params.model.name} is at {timetable.next_time():%Y-%m-%d %H:%M %Z}.")
+        say(f"The next run of {project.params.model.name} is at {next_tick(timetable):%Y-%m-%d %H:%M %Z}.")
         scheduling.serve(project, timetable, overrides)

@@ -1,10 +1,8 @@
-"""When scheduled runs happen."""
+"""When scheduled runs happen. Prefect, which starts them, is the only one to parse the cron expression."""
 
-from datetime import datetime
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from cronsim import CronSim, CronSimError
 from tzlocal import get_localzone_name
 
 from defectflow.errors import InputError
@@ -17,17 +15,13 @@ class Timetable(NamedTuple):
     @classmethod
     def of(cls, cron: str, timezone: str | None) -> Self:
         timetable = cls(" ".join(cron.split()), timezone or get_localzone_name() or "UTC")
+        if len(cron.split()) != 5:
+            raise timetable.refusal("it needs five fields: minute, hour, day, month and weekday")
         try:
-            if len(cron.split()) != 5:
-                raise CronSimError("it needs five fields: minute, hour, day, month and weekday")
-            timetable.next_time()
-        except (CronSimError, StopIteration) as error:
-            raise InputError(
-                f'--cron {cron!r:.100} is no schedule: {error or "it never comes"}. Try "0 2 * * *".'
-            ) from error
+            ZoneInfo(timetable.timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError) as error:
             raise InputError(f"--timezone {timetable.timezone:.100} is unknown. Try Europe/Berlin.") from error
         return timetable
 
-    def next_time(self) -> datetime:
-        return next(CronSim(self.cron, datetime.now(ZoneInfo(self.timezone))))
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f'--cron {self.cron!r:.100} is no schedule: {cause}. Try "0 2 * * *".')

@@ -3,8 +3,10 @@
 import html
 import json
 import os
+import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from defectflow.errors import InputError, OutageError, ServiceError, without_pas
 
 VARIABLE = "DEFECTFLOW_WEBHOOK_URL"
 _TIMEOUT = 8
+_PAUSES = (2, 6)  # seconds
 _MAX_ERROR = 2000
 
 
@@ -40,15 +43,27 @@ def failure_message(model: str, error: object) -> dict[str, Any]:
 
 
 def notify(message: dict[str, Any]) -> None:
-    if url := webhook():
-        request = urllib.request.Request(url, json.dumps(message).encode(), {"Content-Type": "application/json"})
-        try:
-            urllib.request.urlopen(request, timeout=_TIMEOUT).close()
-        except urllib.error.HTTPError as error:
-            kind = OutageError if error.code >= 500 or error.code == 429 else ServiceError
-            raise kind(f"The webhook answered {error.code}.") from None
-        except Exception as error:
-            raise OutageError(f"The webhook cannot be reached ({type(error).__name__}).") from None
+    """Send `message` to the webhook, if there is one. After an outage it is tried again."""
+    url = webhook()
+    if url is None:
+        return
+    for pause in _PAUSES:
+        with suppress(OutageError):
+            _post(url, message)
+            return
+        time.sleep(pause)
+    _post(url, message)
+
+
+def _post(url: str, message: dict[str, Any]) -> None:
+    request = urllib.request.Request(url, json.dumps(message).encode(), {"Content-Type": "application/json"})
+    try:
+        urllib.request.urlopen(request, timeout=_TIMEOUT).close()
+    except urllib.error.HTTPError as error:
+        kind = OutageError if error.code >= 500 or error.code == 429 else ServiceError
+        raise kind(f"The webhook answered {error.code}.") from None
+    except Exception as error:
+        raise OutageError(f"The webhook cannot be reached ({type(error).__name__}).") from None
 
 
 def _inert(text: str) -> str:

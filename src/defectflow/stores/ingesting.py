@@ -4,7 +4,8 @@ import filecmp
 import json
 import shutil
 import time
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
 
 from defectflow.data.listing import MAX_FILES
 from defectflow.errors import InputError
@@ -20,7 +21,10 @@ def ingest(project: Project, url: str) -> tuple[int, list[Path]]:
     # For each file: the object's stamp, and the file's status, when it was fetched.
     known: dict[str, list[str]] = json.loads(record.read_bytes()) if record.exists() else {}
     wanted = _files(source)
-    changed = [n for n, stamp in wanted.items() if known.get(n, [""])[0] != stamp or not (project.data / n).exists()]
+    stale = {
+        n: stamp for n, stamp in wanted.items() if known.get(n, [""])[0] != stamp or not (project.data / n).is_file()
+    }
+    changed = _make_way(project.data, stale)
     aside, saved = project.state / "replaced" / time.strftime("%Y%m%d-%H%M%S"), []
 
     def fetch(name: str) -> None:
@@ -42,19 +46,52 @@ def ingest(project: Project, url: str) -> tuple[int, list[Path]]:
 
 
 def _files(source: Prefix) -> dict[str, str]:
-    files = {}
+    """The stamp of each object that is a file of the dataset, by its name."""
+    objects = {}
     for name, stamp in source.listing():
         if not name or name.endswith("/"):  # a folder's marker
             continue
         if not is_plain(name):
             raise InputError(f"data.source holds {name!r:.200}, which is not a path inside a folder. Rename it.")
-        if not any(map(is_clutter, name.split("/"))):
-            files[name] = stamp
-        if len(files) > MAX_FILES:
+        if not any(map(is_clutter, name.split("/"))) and not _is_marker(name, stamp):
+            objects[name] = stamp
+        if len(objects) > MAX_FILES:
             raise InputError(f"data.source holds more than the limit of {MAX_FILES:,} files.")
-    if not files:
+    for name in sorted(_folders(objects) & objects.keys()):
+        if not _is_empty(objects.pop(name)):
+            raise InputError(f"data.source holds {name!r:.200} both as a file and as a folder. Rename one.")
+    if not objects:
         raise InputError(f"data.source {source.url} holds no files. Is the path spelt right?")
-    return files
+    return objects
+
+
+def _is_marker(name: str, stamp: str) -> bool:
+    """Whether an object stands for a folder, as some tools write one. An empty label file has a suffix."""
+    return _is_empty(stamp) and (not PurePosixPath(name).suffix or name.endswith("_$folder$"))
+
+
+def _is_empty(stamp: str) -> bool:
+    return stamp.endswith(" 0")
+
+
+def _folders(names: Iterable[str]) -> set[str]:
+    deepest = {name.rpartition("/")[0] for name in names}
+    return {str(folder) for name in deepest for folder in PurePosixPath(name, "_").parents} - {"."}
+
+
+def _make_way(data: Path, files: Mapping[str, str]) -> list[str]:
+    """Prepare `data` for these files and their folders. Returns the files without markers of folders that it has."""
+    for folder in _folders(files):
+        path = data / folder
+        if path.is_file():
+            if path.stat().st_size:
+                raise InputError(f"{path} is a file, and a folder in data.source. Rename one.")
+            path.unlink()  # the folder's marker, fetched before anything was in it
+    blocked = {name for name in files if (data / name).is_dir()}
+    for name in sorted(blocked):
+        if not _is_empty(files[name]):
+            raise InputError(f"{data / name} is a folder, and a file in data.source. Rename one.")
+    return [name for name in files if name not in blocked]
 
 
 def _status(path: Path) -> str:
