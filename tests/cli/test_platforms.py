@@ -27,6 +27,7 @@ main()
 def test_on_windows_a_command_that_cannot_work_says_so_before_it_writes(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(preflight, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("It starts a server."))
     settings = write(tmp_path / "params.yaml", "model.name: welds")
     error = CliRunner().invoke(app, command.split()).exception
     assert isinstance(error, InputError) and "needs Linux, macOS or WSL" in str(error)
