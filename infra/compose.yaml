@@ -83,6 +83,8 @@ services:
     environment:
       <<: *s3
       AWS_MAX_ATTEMPTS: "2"
+      AWS_REQUEST_CHECKSUM_CALCULATION: when_required
+      AWS_RESPONSE_CHECKSUM_VALIDATION: when_required
       DO_NOT_TRACK: "1"
       MLFLOW_AUTH_ADMIN_PASSWORD: ${MLFLOW_PASSWORD:?}
       MLFLOW_BACKEND_STORE_URI: postgresql+psycopg2://defectflow:${POSTGRES_PASSWORD:?}@postgres:5432/mlflow

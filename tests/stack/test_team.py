@@ -27,7 +27,7 @@ def team(member, tmp_path):
     write(member.root / "params.yaml", (member.root / "params.yaml").read_text() + more)
     write_sample(tmp_path / "photos", count=120)
     source = Prefix(f"{prefix}/new")
-    for_each(lambda name: source.upload(tmp_path / "photos" / name, name), contents(tmp_path / "photos"))
+    for_each(lambda name: source.write(name, (tmp_path / "photos" / name).read_bytes()), contents(tmp_path / "photos"))
     return Project.open(member.root)
 
 
@@ -48,6 +48,10 @@ def test_a_schedule_fires_and_an_empty_folder_gets_the_champion_and_its_data(sta
     login = ("admin", stack.variables["PREFECT_PASSWORD"])
     artifact, *_ = httpx.post(f"{stack.url('prefect')}/api/artifacts/filter", auth=login).json()
     assert artifact["data"].startswith("# Promoted, as version 1") and "| passed |" in artifact["data"]
+
+    runs = httpx.post(f"{stack.url('prefect')}/api/flow_runs/filter", auth=login).json()
+    names = {f"{team.params.model.name}: {outcome}" for outcome in ("promoted, version 1", "unchanged")}
+    assert names <= {run["name"] for run in runs}
 
     name, publish = team.params.model.name, team.params.model.publish
     (empty := tmp_path / "empty").mkdir()

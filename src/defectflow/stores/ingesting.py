@@ -12,7 +12,7 @@ from defectflow.errors import InputError
 from defectflow.files import staged, write_atomically
 from defectflow.project import Project
 from defectflow.runtime.images import is_clutter
-from defectflow.stores.objects import Prefix, for_each, is_plain
+from defectflow.stores.objects import Prefix, for_each, stays_inside
 
 
 def ingest(project: Project, url: str) -> tuple[int, list[Path]]:
@@ -51,7 +51,7 @@ def _files(source: Prefix) -> dict[str, str]:
     for name, stamp in source.listing():
         if not name or name.endswith("/"):  # a folder's marker
             continue
-        if not is_plain(name):
+        if not stays_inside(name):
             raise InputError(f"data.source holds {name!r:.200}, which is not a path inside a folder. Rename it.")
         if not any(map(is_clutter, name.split("/"))) and not _is_marker(name, stamp):
             objects[name] = stamp
