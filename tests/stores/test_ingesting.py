@@ -1,5 +1,7 @@
 """Folder markers in data.source. The stack's S3 server keeps real folders, so it cannot hold these."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from defectflow.errors import InputError
@@ -17,8 +19,8 @@ def ingest(tmp_path, monkeypatch):
 
     def from_objects(objects):
         stamps = [(name, f'"etag" {len(content)}') for name, content in sorted(objects.items())]
-        monkeypatch.setattr(ingesting.Prefix, "listing", lambda _: iter(stamps))
-        monkeypatch.setattr(ingesting.Prefix, "download", lambda _, name, path: write(path, objects[name]))
+        bucket = SimpleNamespace(listing=lambda: stamps, download=lambda name, path: write(path, objects[name]))
+        monkeypatch.setattr(ingesting, "Prefix", lambda url: bucket)
         ingesting.ingest(Project.open(tmp_path), "s3://bucket")
         return contents(tmp_path / "data")
 
