@@ -1,4 +1,5 @@
 import csv
+import json
 from pathlib import Path
 
 import pytest
@@ -44,9 +45,23 @@ def test_an_ablation_is_one_parent_run_and_a_table(project, page):
 
 
 def test_a_class_agnostic_recipe_takes_the_whole_path(project):
-    lax = ["min_map50=0", "min_accuracy=0", "max_escape_rate=1", "max_overkill_rate=1"]
+    lax = ["min_map50=0", "min_accuracy=0", "max_escape_rate=1", "max_overkill_rate=1", "max_miss_rate=1"]
     settings = sets("train.recipe=metal-yolov3", "train.depth=0.33", *(f"gate.{s}" for s in lax))
     result = defectflow(project, "run", "--json", *TINY, *settings, code=3).json
     assert list(result["test"]["ap50"]) == ["defect"]
     assert result["outcome"] == "rejected" and "worse than the champion" in result["reasons"][0]
     assert "metal-yolov3, from random weights" in Path(result["report"]).read_text()
+
+
+@pytest.mark.slow
+def test_settings_that_training_does_not_read_reuse_its_weights_and_reach_the_model(project):
+    (checkpoint,) = project.glob(".defectflow/checkpoints/*")
+    trained_at = checkpoint.stat().st_mtime_ns
+    settings = sets("train.nms=linear", "train.nms_iou=0.3", "train.int8=false", "train.device=cpu", "gate.min_map50=1")
+    result = defectflow(project, "run", "--json", *settings, code=3).json
+    assert checkpoint.stat().st_mtime_ns == trained_at
+    (card,) = project.glob(f".defectflow/artifacts/{result['run_id']}/**/card.json")
+    stored = json.loads(card.read_bytes())
+    assert (stored["nms"], stored["nms_iou"], stored["precision_note"]) == ("linear", 0.3, "train.int8 is off.")
+    assert "train.anchors has no effect" in defectflow(project, "run", *sets("train.anchors=5"), code=2).err
+    defectflow(project, "models", *sets("train.anchors=5"))
