@@ -1,3 +1,6 @@
+import hashlib
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -5,8 +8,10 @@ import pytest
 from defectflow.config.gate import GateParams
 from defectflow.config.train import TrainParams
 from defectflow.export import accept
+from defectflow.export.folder import write_model
 from defectflow.export.graph import to_onnx
 from defectflow.export.quantise import quantised, weigh
+from defectflow.runtime import Inspector, ModelError
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
 from defectflow.training.plan import Course, make_plan
@@ -41,6 +46,29 @@ def test_the_float_model_ships_when_int8_collapses_every_score(trained, monkeypa
     graph, trial = accept.best_graph(*trained, GateParams())
     assert graph == to_onnx(trained[0]) and trial.card.precision == "float32"
     assert "changes mAP50 by -1.0000 and lets 7 other defective images escape" in trial.card.precision_note
+
+
+def test_the_shipped_model_checks_its_frames_and_a_card_must_fit_its_network(trained, tmp_path):
+    network, course = trained
+    course = replace(course, plan=replace(course.plan, recipe=course.plan.recipe.model_copy(update={"int8": False})))
+    graph, trial = accept.best_graph(network, course, GateParams())
+    write_model(graph, trial.card, tmp_path / "sound")
+    inspector = Inspector.load(tmp_path / "sound")
+    assert [inspector.inspect(each.path).verdict for each in course.validation] == ["NG"] * 7 + ["OK"]
+    assert inspector.inspect(np.zeros((64, 96), np.uint8)).verdict == "ERROR"
+
+    model = onnx.load_from_string(graph)
+    del model.graph.output[2]
+    misfits = {
+        "names 2 classes": (graph, replace(trial.card, classes=("mark", "dent"))),
+        "another network": (model.SerializeToString(), trial.card),
+        "frame check is damaged": (graph, replace(trial.card, frame_check={})),
+        "cannot be used": (b"no network", trial.card),
+    }
+    for index, (cause, (content, card)) in enumerate(misfits.items()):
+        write_model(content, replace(card, sha256=hashlib.sha256(content).hexdigest()), tmp_path / str(index))
+        with pytest.raises(ModelError, match=cause):
+            Inspector.load(tmp_path / str(index))
 
 
 def test_one_more_escape_rules_int8_out_even_at_the_same_map():

@@ -4,35 +4,41 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from defectflow.data.parts import Part
+from defectflow.export.mixtures import fit_mixture
 from defectflow.export.variations import LADDERS, Degradation, everyday, mended
 from defectflow.runtime import Inspector
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.frames import CAUSES, FrameCheck, Limits, distances
 from defectflow.runtime.images import Pixels, read_image
-from defectflow.runtime.likeness import Floats, Gaussian, whole
-from defectflow.runtime.measures import Measures, measure
+from defectflow.runtime.likeness import SHAPES, Description, Mixture
+from defectflow.runtime.measures import Measures, survey
 from defectflow.runtime.preprocess import resized
 
-_PIXELS = 70_000_000  # at the input size, of the images that are sampled
+_PIXELS = 60_000_000  # at the input size, of all the images that are sampled
 _IMAGES = (24, 500)
-_LADDER_SHARE = 0.08
-_FEW_GOOD_PARTS = 20
+_LADDER_SHARE = 0.08  # as many validation images as this share of the sample are degraded step by step
 _MIN_DEFECTS = 10  # that the model must find, to show that a degradation is harmless
-_HARMLESS_LOSS = 0.03
-_AXES = 48
-_RIDGE = 1e-3
+_HARMLESS_LOSS = 0.05  # of those defects
+_FEW_GOOD_PARTS = 20
 _FOLDS = 5
-_CLEAN_SHARE = 0.997
-_HARMLESS_SHARE = 0.9
-_ROOM = 4.0
+_EMPTY = 0.2  # the structure of a frame that shows nothing
+_RARE = 0.05
+_USUAL = 0.8  # quantiles of the unchanged frames
+_EXTREME = 0.997
+_TAIL_ROOM = 4.0  # over the root of the number of groups, times the distance between those two
 _MIN_ROOM = 0.05
-_SIDE_SLACK = 1.5
-_ASPECT_SLACK = 1.15
+_PASSING: dict["_Change", float] = {"everyday": 0.99, "mended": 0.95}  # the share of such frames that must pass
+_PASSING_DEGRADED = 0.9
+_SIDE_ROOM = 1.5
+_ASPECT_ROOM = 1.15
+
+_Change = Literal["none", "everyday", "mended"] | Degradation
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,8 @@ class _Frame:
     defects: NDArray[np.float32]
     """The boxes [n, 4] of its labelled defects."""
     scale: float
-    group: str
+    """Its pixels for one of the camera's."""
+    part: Part
 
 
 @dataclass(frozen=True)
@@ -51,43 +58,32 @@ class _View:
     """What the check and the model saw in a frame, or in a changed copy of it."""
 
     measures: Measures
-    regions: Floats
+    descriptions: dict[str, Description]
     found: int
     """How many of its labelled defects a detection touches."""
-    group: str
+    part: Part
+    change: _Change
 
 
 def fit_frame_check(inspector: Inspector, training: Sequence[Part], validation: Sequence[Part]) -> FrameCheck:
-    """Fit limits that pass clean frames, and degraded ones as long as the model finds its defects in them."""
+    """Fit limits that pass sound frames, and degraded ones as long as the model finds its defects in them."""
     parts = [*training, *validation]
     good_classes = inspector.card.good_classes
     pixels = np.mean([min(p.width, p.height) / max(p.width, p.height) for p in parts]) * inspector.card.input_size**2
     count = int(np.clip(_PIXELS // pixels, *_IMAGES))
-    few_good = len({part.group for part in parts if not part.defect_classes(good_classes)}) < _FEW_GOOD_PARTS
-    views = inspect_each(partial(_sound_views, inspector, few_good), _sample(parts, count))
-    sound = [view for each in views for view in each]
+
     defective = [part for part in validation if part.defect_classes(good_classes)]
-    frames = [_load(inspector, part) for part in _sample(defective, math.ceil(count * _LADDER_SHARE))]
-    harmless = _harmless_views(inspector, frames)
-    return _fitted(parts, sound, harmless)
+    views = _climb_ladders(inspector, _sample(defective, math.ceil(count * _LADDER_SHARE)))
+    harmless = list(dict.fromkeys(view.change for view in views if isinstance(view.change, Degradation)))
+    few_good = len({part.group for part in parts if not part.defect_classes(good_classes)}) < _FEW_GOOD_PARTS
+    for each in inspect_each(partial(_views_of, inspector, harmless, few_good), _sample(parts, count)):
+        views += each
+    views = _without_stray_empty_frames(views)
 
-
-def _fitted(parts: Sequence[Part], sound: list[_View], harmless: list[list[_View]]) -> FrameCheck:
-    everything = sound + [view for rung in harmless for view in rung]
-    values = _held_out_values(everything)
-    clean, *rungs = np.split(values, np.cumsum([len(each) for each in (sound, *harmless)])[:-1])
-    groups = len({view.group for view in sound})
-    limits = {}
-    for column, (name, causes) in enumerate(CAUSES.items()):
-        low, high = (
-            sign * _upper_limit(sign * clean[:, column], [sign * r[:, column] for r in rungs], groups)
-            for sign in (-1, 1)
-        )
-        limits[name] = Limits(low if causes.low else -math.inf, high if causes.high else math.inf)
-    sizes = len({part.group for part in parts})
-    side = _range([max(part.width, part.height) for part in parts], _SIDE_SLACK, sizes)
-    aspect = _range([part.width / part.height for part in parts], _ASPECT_SLACK, sizes)
-    return FrameCheck(side, aspect, limits, *_gaussians(everything))
+    groups = len({part.group for part in parts})
+    side = _range([max(part.width, part.height) for part in parts], _SIDE_ROOM, groups)
+    aspect = _range([part.width / part.height for part in parts], _ASPECT_ROOM, groups)
+    return FrameCheck(side, aspect, _limits(views), _mixtures(views))
 
 
 def _sample(parts: Sequence[Part], count: int) -> list[Part]:
@@ -97,81 +93,105 @@ def _sample(parts: Sequence[Part], count: int) -> list[Part]:
 def _load(inspector: Inspector, part: Part) -> _Frame:
     scale = inspector.card.input_size / max(part.width, part.height)
     defects = part.boxes[~np.isin(part.classes, inspector.card.good_classes)] * np.float32(scale)
-    return _Frame(resized(read_image(part.path), inspector.card), defects, scale, part.group)
+    return _Frame(resized(read_image(part.path), inspector.card), defects, scale, part)
 
 
-def _view(inspector: Inspector, frame: _Frame, image: Pixels) -> _View:
+def _view(inspector: Inspector, frame: _Frame, image: Pixels, change: _Change) -> _View:
     card = inspector.card
-    candidates, regions = inspector.run(image, image.shape[1::-1], card.threshold)
-    assert regions is not None
-    scores = candidates.scores[:, ~np.isin(card.classes, card.good_classes)]
-    boxes = candidates.boxes[(scores >= card.threshold).any(1), None]
+    surveyed = survey(image)
+    found, descriptions = inspector.observe(image, surveyed, image.shape[1], image.shape[0], card.threshold)
+    boxes = found.above(card.threshold).defects(card.good_classes).boxes[:, None]
     touches = ((boxes[..., :2] < frame.defects[:, 2:]) & (boxes[..., 2:] > frame.defects[:, :2])).all(2)
-    return _View(measure(image), regions, int(touches.any(0).sum()), frame.group)
+    return _View(surveyed.measures, descriptions, int(touches.any(0).sum()), frame.part, change)
 
 
-def _sound_views(inspector: Inspector, mend: bool, part: Part) -> list[_View]:
+def _degraded_view(inspector: Inspector, degradation: Degradation, frame: _Frame) -> _View:
+    return _view(inspector, frame, degradation.apply(frame.image), degradation)
+
+
+def _climb_ladders(inspector: Inspector, parts: Sequence[Part]) -> list[_View]:
+    """Degrade defective parts step by step until the model loses defects. Return the views of the steps before."""
+    frames = list(inspect_each(partial(_load, inspector), parts))
+    before = sum(
+        view.found for view in inspect_each(lambda frame: _view(inspector, frame, frame.image, "none"), frames)
+    )
+    if before < _MIN_DEFECTS:
+        return []
+    harmless: list[_View] = []
+    for ladder in LADDERS:
+        for degradation in ladder:
+            views = list(inspect_each(partial(_degraded_view, inspector, degradation), frames))
+            if sum(view.found for view in views) < (1 - _HARMLESS_LOSS) * before:
+                break
+            harmless += views
+    return harmless
+
+
+def _views_of(inspector: Inspector, harmless: Sequence[Degradation], mend: bool, part: Part) -> list[_View]:
+    """View a part as it is, on another day, harmlessly degraded and, with `mend`, without its defects."""
     frame = _load(inspector, part)
     random = np.random.default_rng(list(part.digest.encode()))
-    images = [frame.image, everyday(frame.image, frame.scale, random)]
+    views = [
+        _view(inspector, frame, frame.image, "none"),
+        _view(inspector, frame, everyday(frame.image, frame.scale, random), "everyday"),
+    ]
     if mend and len(frame.defects):
-        images.append(mended(frame.image, frame.defects))
-    return [_view(inspector, frame, image) for image in images]
+        views.append(_view(inspector, frame, mended(frame.image, frame.defects), "mended"))
+    if harmless:
+        views.append(_degraded_view(inspector, harmless[random.integers(len(harmless))], frame))
+    return views
 
 
-def _degraded_view(inspector: Inspector, degrade: Degradation, strength: float, frame: _Frame) -> _View:
-    return _view(inspector, frame, degrade(frame.image, strength))
+def _without_stray_empty_frames(views: list[_View]) -> list[_View]:
+    """Leave out the few frames of a dead camera that a dataset may hold, or the check would learn to pass them."""
+    if np.quantile([view.measures.structure for view in views], _RARE) < 2 * _EMPTY:
+        return views
+    empty = {view.part.file for view in views if view.change == "none" and view.measures.structure < _EMPTY}
+    return [view for view in views if view.part.file not in empty]
 
 
-def _harmless_views(inspector: Inspector, frames: list[_Frame]) -> list[list[_View]]:
-    """Climb each ladder of degradations until the model loses defects, and return the views of each rung before."""
-    before = np.array([_view(inspector, frame, frame.image).found for frame in frames])
-    if before.sum() < _MIN_DEFECTS:
-        return []
-    rungs = []
-    for degrade, strengths in LADDERS:
-        for strength in strengths:
-            views = list(inspect_each(partial(_degraded_view, inspector, degrade, strength), frames))
-            if before.sum() - sum(view.found for view in views) > _HARMLESS_LOSS * before.sum():
-                break
-            rungs.append(views)
-    return rungs
+def _mixtures(views: Sequence[_View]) -> dict[str, Mixture]:
+    groups = len({view.part.group for view in views})
+    return {name: fit_mixture([view.descriptions[name] for view in views], groups) for name in SHAPES}
 
 
-def _held_out_values(views: list[_View]) -> NDArray[np.float64]:
+def _held_out_values(views: Sequence[_View]) -> NDArray[np.float64]:
     """Return each view's value for each of `CAUSES`. Its distances are from a fit that has not seen its group."""
-    folds = np.unique([view.group for view in views], return_inverse=True)[1] % _FOLDS
+    folds = np.unique([view.part.group for view in views], return_inverse=True)[1] % _FOLDS
     values = np.empty((len(views), len(CAUSES)))
     for fold in np.unique(folds):
-        gaussians = _gaussians([view for view, own in zip(views, folds, strict=True) if own != fold] or views)
+        mixtures = _mixtures([views[row] for row in np.flatnonzero(folds != fold)] or views)
         for row in np.flatnonzero(folds == fold):
-            named = views[row].measures._asdict() | distances(*gaussians, views[row].regions)
+            named = views[row].measures._asdict() | distances(mixtures, views[row].descriptions)
             values[row] = [named[name] for name in CAUSES]
     return values
 
 
-def _gaussians(views: list[_View]) -> tuple[Gaussian, Gaussian]:
-    regions = np.stack([view.regions for view in views])
-    return _gaussian(whole(regions)), _gaussian(regions)
+def _limits(views: Sequence[_View]) -> dict[str, Limits]:
+    values = _held_out_values(views)
+    lows = -_upper_limits(-values, views)
+    highs = _upper_limits(values, views)
+    return {
+        name: Limits(low if causes.low else -math.inf, high if causes.high else math.inf)
+        for (name, causes), low, high in zip(CAUSES.items(), lows.tolist(), highs.tolist(), strict=True)
+    }
 
 
-def _gaussian(features: Floats) -> Gaussian:
-    """Fit [views, places, F] by probabilistic PCA."""
-    mean = features.mean(0)
-    offsets = (features - mean).reshape(-1, features.shape[2]).astype(np.float64)
-    variances, axes = np.linalg.eigh(offsets.T @ offsets / len(offsets))
-    count = max(1, min(_AXES, len(offsets) // 4, len(variances) - 1))
-    kept = np.append(variances[-count:], variances[:-count].mean()).clip(min=0)
-    spreads = np.sqrt(kept + _RIDGE * variances.mean() + 1e-12)
-    return Gaussian(mean, axes[:, -count:].astype(np.float32), spreads.astype(np.float32))
+def _upper_limits(values: NDArray[np.float64], views: Sequence[_View]) -> NDArray[np.float64]:
+    """Return a limit for each column. The fewer the groups, the more room is left for frames that were not seen."""
+    groups = len({view.part.group for view in views})
+    needed = []
+    for change in {view.change for view in views}:
+        own = values[[view.change == change for view in views]]
+        if change == "none":
+            usual, extreme = np.quantile(own, [_USUAL, _EXTREME], axis=0)
+            needed.append(extreme + (extreme - usual) * _TAIL_ROOM / math.sqrt(groups))
+        else:
+            needed.append(np.quantile(own, _PASSING.get(change, _PASSING_DEGRADED), axis=0))
+    return np.asarray(np.max(needed, 0) + _MIN_ROOM)
 
 
-def _upper_limit(clean: NDArray[np.float64], harmless: list[NDArray[np.float64]], groups: int) -> float:
-    usual, top = np.quantile(clean, [0.8, _CLEAN_SHARE])
-    needed = top + _MIN_ROOM + (top - usual) * _ROOM / math.sqrt(groups)
-    return float(max([needed, *(np.quantile(rung, _HARMLESS_SHARE) + _MIN_ROOM for rung in harmless)]))
-
-
-def _range(values: list[float], slack: float, groups: int) -> Limits:
-    room = slack * (max(values) / min(values)) ** (1 / groups)
-    return Limits(min(values) / room, max(values) * room)
+def _range(values: list[float], room: float, groups: int) -> Limits:
+    """Widen the values' range by the factor `room`, and by more if they vary among few groups."""
+    factor = room * (max(values) / min(values)) ** (2 / groups)
+    return Limits(min(values) / factor, max(values) * factor)

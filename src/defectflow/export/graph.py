@@ -14,7 +14,7 @@ def to_onnx(network: torch.nn.Module, fold: bool = True) -> bytes:
         "images": {0: "batch", 1: "height", 2: "width"},
         "boxes": rows,
         "scores": rows,
-        "features": {0: "batch", 2: "cell_rows", 3: "cell_columns"},
+        "features": {0: "batch"},
     }
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(

@@ -1,20 +1,33 @@
 """Changed copies of a frame, for fitting the frame check: what a sound line does to it, and what a failing one does."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.runtime.images import Pixels
-
-Degradation = Callable[[Pixels, float], Pixels]
+from defectflow.runtime.images import Pixels, read_image
 
 _LIGHT = (0.8, 1.15)
 _SHIFT = 5  # pixels of the camera
+_TURN = 1  # degrees
+_ZOOM = 0.02
+_NOISE = 2  # levels
+_OFTEN = 0.3  # the share of everyday frames that are turned, and of those that are noisier
 _FILLS = (cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE, cv2.BORDER_WRAP, cv2.BORDER_REFLECT)
 _MIN_STRIP = 8  # pixels
+
+
+class Degradation(NamedTuple):
+    """One way in which a picture gets worse, at one strength."""
+
+    change: Callable[[Pixels, float], Pixels]
+    strength: float
+
+    def apply(self, image: Pixels) -> Pixels:
+        """Return a degraded copy of an 8-bit RGB image."""
+        return self.change(image, self.strength)
 
 
 def _lit(image: Pixels, gain: float) -> Pixels:
@@ -35,6 +48,11 @@ def _noisy(image: Pixels, sigma: float) -> Pixels:
     return cv2.add(image, levels.view(np.int16), dtype=cv2.CV_8U)
 
 
+def _compressed(image: Pixels, quality: float) -> Pixels:
+    _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, round(quality)])
+    return read_image(jpeg.tobytes())
+
+
 def _tinted(image: Pixels, share: float) -> Pixels:
     """Make half of all images warmer, and the others colder. A grey camera has no tint."""
     if np.array_equal(image[::8, ::8, 0], image[::8, ::8, 2]):
@@ -43,26 +61,30 @@ def _tinted(image: Pixels, share: float) -> Pixels:
     return cv2.transform(image, np.diag([1 + shift, 1, 1 - shift]))
 
 
-LADDERS: list[tuple[Degradation, tuple[float, ...]]] = [
+_STRENGTHS = (
     (_lit, (0.7, 0.55, 0.4)),
     (_lit, (1.3, 1.6)),
     (_hazy, (0.15, 0.3)),
-    (_blurred, (0.6, 0.9, 1.3)),
+    (_blurred, (0.6, 1)),
     (_noisy, (3, 6, 10)),
+    (_compressed, (80,)),
     (_tinted, (0.05, 0.1)),
-]
-"""Each degradation with its strengths, mildest first. No limit is widened beyond the last."""
+)
+LADDERS = [[Degradation(change, strength) for strength in strengths] for change, strengths in _STRENGTHS]
+"""Each kind of degradation in steps, mildest first. No limit is widened beyond the last."""
 
 
 def everyday(image: Pixels, scale: float, random: np.random.Generator) -> Pixels:
-    """Return the frame in slightly other light and slightly moved. `scale` is its pixels for one of the camera's."""
+    """Return the frame slightly moved, in slightly other light. `scale` is its pixels for one of the camera's."""
     reach = max(1, round(_SHIFT * scale))
-    x, y = random.integers(-reach, reach + 1, 2)
-    fill = _FILLS[random.integers(len(_FILLS))]
-    moved = cv2.warpAffine(
-        image, np.array([[1.0, 0, x], [0, 1, y]]), image.shape[1::-1], flags=cv2.INTER_NEAREST, borderMode=fill
-    )
-    return _lit(moved, random.uniform(*_LIGHT))
+    size = image.shape[1::-1]
+    move = np.eye(2, 3)
+    if random.random() < _OFTEN:
+        move = cv2.getRotationMatrix2D(np.divide(size, 2).tolist(), random.uniform(-_TURN, _TURN), 1 + _ZOOM)
+    move[:, 2] += random.integers(-reach, reach + 1, 2)
+    moved = cv2.warpAffine(image, move, size, borderMode=_FILLS[random.integers(len(_FILLS))])
+    lit = _lit(moved, random.uniform(*_LIGHT))
+    return _noisy(lit, random.uniform(0, _NOISE)) if random.random() < _OFTEN else lit
 
 
 def mended(image: Pixels, boxes: NDArray[Any]) -> Pixels:

@@ -11,7 +11,6 @@ from defectflow.models.backbone import Backbone
 from defectflow.models.heads import AnchorFreeHead, AnchorHead, Anchors, Predictions
 from defectflow.models.loss import detection_losses
 from defectflow.models.necks import NECKS, Features
-from defectflow.runtime.preprocess import STRIDE
 
 STRIDES = (8, 16, 32)
 _POOLED_STRIDES = (8, 16)  # the levels that describe a frame; finer ones cost more to pool than they tell
@@ -31,7 +30,7 @@ class _Normalise(torch.autograd.Function):
 
 
 class Detector(nn.Module):
-    """Maps 8-bit RGB images [B, H, W, 3] to boxes [B, N, 4], scores [B, N, C] and features [B, F, H/32, W/32]."""
+    """Maps 8-bit RGB images [B, H, W, 3] to boxes [B, N, 4], scores [B, N, C] and features [B, F]."""
 
     def __init__(self, recipe: TrainParams, classes: int, weights: str, anchors: Anchors = ()) -> None:
         """`anchors` go from small to large, and are shared evenly among the strides."""
@@ -76,6 +75,6 @@ class Detector(nn.Module):
 
 
 def _pooled(features: Features) -> Tensor:
-    """Average the backbone's features over each cell of the coarsest stride, for the frame check."""
+    """Average the backbone's features over the image, for the frame check."""
     strides = [stride for stride in _POOLED_STRIDES if stride in features] or [max(features)]
-    return torch.cat([functional.avg_pool2d(features[stride], STRIDE // stride) for stride in strides], 1)
+    return torch.cat([functional.adaptive_avg_pool2d(features[stride], 1) for stride in strides], 1).flatten(1)

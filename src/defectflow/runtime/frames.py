@@ -1,18 +1,16 @@
 """The frame check: whether a picture is like those that the model learned from, and if not, how."""
 
-import base64
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from .card import ModelError
-from .likeness import GRID, Floats, Gaussian, whole
+from .likeness import SHAPES, Description, Mixture
 from .measures import Measures
 
 _FAR_OFF = 2.5  # times a limit of size or shape, beyond which a frame is not even decoded
-_NOISE = 0.2  # the structure under which a picture is flat or noise
+_NOISE = 0.3  # the structure under which a picture is nothing but noise
 
 
 class Causes(NamedTuple):
@@ -27,6 +25,7 @@ _BRIGHT = "the frame is too bright"
 _BLURRED = "the frame is blurred"
 _NOISY = "the frame is noisy, or its detail is too fine"
 _TINTED = "the frame's colours are off"
+_UNBALANCED = "the frame's light and dark areas are out of proportion"
 _TORN = "a seam runs across the frame, as if it were torn or partly covered"
 CAUSES = {  # the first that applies is reported
     "highlights": Causes(low=_DARK),
@@ -36,17 +35,23 @@ CAUSES = {  # the first that applies is reported
     "structure": Causes(low="the frame shows mostly noise"),
     "sharpness_x": Causes(_BLURRED, _NOISY),
     "sharpness_y": Causes(_BLURRED, _NOISY),
-    "detail": Causes(_BLURRED, _NOISY),
+    "detail": Causes(low=_BLURRED),
+    "black_lines": Causes(high="part of the frame is black"),
+    "cut": Causes(high="part of the frame is black"),
     "blank": Causes(high="part of the frame is blank"),
     "blank_rows": Causes(high="rows of the frame are blank or repeated"),
     "blank_columns": Causes(high="columns of the frame are blank or repeated"),
     "shadows": Causes(high="the frame is washed out"),
     "row_seam": Causes(high=_TORN),
     "column_seam": Causes(high=_TORN),
+    "midtones": Causes(high="too much of the frame is grey"),
+    "skew": Causes(_UNBALANCED, _UNBALANCED),
     "red": Causes(_TINTED, _TINTED),
     "blue": Causes(_TINTED, _TINTED),
-    "picture": Causes(high="the frame does not look like the product that the model learned"),
-    "region": Causes(high="part of the frame does not look like the product that the model learned"),
+    "features": Causes(high="the frame does not look like the product that the model learned"),
+    "texture": Causes(high="the frame's light, focus or texture is unlike what the model learned"),
+    "layout": Causes(high="the frame is laid out unlike those that the model learned"),
+    "region": Causes(high="part of the frame is covered, smeared or unlike the product"),
 }
 
 
@@ -71,8 +76,13 @@ class FrameCheck:
     """Of width over height."""
     limits: dict[str, Limits]
     """For each name in `CAUSES`."""
-    picture: Gaussian
-    region: Gaussian
+    mixtures: dict[str, Mixture]
+    """For each description in `SHAPES`."""
+
+    @property
+    def features(self) -> int:
+        """How many features it expects from the network."""
+        return len(self.mixtures["features"].axes)
 
     def size_fault(self, width: int, height: int, slack: float = 1) -> str | None:
         """Check a frame's size and shape."""
@@ -90,15 +100,12 @@ class FrameCheck:
 
     def emptiness(self, measures: Measures) -> str | None:
         """Check whether a picture is flat or pure noise, where the product is not. A detection in it means nothing."""
-        if measures.structure >= _NOISE or not (fault := self._first_fault(measures._asdict())):
-            return None
-        return fault if measures.structure < self.limits["structure"].low or not measures.structure else None
+        is_noise = measures.structure < min(_NOISE, self.limits["structure"].low)
+        return self._first_fault(measures._asdict()) if is_noise or not measures.structure else None
 
-    def picture_fault(self, measures: Measures, regions: Floats) -> str | None:
-        """Check a picture's measures, and the network's features for its regions."""
-        if regions.shape != self.region.mean.shape:
-            raise ModelError("The card's frame check was fitted to another network.")
-        return self._first_fault(measures._asdict() | distances(self.picture, self.region, regions))
+    def picture_fault(self, measures: Measures, descriptions: Mapping[str, Description]) -> str | None:
+        """Check a picture's measures, and its distances from the training pictures."""
+        return self._first_fault(measures._asdict() | distances(self.mixtures, descriptions))
 
     def _first_fault(self, values: dict[str, float]) -> str | None:
         for name, causes in CAUSES.items():
@@ -112,8 +119,7 @@ class FrameCheck:
             "side": list(self.side),
             "aspect": list(self.aspect),
             "limits": {name: [v if math.isfinite(v) else None for v in each] for name, each in self.limits.items()},
-            "picture": _packed(self.picture),
-            "region": _packed(self.region),
+            "mixtures": {name: mixture.to_json() for name, mixture in self.mixtures.items()},
         }
 
     @classmethod
@@ -122,46 +128,28 @@ class FrameCheck:
         try:
             if stored["limits"].keys() != CAUSES.keys():
                 raise ValueError("its measures are not those that this program takes")
-            check = cls(
+            return cls(
                 _limits(stored["side"]),
                 _limits(stored["aspect"]),
                 {name: _limits(stored["limits"][name], causes) for name, causes in CAUSES.items()},
-                _unpacked(stored["picture"], places=1),
-                _unpacked(stored["region"], places=GRID**2),
+                {name: Mixture.from_json(stored["mixtures"][name], shape) for name, shape in SHAPES.items()},
             )
-            if len(check.picture.axes) != len(check.region.axes):
-                raise ValueError("its parts describe different networks")
         except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
             raise ModelError(f"The card's frame check is damaged ({type(error).__name__}: {error}).") from error
-        return check
 
 
-def distances(picture: Gaussian, region: Gaussian, regions: Floats) -> dict[str, float]:
-    """Return how unlike training a picture is as a whole, and in its oddest region."""
-    return {"picture": float(picture.distances(whole(regions))[0]), "region": float(region.distances(regions).max())}
+def distances(mixtures: Mapping[str, Mixture], descriptions: Mapping[str, Description]) -> dict[str, float]:
+    """Return how unlike the training pictures a picture is, by each of its descriptions."""
+    return {name: mixture.distance(descriptions[name]) for name, mixture in mixtures.items()}
 
 
 def _limits(stored: list[Any], causes: Causes | None = None) -> Limits:
+    """Read a pair of limits. A side has none exactly if `causes` names none for it."""
     sides = []
-    for value, cause, unlimited in zip(stored, causes or (True, True), Limits(), strict=True):
-        if cause and not math.isfinite(value):
-            raise ValueError("a limit is not a number")
-        sides.append(float(value) if cause else unlimited)
+    for value, is_limited, unlimited in zip(stored, causes or (True, True), Limits(), strict=True):
+        if not (math.isfinite(value) if is_limited else value is None):
+            raise ValueError(f"a limit cannot be {value!r:.20}")
+        sides.append(float(value) if is_limited else unlimited)
     if sides[0] > sides[1]:
         raise ValueError("a lower limit is above its upper one")
     return Limits(*sides)
-
-
-def _packed(gaussian: Gaussian) -> dict[str, str]:
-    arrays = {field.name: getattr(gaussian, field.name) for field in fields(gaussian)}
-    return {name: base64.b64encode(array.astype("<f4").tobytes()).decode() for name, array in arrays.items()}
-
-
-def _unpacked(stored: dict[str, str], places: int) -> Gaussian:
-    mean, axes, spreads = (
-        np.frombuffer(base64.b64decode(stored[field.name], validate=True), "<f4") for field in fields(Gaussian)
-    )
-    if not (len(mean) and np.isfinite(np.concatenate([mean, axes, spreads])).all() and spreads.min() > 0):
-        raise ValueError("its features are not all numbers")
-    mean = mean.reshape(places, -1)
-    return Gaussian(mean, axes.reshape(mean.shape[1], len(spreads) - 1), spreads)

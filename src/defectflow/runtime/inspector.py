@@ -1,6 +1,7 @@
 """The one path from an image to a verdict."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from .card import NETWORK_FILE, Card, ModelError
 from .detections import MIN_SCORE, Candidates, Detections, lowest_candidate, suppress
 from .frames import FrameCheck
 from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
-from .likeness import Floats, regions
-from .measures import measure
+from .likeness import Description, describe
+from .measures import Floats, Survey, regions_touched, survey
 from .preprocess import STRIDE, padded, resized
 from .tiles import Span, spans
 from .verdict import Signals, Verdict, verdict
@@ -23,7 +24,7 @@ from .verdict import Signals, Verdict, verdict
 Network = Callable[[NDArray[np.uint8]], Sequence[Floats]]
 """Maps RGB images [B, H, W, 3] to boxes [B, N, 4] in input pixels and scores [B, N, C].
 
-A network with a frame check also gives features [B, F, H/32, W/32].
+A network with a frame check also gives features [B, F].
 """
 
 
@@ -41,19 +42,13 @@ class Inspection:
         return record if self.error is None else {**record, "error": self.error}
 
 
-class Outputs(NamedTuple):
-    """What the network gave for one image, with its tiles put together."""
+class _Outputs(NamedTuple):
+    """What the network gave for one image, or for one tile of it."""
 
-    candidates: Candidates
-    regions: Floats | None
-    """The features of the image's regions, if the network gives any."""
-
-
-class _Tile(NamedTuple):
     boxes: Floats
     scores: Floats
     features: Floats
-    """[F, rows, columns], without the overlap. Empty if the network gives none."""
+    """Empty if the network gives none."""
 
 
 class _RefusedFrameError(Exception):
@@ -92,7 +87,7 @@ class Inspector:
             raise ModelError("its network's output is not a number.")
         if scores.shape[2] != len(self.card.classes):
             raise ModelError(f"its card names {len(self.card.classes)} classes, but its network has {scores.shape[2]}.")
-        if self._check and [each.shape[1] for each in features] != [len(self._check.region.axes)]:
+        if self._check and [each.shape[1] for each in features] != [self._check.features]:
             raise ModelError("its card's frame check was fitted to another network.")
 
     def inspect(
@@ -106,37 +101,29 @@ class Inspector:
         floor = min(listed, self.card.threshold)
         try:
             pixels = read_image(image, channels, self._refuse_size if self._check else None)
-            candidates, fault = self._examine(pixels, floor)
+            found, fault = self._examine(pixels, floor)
         except _RefusedFrameError as refusal:
             found = Detections.none()
             fault = str(refusal)
         except ImageError as error:
             return Inspection("ERROR", Detections.none(), str(error))
-        else:
-            found = suppress(candidates, self.card, floor)
         signals = Signals(found.top_defect(self.card.good_classes), fault)
         outcome = verdict(signals, self.card)
         return Inspection(outcome, found.above(listed), fault if outcome == "ERROR" else None, signals)
 
     def candidates(self, image: Pixels, floor: float = MIN_SCORE) -> Candidates:
         """Return all that NMS needs for the detections from the score `floor` up. The frame is not checked."""
-        return self.run(self._input(image), image.shape[1::-1], floor).candidates
+        height, width = image.shape[:2]
+        return self._run(self._input(image), width, height, floor)[0]
 
-    def run(self, small: Pixels, size: Sequence[int], floor: float = MIN_SCORE) -> Outputs:
-        """Run the network on a resized 8-bit image, tile by tile. Boxes are scaled to the width and height `size`."""
-        lowest = lowest_candidate(floor, self.card)
-        ys, xs = (list(spans(length, self.card.overlap)) for length in small.shape[:2])
-        tiles = [[self._tile(small, y, x, lowest) for x in xs] for y in ys]
-        boxes = np.concatenate([tile.boxes for row in tiles for tile in row])
-        scores = np.concatenate([tile.scores for row in tiles for tile in row])
-        corner = np.array([*size, *size], np.float32)
-        boxes *= np.divide(corner, small.shape[1::-1] * 2, dtype=np.float32)
-        candidates = Candidates(np.minimum(np.maximum(boxes, 0), corner), scores, max(size))
-        if not tiles[0][0].features.size:
-            return Outputs(candidates, None)
-        cells = np.concatenate([np.concatenate([tile.features for tile in row], 2) for row in tiles], 1)
-        rows, columns = (max(1, round(length / STRIDE)) for length in small.shape[:2])  # without mere padding
-        return Outputs(candidates, regions(cells[:, :rows, :columns]))
+    def observe(
+        self, small: Pixels, surveyed: Survey, width: int, height: int, floor: float
+    ) -> tuple[Detections, dict[str, Description]]:
+        """Detect in a resized 8-bit image, and describe it for the frame check. Boxes are scaled to the given size."""
+        candidates, features = self._run(small, width, height, floor)
+        found = suppress(candidates, self.card, floor)
+        defects = found.above(self.card.threshold).defects(self.card.good_classes)
+        return found, describe(surveyed, features, regions_touched(defects.boxes, width, height))
 
     def _refuse_size(self, width: int, height: int) -> None:
         if self._check and (fault := self._check.refusal(width, height)):
@@ -149,21 +136,32 @@ class Inspector:
             raise ImageError(f"the image has {bits} bits per value, but the model was trained on {known}")
         return resized(image, self.card)
 
-    def _examine(self, image: Pixels, floor: float) -> tuple[Candidates, str | None]:
-        """Return the network's candidates, and the frame's fault if it has one."""
+    def _examine(self, image: Pixels, floor: float) -> tuple[Detections, str | None]:
+        """Return the detections, and the frame's fault if it has one."""
         if self._check is None:
-            return self.candidates(image, floor), None
+            return suppress(self.candidates(image, floor), self.card, floor), None
         small = self._input(image)
-        measures = measure(small)
-        if fault := self._check.emptiness(measures):
+        surveyed = survey(small)
+        if fault := self._check.emptiness(surveyed.measures):
             raise _RefusedFrameError(fault)
         height, width = image.shape[:2]
-        candidates, features = self.run(small, (width, height), floor)
-        if features is None:
-            raise ModelError("The card has a frame check, but its network gives no features.")
-        return candidates, self._check.size_fault(width, height) or self._check.picture_fault(measures, features)
+        found, descriptions = self.observe(small, surveyed, width, height, floor)
+        fault = self._check.size_fault(width, height) or self._check.picture_fault(surveyed.measures, descriptions)
+        return found, fault
 
-    def _tile(self, image: Pixels, y: Span, x: Span, lowest: np.float32) -> _Tile:
+    def _run(self, small: Pixels, width: int, height: int, floor: float) -> tuple[Candidates, Floats]:
+        """Run the network tile by tile. Return its candidates, scaled to the given size, and its mean features."""
+        lowest = lowest_candidate(floor, self.card)
+        places = itertools.product(*(spans(length, self.card.overlap) for length in small.shape[:2]))
+        tiles = [self._tile(small, y, x, lowest) for y, x in places]
+        corner = np.array([width, height] * 2, np.float32)
+        boxes = np.concatenate([tile.boxes for tile in tiles])
+        boxes *= np.divide(corner, small.shape[1::-1] * 2, dtype=np.float32)
+        scores = np.concatenate([tile.scores for tile in tiles])
+        candidates = Candidates(np.minimum(np.maximum(boxes, 0), corner), scores, max(width, height))
+        return candidates, np.mean([tile.features for tile in tiles], 0)
+
+    def _tile(self, image: Pixels, y: Span, x: Span, lowest: np.float32) -> _Outputs:
         outputs = self.network(padded(image[y.start : y.end, x.start : x.end])[None])
         if not all(np.isfinite(each).all() for each in outputs):
             raise ImageError("the network's output is not a number")
@@ -172,8 +170,7 @@ class Inspector:
         boxes = boxes[rows] + np.array([x.start, y.start] * 2, np.float32)
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         own = ((centres >= (x.low, y.low)) & (centres <= (x.high, y.high))).all(1)
-        cells = features[0][:, y.cells, x.cells] if features else np.empty(0, np.float32)
-        return _Tile(boxes[own], scores[rows[own]], cells)
+        return _Outputs(boxes[own], scores[rows[own]], features[0] if features else np.empty(0, np.float32))
 
 
 def onnx_network(graph: bytes, threads: int | None = None) -> Network:

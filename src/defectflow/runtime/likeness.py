@@ -1,49 +1,92 @@
-"""How unlike the training pictures a picture is, by the detector's own features."""
+"""How unlike the training pictures a picture is, without a list of what can go wrong."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+import base64
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from .measures import GRID, TEXTURE_VALUES, Floats, Survey
 
-GRID = 4
-"""A picture is described by this many regions along each side."""
+_LOOKS = ("highlights", "shadows", "contrast", "structure", "skew", "red", "blue")
+SHAPES = {
+    "features": (1, -1),
+    "texture": (1, TEXTURE_VALUES + len(_LOOKS)),
+    "layout": (1, 2 * GRID**2),
+    "region": (GRID**2, TEXTURE_VALUES),
+}
+"""For each description of a picture, its number of places and of values in each. The network sets the -1."""
+
+
+class Description(NamedTuple):
+    """One way to describe a picture: the same values for each of some places."""
+
+    values: Floats
+    """[places, values]"""
+    counted: NDArray[np.bool_]
+    """[places]: False where a detected defect explains an odd look."""
+
+
+def describe(survey: Survey, features: Floats, defective: NDArray[np.bool_]) -> dict[str, Description]:
+    """Describe a picture in each way of `SHAPES`. `defective` marks the regions that hold a detected defect."""
+    whole = np.ones(1, bool)
+    texture = survey.textures.mean(0)
+    looks = np.array([getattr(survey.measures, name) for name in _LOOKS], np.float32)
+    return {
+        "features": Description(features[None], whole),
+        "texture": Description(np.concatenate([texture, looks])[None], whole),
+        "layout": Description((survey.textures - texture)[:, :2].reshape(1, -1), whole),
+        "region": Description(survey.textures, ~defective),
+    }
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    """A normal distribution of features, kept as its main axes and one spread for all other directions."""
+class Mixture:
+    """Where one description of the training pictures lies: normal clusters that share one covariance.
+
+    The covariance is kept as its main axes, and one spread for all other directions.
+    """
 
     mean: Floats
-    """[places, F]. Each place in the picture has its own mean, and all share the rest."""
+    """[places, values]. Clusters are measured from their place's mean."""
     axes: Floats
-    """[F, K], orthonormal."""
+    """[values, K], orthonormal."""
     spreads: Floats
     """[K + 1]: the standard deviation along each axis, and last that of the other directions."""
+    centres: Floats
+    """[clusters, values]"""
 
-    def distances(self, features: Floats) -> Floats:
-        """Return the logarithm of the Mahalanobis distance per feature, for each row of [..., places, F]."""
-        offsets = features - self.mean
-        along = offsets @ self.axes
-        rest = offsets - along @ self.axes.T
-        squares = np.square(along / self.spreads[:-1]).sum(-1) + np.square(rest / self.spreads[-1]).sum(-1)
-        return np.asarray(np.log(squares / len(self.axes) + 0.01) / 2, np.float32)
+    def whiten(self, offsets: Floats) -> Floats:
+        """Scale rows of values so that the distances between them are Mahalanobis distances."""
+        along = offsets @ self.axes * (1 / self.spreads[:-1] - 1 / self.spreads[-1])
+        return np.asarray(offsets / self.spreads[-1] + along @ self.axes.T, np.float32)
 
+    @cached_property
+    def _white_centres(self) -> Floats:
+        return self.whiten(self.centres)
 
-def regions(cells: Floats) -> Floats:
-    """Average the network's features [F, rows, columns] over each region, to [GRID × GRID, F]."""
-    count, rows, columns = cells.shape
-    return (cells.reshape(count, -1) @ _pooling(rows, columns)).T
+    def distance(self, description: Description) -> float:
+        """Return the logarithm of how far the oddest place is from its nearest cluster. About 0 is usual."""
+        rows = self.whiten((description.values - self.mean)[description.counted])
+        squares = np.square(rows[:, None] - self._white_centres).mean(2)
+        return math.log(squares.min(1).max(initial=0) + 0.01) / 2
 
+    def to_json(self) -> dict[str, str]:
+        """Return each array as base64 of little-endian float32."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: base64.b64encode(array.astype("<f4").tobytes()).decode() for name, array in arrays.items()}
 
-def whole(features: Floats) -> Floats:
-    """Average the regions' features [..., regions, F] to those of the picture, [..., 1, F]."""
-    return np.asarray(features.mean(-2, keepdims=True), np.float32)
-
-
-@lru_cache(maxsize=16)
-def _pooling(rows: int, columns: int) -> Floats:
-    down, across = (np.eye(n).repeat(GRID, 1).reshape(n, GRID, n).mean(2) for n in (rows, columns))
-    return np.kron(down, across).astype(np.float32)
+    @classmethod
+    def from_json(cls, stored: Mapping[str, str], shape: tuple[int, int]) -> Self:
+        """Read what `to_json` gave, for a description of this shape. Arrays that do not fit raise ValueError."""
+        arrays = [np.frombuffer(base64.b64decode(stored[field.name], validate=True), "<f4") for field in fields(cls)]
+        mean, axes, spreads, centres = arrays
+        if not all(array.size and np.isfinite(array).all() for array in arrays) or spreads.min() <= 0:
+            raise ValueError("it holds values that are missing or not numbers")
+        mean = mean.reshape(shape)
+        values = mean.shape[1]
+        return cls(mean, axes.reshape(values, len(spreads) - 1), spreads, centres.reshape(-1, values))

@@ -1,6 +1,7 @@
 """What the frame check measures in a picture's pixels: exposure, sharpness, blank regions, seams and colour."""
 
 import math
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import cv2
@@ -10,109 +11,207 @@ from numpy.typing import NDArray
 from .images import Pixels
 
 Grey = NDArray[Any]
+Floats = NDArray[np.float32]
 
+GRID = 4
+"""Texture is measured in this many regions along each side."""
+_DISTANCES = (1, 3, 8)  # between the pixels that are compared
+TEXTURE_VALUES = 2 + 2 * len(_DISTANCES)
 _BORDER = 8  # pixels that are not measured, where a shifted or rectified picture has its fill
-_MIN_SIDE = 16  # pixels
-_CELLS = 12  # along each side
-_FLAT = 0.05  # levels; the mean step between pixels in a place that shows nothing, not even the sensor's noise
+_MIN_SIDE = 64  # pixels, so that each region is larger than the longest distance
+_CELLS = 12  # along each side, in the search for blank places
+_FLAT = 0.05  # levels; a mean step between pixels under this shows nothing, not even the sensor's noise
+_BLACK = 2
 _WHITE = 250
-_ROUNDING = 1 / 6  # the variance that rounding to whole levels gives a step between two pixels
-_BLOCK = 8  # pixels
+_TAIL = 0.002  # the share of the pixels that are darker than the shadows, or brighter than the highlights
+_ROUNDING = 1 / 8  # the mean square that rounding to whole levels gives a bend
+_EDGE = 2  # pixels, over which resizing may spread a sharp edge
+_BLOCK = 4  # pixels
+_SPARSE = 5  # where a sample of the rows is enough, one in this many; odd, so that it is blind to no JPEG block's row
 
 
 class Measures(NamedTuple):
-    """Numbers that describe one picture. Levels and ratios are logarithms, and shares are roots."""
+    """Numbers that describe a whole picture. To even them out, ratios are logarithms and shares are roots."""
 
     brightness: float
     highlights: float
     shadows: float
     contrast: float
     clipped: float
+    """The share of white pixels."""
+    midtones: float
+    """The share of pixels in the middle half between shadows and highlights."""
+    skew: float
+    """Of the levels. A negative has the opposite."""
+    structure: float
+    """The share of the contrast that is left in averaged blocks: 0 in a flat picture, and about 1/8 in noise."""
     sharpness_x: float
+    """How much the levels bend from one pixel to the next, against their steps over a longer distance."""
     sharpness_y: float
     detail: float
-    structure: float
+    """The same for blocks of pixels, in which a sensor's noise cannot pass for sharpness."""
     blank: float
+    """The share of the picture that is flat."""
     blank_rows: float
+    """The share of the rows that are flat, or that repeat their neighbour."""
     blank_columns: float
+    black_lines: float
+    """The share of the rows that are black from end to end, or of the columns if that is more."""
+    cut: float
+    """The share of the picture that is black from one edge on, weighed by the detail at which that ends."""
     row_seam: float
+    """How far the sharpest line across the whole picture stands out from the lines near it."""
     column_seam: float
     red: float
+    """Over green, as is `blue`."""
     blue: float
 
 
-def measure(image: Pixels) -> Measures:
+class Survey(NamedTuple):
+    """All that is measured in a picture's pixels."""
+
+    measures: Measures
+    textures: Floats
+    """[regions, TEXTURE_VALUES]: logarithms of the mean, the deviation, and the steps across and down by distance."""
+
+
+class _Lines(NamedTuple):
+    """For each row of a picture, or each column, its mean level and its mean steps along it and to its neighbour."""
+
+    levels: NDArray[Any]
+    along: NDArray[Any]
+    between: NDArray[Any]
+
+    def blank(self) -> float:
+        return _share_under(np.minimum(self.along, self.between), _FLAT)
+
+    def cut(self) -> float:
+        cuts = []
+        for direction in (1, -1):
+            black = int((self.levels[::direction] >= _BLACK).argmax())
+            detail = self.along[::direction][min(black + _EDGE, len(self.along) - 1)]
+            cuts.append(black / len(self.levels) * math.log1p(detail))
+        return max(cuts)
+
+    def seam(self) -> float:
+        near = np.maximum(self.between[: -2 * _EDGE], self.between[2 * _EDGE :])
+        return math.log(((self.between[_EDGE:-_EDGE] + 1) / (near + 1)).max())
+
+
+def survey(image: Pixels) -> Survey:
     """Measure an 8-bit RGB picture at the network's input size."""
     inner = _without_border(image)
     grey = cv2.cvtColor(inner, cv2.COLOR_RGB2GRAY)
-    red, green, blue, _ = cv2.mean(inner[::_BLOCK])
-    shares = cv2.calcHist([grey[::4]], [0], None, [256], [0, 256]).ravel().cumsum() / grey[::4].size
-    shadows, highlights = np.searchsorted(shares, (0.01, 0.99)).tolist()
-    mean, deviation = (value.item() for value in cv2.meanStdDev(grey))
+    red, green, blue, _ = cv2.mean(inner[::_SPARSE])
+    counts = cv2.calcHist([grey[::_SPARSE]], [0], None, [256], [0, 256]).ravel().astype(np.float64)
+    shares = counts / counts.sum()
+    shadows, highlights = np.searchsorted(shares.cumsum(), (_TAIL, 1 - _TAIL)).tolist()
+    quarter = (highlights - shadows) // 4
+    moments = _moments(grey)
+    mean, square, *_, far_x, far_y = moments.mean(0).tolist()
+    blocks = _shrunk(grey, _BLOCK)
     across = cv2.absdiff(grey[1:, 1:], grey[1:, :-1])
     down = cv2.absdiff(grey[1:, 1:], grey[:-1, 1:])
-    row_steps = _row_means(down)
-    column_steps = _column_means(across)
-    bends = _bends(grey)
-    return Measures(
+    rows = _Lines(levels=_means(grey, axis=1)[1:], along=_means(across, axis=1), between=_means(down, axis=1))
+    columns = _Lines(levels=_means(grey, axis=0)[1:], along=_means(down, axis=0), between=_means(across, axis=0))
+    measures = Measures(
         brightness=math.log1p(mean),
         highlights=math.log1p(highlights),
         shadows=math.log(shadows + 16),
         contrast=math.log1p(highlights - shadows),
-        clipped=math.sqrt(1 - shares[_WHITE - 1]),
-        sharpness_x=_sharpness(grey[:, 1:], grey[:, :-1], grey[:, 4:], grey[:, :-4]),
-        sharpness_y=_sharpness(grey[1:], grey[:-1], grey[4:], grey[:-4]),
-        detail=math.log((bends + 0.1) / (deviation + 1)),
-        structure=_structure(grey, deviation),
-        blank=math.sqrt((_cell_means(cv2.max(across, down)) < _FLAT).mean()),
-        blank_rows=math.sqrt((np.minimum(_row_means(across), row_steps) < _FLAT).mean()),
-        blank_columns=math.sqrt((np.minimum(_column_means(down), column_steps) < _FLAT).mean()),
-        row_seam=_seam(row_steps),
-        column_seam=_seam(column_steps),
+        clipped=math.sqrt(shares[_WHITE:].sum()),
+        midtones=math.sqrt(shares[shadows + quarter + 1 : highlights - quarter].sum()),
+        skew=_skew(shares),
+        structure=_structure(blocks, square - mean**2),
+        sharpness_x=_sharpness(_bends(cv2.transpose(grey[::_SPARSE])), far_x),
+        sharpness_y=_sharpness(_bends(grey, _SPARSE), far_y),
+        detail=_sharpness(_bends(blocks) + _bends(cv2.transpose(blocks)), far_x + far_y),
+        blank=_share_under(_cell_means(cv2.max(across, down)), _FLAT),
+        blank_rows=rows.blank(),
+        blank_columns=columns.blank(),
+        black_lines=max(_share_under(lines.levels, _BLACK) for lines in (rows, columns)),
+        cut=max(rows.cut(), columns.cut()),
+        row_seam=rows.seam(),
+        column_seam=columns.seam(),
         red=math.log((red + 8) / (green + 8)),
         blue=math.log((blue + 8) / (green + 8)),
     )
+    return Survey(measures, _textures(moments))
+
+
+def regions_touched(boxes: Floats, width: int, height: int) -> NDArray[np.bool_]:
+    """Return, for each region of a picture of this size, whether one of the boxes [n, 4] reaches into it."""
+    touched = np.zeros((GRID, GRID), bool)
+    for x0, y0, x1, y1 in (boxes * GRID / (width, height, width, height)).tolist():
+        touched[int(y0) : math.ceil(y1), int(x0) : math.ceil(x1)] = True
+    return touched.ravel()
 
 
 def _without_border(image: Pixels) -> Pixels:
     if min(image.shape[:2]) < _MIN_SIDE:
         image = cv2.resize(image, np.maximum(image.shape[1::-1], _MIN_SIDE).tolist())
-    rows, columns = (min(_BORDER, length // 8) for length in image.shape[:2])
-    return image[rows:-rows, columns:-columns]
+    return image[_BORDER:-_BORDER, _BORDER:-_BORDER]
 
 
-def _bends(grey: Grey) -> float:
-    bend = cv2.absdiff(cv2.addWeighted(grey[2:, 2:], 0.5, grey[:-2, :-2], 0.5, 0), grey[1:-1, 1:-1])
-    return math.sqrt(max(cv2.norm(bend, cv2.NORM_L2SQR) / bend.size - 0.25, 0))
+def _moments(grey: Grey) -> NDArray[np.float64]:
+    """Return each region's mean, its mean square, and the mean squares of its steps across and down by distance."""
+    ys, xs = ([length * index // GRID for index in range(GRID + 1)] for length in grey.shape)
+    rows = []
+    for (y0, y1), (x0, x1) in product(pairwise(ys), pairwise(xs)):
+        region = grey[y0:y1, x0:x1].copy()  # OpenCV is several times as quick on one run of memory
+        turned = cv2.transpose(region)
+        row = [cv2.norm(region, norm) / region.size for norm in (cv2.NORM_L1, cv2.NORM_L2SQR)]
+        for distance, lines in product(_DISTANCES, (turned, region)):
+            later = lines[distance:]
+            row.append(cv2.norm(later, lines[:-distance], cv2.NORM_L2SQR) / later.size)
+        rows.append(row)
+    return np.array(rows)
 
 
-def _sharpness(a: Grey, b: Grey, c: Grey, d: Grey) -> float:
-    near = max(cv2.norm(a, b, cv2.NORM_L2SQR) / a.size - _ROUNDING, 0)
-    far = cv2.norm(c, d, cv2.NORM_L2SQR) / c.size
-    return math.log((near + 0.01) / (far + 0.16)) / 2
+def _textures(moments: NDArray[np.float64]) -> Floats:
+    """Take logarithms, each with a floor under which a difference means nothing."""
+    means = moments[:, 0]
+    deviations = np.sqrt((moments[:, 1] - means**2).clip(min=0))
+    return np.log(np.column_stack([means + 4, deviations + 0.5, np.sqrt(moments[:, 2:] + 0.2)]), dtype=np.float32)
 
 
-def _structure(grey: Grey, deviation: float) -> float:
-    """Return the share of the contrast that is left in averaged blocks. For pure noise it is one over their side."""
-    rows, columns = (length // _BLOCK for length in grey.shape)
-    blocks = cv2.resize(grey[: rows * _BLOCK, : columns * _BLOCK], (columns, rows), interpolation=cv2.INTER_AREA)
-    return float(blocks.std() / deviation) if deviation else 0.0
+def _shrunk(grey: Grey, factor: int) -> Grey:
+    rows, columns = (length // factor for length in grey.shape)
+    return cv2.resize(grey[: rows * factor, : columns * factor], (columns, rows), interpolation=cv2.INTER_AREA)
 
 
-def _row_means(steps: Grey) -> Any:
-    return cv2.reduce(steps, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() / steps.shape[1]
+def _bends(grey: Grey, every: int = 1) -> float:
+    """Return the mean square by which a row differs from the mean of its two neighbours."""
+    between = cv2.addWeighted(grey[:-2:every], 0.5, grey[2::every], 0.5, 0, dtype=cv2.CV_32F)
+    return cv2.norm(between, grey[1:-1:every].astype(np.float32), cv2.NORM_L2SQR) / between.size
 
 
-def _column_means(steps: Grey) -> Any:
-    return cv2.reduce(steps, 0, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() / steps.shape[0]
+def _sharpness(bends: float, steps: float) -> float:
+    return math.log((max(bends - _ROUNDING, 0) + 0.02) / (steps + 1)) / 2
 
 
-def _cell_means(steps: Grey) -> Any:
-    ys, xs = (np.linspace(0, length, min(_CELLS, length) + 1).astype(int) for length in steps.shape)
-    corners = cv2.integral(steps, sdepth=cv2.CV_64F)[np.ix_(ys, xs)]
-    return np.diff(np.diff(corners, axis=0), axis=1) / np.outer(np.diff(ys), np.diff(xs))
+def _structure(blocks: Grey, variance: float) -> float:
+    if variance < 1e-6:
+        return 0.0
+    return float(cv2.meanStdDev(_shrunk(blocks, 2))[1].item()) / math.sqrt(variance)
 
 
-def _seam(steps: Any) -> float:
-    """Return how far the sharpest line across the whole picture stands out from the lines near it."""
-    return math.log(((steps[2:-2] + 1) / (np.maximum(steps[:-4], steps[4:]) + 1)).max())
+def _means(steps: Grey, axis: int) -> NDArray[Any]:
+    return np.asarray(cv2.reduce(steps, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() / steps.shape[axis])
+
+
+def _cell_means(steps: Grey) -> NDArray[Any]:
+    ys, xs = (np.arange(_CELLS + 1) * length // _CELLS for length in steps.shape)
+    bands = np.stack([_means(steps[y0:y1], axis=0) for y0, y1 in pairwise(ys.tolist())])
+    return np.asarray(np.add.reduceat(bands, xs[:-1], axis=1) / np.diff(xs))
+
+
+def _share_under(values: NDArray[Any], limit: float) -> float:
+    return math.sqrt(np.count_nonzero(values < limit) / values.size)
+
+
+def _skew(shares: NDArray[np.float64]) -> float:
+    levels = np.arange(len(shares))
+    offsets = levels - shares @ levels
+    weighted = shares * offsets**2
+    return math.asinh(weighted @ offsets / (weighted.sum() + 1) ** 1.5)

@@ -19,8 +19,6 @@ class Span(NamedTuple):
     low: float
     high: float
     """It answers for the boxes whose centres lie from `low` to `high`. Beyond those it may see only part of one."""
-    cells: slice
-    """Which of its cells of the coarsest stride are its own, and no other tile's."""
 
 
 def spans(length: int, overlap: int | None) -> Iterator[Span]:
@@ -30,6 +28,4 @@ def spans(length: int, overlap: int | None) -> Iterator[Span]:
     for first in range(0, length, step):
         low = first - _SEAM if first else -math.inf
         high = first + step + _SEAM if first + step < length else math.inf
-        start = max(first - margin, 0)
-        cells = slice((first - start) // STRIDE, (first - start + step) // STRIDE)
-        yield Span(start, min(first + step + margin, length), low, high, cells)
+        yield Span(max(first - margin, 0), min(first + step + margin, length), low, high)
