@@ -238,6 +238,11 @@ def test_what_is_no_image_is_an_error(wrong):
     assert inspection.verdict == "ERROR" and inspection.error
 
 
+def test_a_height_map_in_floats_is_read():
+    heights = PHOTO[..., 0] / np.float32(7)
+    assert np.array_equal(read_image(saved("TIFF", heights)), np.dstack([heights] * 3))
+
+
 def test_a_buffer_is_read_as_bytes_are():
     for buffer in (bytearray, memoryview):
         assert np.array_equal(read_image(buffer(FILES["png"])), PHOTO)

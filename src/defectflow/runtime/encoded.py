@@ -45,10 +45,10 @@ def several_pictures(kind: str) -> ImageError:
     return ImageError(f"the file holds several {kind}, and a verdict is for one picture; save each as a file")
 
 
-def decode_with_opencv(data: bytes) -> NDArray[np.generic]:
+def decode_with_opencv(data: bytes, colours: int = cv2.IMREAD_COLOR_RGB) -> NDArray[np.generic]:
     """Decode the first picture of a file. OpenCV fills in what some damaged files lack, and does not tell."""
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), colours | cv2.IMREAD_ANYDEPTH)
     except cv2.error as error:
         raise ImageError(f"the image is damaged or over the limit of {MAX_PIXELS:,} pixels") from error
     if image is None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -124,6 +125,8 @@ def decode(data: bytes) -> NDArray[np.generic]:
         field = main.fields[_EXTRA_SAMPLES]
         value = struct.pack(field.format, _PREMULTIPLIED_ALPHA)
         data = data[: field.offset] + value + data[field.offset + len(value) :]
+    if main.value(_BITS) >= 32 and main.value(_SAMPLES, 1) == 1:  # OpenCV cannot make colour of such a height map
+        return np.dstack([decode_with_opencv(data, cv2.IMREAD_GRAYSCALE)] * 3)
     return decode_with_opencv(data)
 
 

@@ -11,7 +11,8 @@ from .encoded import half_written
 
 _SAMPLED_COLUMNS = 8
 _CLEARLY_LIT = 8  # the level from which a pixel is no noise on black
-_MIN_FAINT_STEP = 16  # pixels; of clearly lit ones, a single one counts
+_MIN_FAINT_STEP = 16  # pixels
+_FILLED = 0.9  # the share of lit pixels from which rows show no black background
 _STEP_TO_OUTLINE = 8  # how many times longer a step is than the outline's own changes in the rows before it
 # A thresholded picture has such steps of its own, wherever an edge runs nearly along its rows.
 _BILEVEL_STEP_TO_OUTLINE = 32
@@ -44,7 +45,8 @@ def _is_bilevel(levels: NDArray[np.uint8]) -> bool:
 
 
 def _breaks_off(levels: NDArray[np.uint8]) -> bool:
-    is_clear = _has_step(levels, _CLEARLY_LIT, 1, _STEP_TO_OUTLINE)
+    min_step = 1 if np.count_nonzero(levels) >= _FILLED * levels.size else 2
+    is_clear = _has_step(levels, _CLEARLY_LIT, min_step, _STEP_TO_OUTLINE)
     return is_clear or _has_step(levels, 1, _MIN_FAINT_STEP, _STEP_TO_OUTLINE)
 
 
