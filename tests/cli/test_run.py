@@ -12,10 +12,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from defectflow.project import Project
 from defectflow.runtime import Card
 from tests.cli.commands import COMMAND, defectflow, execute, mlflow_of, sets, wait_until
 from tests.cli.conftest import HOSTILE
 from tests.making import contents
+from tests.stores.versions import collect_garbage, run_with_model, submit
 
 
 def test_a_first_run_promotes_and_is_tracked(first_run):
@@ -55,7 +57,7 @@ def test_an_unchanged_run_repeats_the_result_without_the_heavy_imports(first_run
     assert not any(f" {name}\n" in again.err for name in ("prefect", "mlflow", "torch", "pandas"))
 
 
-def test_a_second_model_a_rollback_and_a_restore(project, first_run, tmp_path):
+def test_the_same_model_again_an_approval_a_rollback_and_a_restore(project, first_run, tmp_path):
     original, labels = contents(project / "data"), project / "data/annotations.json"
     document = json.loads(labels.read_text())
     document["categories"].reverse()
@@ -64,18 +66,41 @@ def test_a_second_model_a_rollback_and_a_restore(project, first_run, tmp_path):
     labels.write_text(json.dumps(document))
 
     second = defectflow(project, "run", "--json")
-    assert (second.json["outcome"], second.json["version"], second.json["test_uses"]) == ("promoted", 2, 2)
+    assert (second.json["outcome"], second.json["last_outcome"]) == ("unchanged", "promoted")
+    assert (second.json["version"], second.json["same_as"], second.json["test_uses"]) == (1, 1, 2)
     assert second.json["dataset"] != first_run[1]["dataset"]
     assert "goes on from its checkpoint" in second.err, "the same boxes need no new training"
     (difference,) = (check for check in second.json["checks"] if check["name"] == "map50_difference")
     assert difference["value"] == 0, "the champion's classes match by name, whatever their ids"
 
+    opened = Project.open(project)
+    assert submit(opened, "inconclusive", run_with_model(opened, format=1)).version == 2
+    approved = defectflow(project, "approve", 2, "--reason", "a trial").out
+    assert all(words in approved for words in ("mAP50", "It was inconclusive.", "has no frame check"))
+    assert f"{first_run[1]['test']['map50']:.3f}" in approved
+    repeated = defectflow(project, "run").out
+    assert "version 2 is champion now" in repeated and "became champion" not in repeated
     defectflow(project, "rollback", "--reason", "a trial")
-    assert defectflow(project, "run", "--json").json["outcome"] == "unchanged"
     listing = defectflow(project, "models", "--json").json
     assert listing["champion"] == 1 and [event["version"] for event in listing["history"]] == [1, 2, 1]
     defectflow(project, "restore", 1, tmp_path / "restored")
     assert contents(tmp_path / "restored") == original
+
+
+@pytest.mark.slow
+def test_a_rollback_holds_through_new_files_and_tidying(project, tmp_path):
+    second = sets("train.nms_iou=0.45", "gate.margin=1")
+    assert defectflow(project, "run", "--json", *second).json["version"] == 2
+    defectflow(project, "rollback")
+    assert defectflow(project, "run", "--json", *second).json["champion"] == 1
+    client = mlflow_of(project)
+    client.delete_experiment(client.get_experiment_by_name("welds").experiment_id)
+    collect_garbage(Project.open(project))
+
+    (project / "data/notes.md").write_text("A new file")
+    held = defectflow(project, "run", "--json", *second, code=3).json
+    assert (held["outcome"], held["version"], held["same_as"], held["champion"]) == ("inconclusive", 2, 2, 1)
+    assert "frame check" not in defectflow(project, "pull", tmp_path / "model").out
 
 
 def test_a_killed_run_resumes_and_a_crippled_model_is_rejected(project):

@@ -22,6 +22,8 @@ def ui(
     prefect_port: Annotated[int, typer.Option(min=1, max=65535, help="The port of Prefect's pages.")] = 4200,
 ) -> None:
     """Serve the project's MLflow and Prefect pages on this machine only, until Ctrl-C."""
+    from importlib.metadata import entry_points
+
     from defectflow.project import Project
     from defectflow.steps.preflight import require_unix
 
@@ -37,6 +39,8 @@ def ui(
     pages = {}
     if is_embedded():
         store = ["--backend-store-uri", tracking_uri(project), "--no-serve-artifacts", "--workers", "1"]
+        if entry_points(group="mlflow.app", name="defectflow"):  # a checkout that is only on the path has none
+            store += ["--app-name", "defectflow"]
         servers["MLflow"] = (mlflow_port, ["mlflow", "server", *store])
         pages["MLflow"] = experiment_page(project)
     if not os.environ.get("PREFECT_API_URL"):

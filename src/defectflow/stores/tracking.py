@@ -69,14 +69,15 @@ def active_experiment(project: Project) -> str:
     name = project.params.model.name
     while not (experiment := client.get_experiment_by_name(name)):
         try:
-            client.create_experiment(name, artifact_root(project) if is_embedded() else None)
+            client.create_experiment(name, artifact_root(project) if is_embedded() else None, {_KIND: _MODEL_TRAINING})
         except MlflowException:
             if not client.get_experiment_by_name(name):  # or another folder was quicker
                 raise
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     if experiment.tags.get(_KIND) != _MODEL_TRAINING:
-        client.set_experiment_tag(experiment.experiment_id, _KIND, _MODEL_TRAINING)
+        with suppress(MlflowException):  # another folder may be setting it too
+            client.set_experiment_tag(experiment.experiment_id, _KIND, _MODEL_TRAINING)
     return str(experiment.experiment_id)
 
 
