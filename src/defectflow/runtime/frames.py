@@ -41,6 +41,7 @@ CAUSES = {  # the first that applies is reported
     "blank": Causes(high="part of the frame is blank"),
     "blank_rows": Causes(high="rows of the frame are blank or repeated"),
     "blank_columns": Causes(high="columns of the frame are blank or repeated"),
+    "repeated": Causes(high="lines of the frame are repeated"),
     "shadows": Causes(high="the frame is washed out"),
     "row_seam": Causes(high=_TORN),
     "column_seam": Causes(high=_TORN),

@@ -1,7 +1,6 @@
 """What the frame check measures in a picture's pixels: exposure, sharpness, blank regions, seams and colour."""
 
 import math
-from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import cv2
@@ -26,8 +25,8 @@ _WHITE = 250
 _TAIL = 0.002  # the share of the pixels that are darker than the shadows, or brighter than the highlights
 _ROUNDING = 1 / 8  # the mean square that rounding to whole levels gives a bend
 _EDGE = 2  # pixels, over which resizing may spread a sharp edge
-_BLOCK = 4  # pixels
-_SPARSE = 5  # where a sample of the rows is enough, one in this many; odd, so that it is blind to no JPEG block's row
+_ENOUGH = 50_000  # pixels; in a larger picture, most measures are taken on a sample of the rows
+_SPARSEST = 9
 
 
 class Measures(NamedTuple):
@@ -55,6 +54,8 @@ class Measures(NamedTuple):
     blank_rows: float
     """The share of the rows that are flat, or that repeat their neighbour."""
     blank_columns: float
+    repeated: float
+    """The share of the rows or columns that repeat their neighbour, weighed by the detail along them."""
     black_lines: float
     """The share of the rows that are black from end to end, or of the columns if that is more."""
     cut: float
@@ -85,6 +86,9 @@ class _Lines(NamedTuple):
     def blank(self) -> float:
         return _share_under(np.minimum(self.along, self.between), _FLAT)
 
+    def repeated(self) -> float:
+        return float(np.log1p(self.along[self.between < _FLAT]).sum()) / len(self.along)
+
     def cut(self) -> float:
         cuts = []
         for direction in (1, -1):
@@ -102,14 +106,17 @@ def survey(image: Pixels) -> Survey:
     """Measure an 8-bit RGB picture at the network's input size."""
     inner = _without_border(image)
     grey = cv2.cvtColor(inner, cv2.COLOR_RGB2GRAY)
-    red, green, blue, _ = cv2.mean(inner[::_SPARSE])
-    counts = cv2.calcHist([grey[::_SPARSE]], [0], None, [256], [0, 256]).ravel().astype(np.float64)
+    every = min(
+        grey.size // _ENOUGH | 1, len(grey) // _MIN_SIDE | 1, _SPARSEST
+    )  # odd, to meet each row of a JPEG block
+    red, green, blue, _ = cv2.mean(inner[::every])
+    counts = cv2.calcHist([grey[::every]], [0], None, [256], [0, 256]).ravel().astype(np.float64)
     shares = counts / counts.sum()
     shadows, highlights = np.searchsorted(shares.cumsum(), (_TAIL, 1 - _TAIL)).tolist()
     quarter = (highlights - shadows) // 4
-    moments = _moments(grey)
+    moments = _moments(grey, every)
     mean, square, *_, far_x, far_y = moments.mean(0).tolist()
-    blocks = _shrunk(grey, _BLOCK)
+    blocks = _halved(_halved(grey))
     across = cv2.absdiff(grey[1:, 1:], grey[1:, :-1])
     down = cv2.absdiff(grey[1:, 1:], grey[:-1, 1:])
     rows = _Lines(levels=_means(grey, axis=1)[1:], along=_means(across, axis=1), between=_means(down, axis=1))
@@ -123,12 +130,13 @@ def survey(image: Pixels) -> Survey:
         midtones=math.sqrt(shares[shadows + quarter + 1 : highlights - quarter].sum()),
         skew=_skew(shares),
         structure=_structure(blocks, square - mean**2),
-        sharpness_x=_sharpness(_bends(cv2.transpose(grey[::_SPARSE])), far_x),
-        sharpness_y=_sharpness(_bends(grey, _SPARSE), far_y),
+        sharpness_x=_sharpness(_bends(cv2.transpose(grey[::every])), far_x),
+        sharpness_y=_sharpness(_bends(grey, every), far_y),
         detail=_sharpness(_bends(blocks) + _bends(cv2.transpose(blocks)), far_x + far_y),
-        blank=_share_under(_cell_means(cv2.max(across, down)), _FLAT),
+        blank=_share_under(_cell_means(cv2.max(across[::every], down[::every])), _FLAT),
         blank_rows=rows.blank(),
         blank_columns=columns.blank(),
+        repeated=max(rows.repeated(), columns.repeated()),
         black_lines=max(_share_under(lines.levels, _BLACK) for lines in (rows, columns)),
         cut=max(rows.cut(), columns.cut()),
         row_seam=rows.seam(),
@@ -153,19 +161,20 @@ def _without_border(image: Pixels) -> Pixels:
     return image[_BORDER:-_BORDER, _BORDER:-_BORDER]
 
 
-def _moments(grey: Grey) -> NDArray[np.float64]:
+def _moments(grey: Grey, every: int) -> NDArray[np.float64]:
     """Return each region's mean, its mean square, and the mean squares of its steps across and down by distance."""
-    ys, xs = ([length * index // GRID for index in range(GRID + 1)] for length in grey.shape)
-    rows = []
-    for (y0, y1), (x0, x1) in product(pairwise(ys), pairwise(xs)):
-        region = grey[y0:y1, x0:x1].copy()  # OpenCV is several times as quick on one run of memory
-        turned = cv2.transpose(region)
-        row = [cv2.norm(region, norm) / region.size for norm in (cv2.NORM_L1, cv2.NORM_L2SQR)]
-        for distance, lines in product(_DISTANCES, (turned, region)):
-            later = lines[distance:]
-            row.append(cv2.norm(later, lines[:-distance], cv2.NORM_L2SQR) / later.size)
-        rows.append(row)
-    return np.array(rows)
+    height, width = (length - max(_DISTANCES) for length in grey.shape)
+    height -= height % (GRID * every)
+    width -= width % GRID
+    sample = grey[:height:every, :width]
+    planes = [sample]
+    for step in _DISTANCES:
+        planes.append(cv2.absdiff(sample, grey[:height:every, step : width + step]))
+        planes.append(cv2.absdiff(sample, grey[step : height + step : every, :width]))
+    runs = np.stack(planes, dtype=np.float32).reshape(len(planes), -1, width // GRID)  # each is a region's row
+    sums = np.vstack([np.einsum("rx->r", runs[0]), np.einsum("prx,prx->pr", runs, runs)])
+    by_region = sums.reshape(len(sums), GRID, -1, GRID).sum(2, np.float64).reshape(len(sums), -1)
+    return np.asarray(by_region.T / (sample.size / GRID**2))
 
 
 def _textures(moments: NDArray[np.float64]) -> Floats:
@@ -175,9 +184,9 @@ def _textures(moments: NDArray[np.float64]) -> Floats:
     return np.log(np.column_stack([means + 4, deviations + 0.5, np.sqrt(moments[:, 2:] + 0.2)]), dtype=np.float32)
 
 
-def _shrunk(grey: Grey, factor: int) -> Grey:
-    rows, columns = (length // factor for length in grey.shape)
-    return cv2.resize(grey[: rows * factor, : columns * factor], (columns, rows), interpolation=cv2.INTER_AREA)
+def _halved(grey: Grey) -> Grey:
+    rows, columns = (length // 2 for length in grey.shape)
+    return cv2.resize(grey[: 2 * rows, : 2 * columns], (columns, rows), interpolation=cv2.INTER_AREA)
 
 
 def _bends(grey: Grey, every: int = 1) -> float:
@@ -191,9 +200,8 @@ def _sharpness(bends: float, steps: float) -> float:
 
 
 def _structure(blocks: Grey, variance: float) -> float:
-    if variance < 1e-6:
-        return 0.0
-    return float(cv2.meanStdDev(_shrunk(blocks, 2))[1].item()) / math.sqrt(variance)
+    deviation = round(float(cv2.meanStdDev(_halved(blocks))[1].item()), 3)  # exactly 0 for a flat picture
+    return min(deviation / math.sqrt(max(variance, _ROUNDING)), 1.0)
 
 
 def _means(steps: Grey, axis: int) -> NDArray[Any]:
@@ -202,8 +210,9 @@ def _means(steps: Grey, axis: int) -> NDArray[Any]:
 
 def _cell_means(steps: Grey) -> NDArray[Any]:
     ys, xs = (np.arange(_CELLS + 1) * length // _CELLS for length in steps.shape)
-    bands = np.stack([_means(steps[y0:y1], axis=0) for y0, y1 in pairwise(ys.tolist())])
-    return np.asarray(np.add.reduceat(bands, xs[:-1], axis=1) / np.diff(xs))
+    corners = cv2.integral(steps, sdepth=cv2.CV_64F)[ys[:, None], xs]
+    bands = corners[1:] - corners[:-1]
+    return np.asarray((bands[:, 1:] - bands[:, :-1]) * (_CELLS**2 / steps.size))
 
 
 def _share_under(values: NDArray[Any], limit: float) -> float:
