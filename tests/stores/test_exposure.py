@@ -73,6 +73,7 @@ def test_a_second_machine_leaves_out_what_the_champion_saw_after_its_run_is_gone
     assert unseen(Project.open(clone)) == set(STEMS[24:])
 
 
+@pytest.mark.slow
 def test_deleted_thumbnails_cost_only_the_copies_of_deleted_images(project, caplog):
     move_seen_images_to_the_test(project)
     client = connect(project)
@@ -82,6 +83,7 @@ def test_deleted_thumbnails_cost_only_the_copies_of_deleted_images(project, capl
     assert "thumbnails of 1 deleted images" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_later_group_by_also_covers_frames_that_have_been_deleted(project):
     (project.data / "images/p2.png").unlink()
     assert unseen(project.changed({"data.group_by": r"p(2)5?\."})) == set(STEMS[24:]) - {"p25"}

@@ -87,6 +87,14 @@ def test_init_names_a_new_project_and_never_renames_an_old_one(project, tmp_path
         create_project(project.root, project.data)
 
 
+@pytest.mark.parametrize("content", [b"{train.epochs: 3}", "train.epochs: 3 # few".encode("utf-16")])
+def test_init_leaves_a_file_alone_to_which_it_cannot_add_a_name(project, tmp_path, content):
+    params = write(tmp_path / "new/params.yaml", content)
+    with pytest.raises(InputError, match=r"model\.name"):
+        create_project(params.parent, project.data)
+    assert params.read_bytes() == content
+
+
 @pytest.mark.parametrize(
     ("remote", "tracking", "alone"),
     [

@@ -3,7 +3,7 @@
 import re
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 
 from defectflow.config.loading import as_yaml, read_values, template
@@ -50,7 +50,14 @@ def _name_model(root: Path) -> None:
             raise InputError(f"{root} has been a project, and a new name would lose its champion. {RESTORE_NAME}")
         write_atomically(path, template(name))
     elif "model.name" not in read_values(path) and not has_history:
-        # If the line does not fit the file's style, the file stays as it is, and opening it asks for the name.
-        with suppress(InputError), staged(path) as draft:
+        with staged(path) as draft:
             draft.write_bytes(path.read_bytes() + f"\nmodel.name: {as_yaml(name)}\n".encode())
-            read_values(draft)
+            if not _holds(draft, read_values(path) | {"model.name": name}):  # as in UTF-16, or in one pair of braces
+                raise InputError(f"{path} does not set model.name, the name in the registry. Add one, such as {name}.")
+
+
+def _holds(path: Path, values: Mapping[str, object]) -> bool:
+    try:
+        return read_values(path) == values
+    except InputError:
+        return False
