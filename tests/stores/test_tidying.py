@@ -8,6 +8,7 @@ import pytest
 from defectflow.errors import ServiceError
 from defectflow.project import Project
 from defectflow.runtime import Card
+from defectflow.serving.following import Follower
 from defectflow.steps.job import Job, tracked
 from defectflow.steps.register import register
 from defectflow.stores.connection import connect
@@ -97,3 +98,14 @@ def test_a_run_is_filed_as_model_training_and_says_what_became_of_its_model(proj
     assert tags["mlflow.note.content"].startswith("welds, version 1: promoted.")
     assert not any(mark in tags["mlflow.note.content"] for mark in ("[", "<", "://"))
     assert client.get_experiment_by_name("welds").tags["mlflow.experimentKind"] == "custom_model_development"
+
+
+def test_a_served_model_follows_the_registry_and_stays_when_its_version_is_deleted(project):
+    promote(project)
+    follower = Follower(Registry(project))
+    promote(project)
+    follower.look()
+    assert (follower.model.identity["version"], follower.fault) == (2, None)
+    connect(project).delete_model_version("welds", "2")
+    follower.look()
+    assert follower.model.identity["version"] == 2 and "no champion" in follower.fault
