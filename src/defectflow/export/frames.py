@@ -20,9 +20,12 @@ from defectflow.runtime.likeness import SHAPES, Description, Mixture
 from defectflow.runtime.measures import Measures, survey
 from defectflow.runtime.preprocess import resized
 
+_Change = Literal["none", "everyday", "mended"] | Degradation
+
 _PIXELS = 60_000_000  # at the input size, of all the images that are sampled
 _IMAGES = (24, 500)
 _LADDER_SHARE = 0.08  # as many validation images as this share of the sample are degraded step by step
+_LADDER_IMAGES = 12  # or this many, if the pixels allow
 _MIN_DEFECTS = 10  # that the model must find, to show that a degradation is harmless
 _HARMLESS_LOSS = 0.05  # of those defects
 _FEW_GOOD_PARTS = 20
@@ -33,12 +36,10 @@ _USUAL = 0.8  # quantiles of the unchanged frames
 _EXTREME = 0.997
 _TAIL_ROOM = 4.0  # over the root of the number of groups, times the distance between those two
 _MIN_ROOM = 0.05
-_PASSING: dict["_Change", float] = {"everyday": 0.99, "mended": 0.95}  # the share of such frames that must pass
+_PASSING: dict[_Change, float] = {"everyday": 0.99, "mended": 0.95}  # the share of such frames that must pass
 _PASSING_DEGRADED = 0.9
 _SIDE_ROOM = 1.5
 _ASPECT_ROOM = 1.15
-
-_Change = Literal["none", "everyday", "mended"] | Degradation
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,12 @@ def fit_frame_check(inspector: Inspector, training: Sequence[Part], validation: 
     parts = [*training, *validation]
     good_classes = inspector.card.good_classes
     pixels = np.mean([min(p.width, p.height) / max(p.width, p.height) for p in parts]) * inspector.card.input_size**2
-    count = int(np.clip(_PIXELS // pixels, *_IMAGES))
+    affordable = int(_PIXELS // pixels)
+    count = int(np.clip(affordable, *_IMAGES))
+    ladder_count = max(math.ceil(count * _LADDER_SHARE), min(_LADDER_IMAGES, affordable // 4))
 
     defective = [part for part in validation if part.defect_classes(good_classes)]
-    views = _climb_ladders(inspector, _sample(defective, math.ceil(count * _LADDER_SHARE)))
+    views = _climb_ladders(inspector, _sample(defective, ladder_count))
     harmless = list(dict.fromkeys(view.change for view in views if isinstance(view.change, Degradation)))
     few_good = len({part.group for part in parts if not part.defect_classes(good_classes)}) < _FEW_GOOD_PARTS
     for each in inspect_each(partial(_views_of, inspector, harmless, few_good), _sample(parts, count)):
@@ -87,7 +90,9 @@ def fit_frame_check(inspector: Inspector, training: Sequence[Part], validation: 
 
 
 def _sample(parts: Sequence[Part], count: int) -> list[Part]:
-    return sorted(parts, key=lambda part: part.digest)[:count]
+    """Pick different images by their digests, so that the sample stays much the same as a dataset grows."""
+    by_digest = {part.digest: part for part in parts}
+    return [by_digest[digest] for digest in sorted(by_digest)[:count]]
 
 
 def _load(inspector: Inspector, part: Part) -> _Frame:

@@ -1,6 +1,6 @@
 """Changed copies of a frame, for fitting the frame check: what a sound line does to it, and what a failing one does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -90,33 +90,45 @@ def everyday(image: Pixels, scale: float, random: np.random.Generator) -> Pixels
 def mended(image: Pixels, boxes: NDArray[Any]) -> Pixels:
     """Return the frame as a good part might look: each box is covered with the mirrored surface beside it."""
     image = image.copy()
-    corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int).clip(min=0)
-    marked = np.zeros(image.shape[:2], bool)
+    height, width = image.shape[:2]
+    corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).clip(0, [width, height] * 2).astype(int)
+    corners = corners[(corners[:, 2:] > corners[:, :2]).all(1)]
+    marked = np.zeros((height, width), bool)
     for x0, y0, x1, y1 in corners:
         marked[y0:y1, x0:x1] = True
-    for x0, y0, x1, y1 in corners:
-        box = np.zeros_like(marked)
-        box[y0:y1, x0:x1] = True
-        turns = max(range(4), key=lambda turns: _free_above(np.rot90(box, turns), np.rot90(marked, turns)))
-        depth = _free_above(np.rot90(box, turns), np.rot90(marked, turns))
-        if depth >= _MIN_STRIP:
-            rows, columns = _extent(np.rot90(box, turns))
-            turned = np.rot90(image, turns)
-            strip = turned[rows.start - depth : rows.start, columns]
-            turned[rows, columns] = np.pad(strip, ((0, rows.stop - rows.start), (0, 0), (0, 0)), "symmetric")[depth:]
-            marked &= ~box
+    for box in corners.tolist():
+        side = max(_sides(image, marked, box), key=_Side.free_rows)
+        if side.free_rows() >= _MIN_STRIP:
+            side.cover()
     return image
 
 
-def _extent(box: NDArray[np.bool_]) -> tuple[slice, slice]:
-    rows, columns = (np.flatnonzero(box.any(axis)) for axis in (1, 0))
-    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+class _Side(NamedTuple):
+    """A box in views of an image and of its defects' mask, all turned so that one of its sides is on top."""
+
+    image: Pixels
+    marked: NDArray[np.bool_]
+    rows: slice
+    columns: slice
+
+    def free_rows(self) -> int:
+        """Count the rows above the box that hold no defect."""
+        taken = np.flatnonzero(self.marked[: self.rows.start, self.columns].any(1))
+        return int(self.rows.start - 1 - taken.max(initial=-1))
+
+    def cover(self) -> None:
+        """Mirror those rows into the box, as often as it takes."""
+        depth = self.free_rows()
+        strip = self.image[self.rows.start - depth : self.rows.start, self.columns]
+        below = (0, self.rows.stop - self.rows.start)
+        self.image[self.rows, self.columns] = np.pad(strip, (below, (0, 0), (0, 0)), "symmetric")[depth:]
+        self.marked[self.rows, self.columns] = False
 
 
-def _free_above(box: NDArray[np.bool_], marked: NDArray[np.bool_]) -> int:
-    """Count the rows above a box that hold no defect."""
-    if not box.any():
-        return 0
-    rows, columns = _extent(box)
-    taken = np.flatnonzero(marked[: rows.start, columns].any(1))
-    return int(rows.start - 1 - taken.max(initial=-1))
+def _sides(image: Pixels, marked: NDArray[np.bool_], box: list[int]) -> Iterator[_Side]:
+    for _ in range(4):
+        x0, y0, x1, y1 = box
+        yield _Side(image, marked, slice(y0, y1), slice(x0, x1))
+        box = [y0, image.shape[1] - x1, y1, image.shape[1] - x0]
+        image = np.rot90(image)
+        marked = np.rot90(marked)

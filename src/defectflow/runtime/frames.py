@@ -45,6 +45,7 @@ CAUSES = {  # the first that applies is reported
     "shadows": Causes(high="the frame is washed out"),
     "row_seam": Causes(high=_TORN),
     "column_seam": Causes(high=_TORN),
+    "smoothest": Causes(low="part of the frame is smeared or covered"),
     "midtones": Causes(high="too much of the frame is grey"),
     "skew": Causes(_UNBALANCED, _UNBALANCED),
     "red": Causes(_TINTED, _TINTED),

@@ -22,6 +22,7 @@ _CELLS = 12  # along each side, in the search for blank places
 _FLAT = 0.05  # levels; a mean step between pixels under this shows nothing, not even the sensor's noise
 _BLACK = 2
 _WHITE = 250
+_NEARLY_WHITE = 235  # a place this bright may be smooth because it is overexposed
 _TAIL = 0.002  # the share of the pixels that are darker than the shadows, or brighter than the highlights
 _ROUNDING = 1 / 8  # the mean square that rounding to whole levels gives a bend
 _EDGE = 2  # pixels, over which resizing may spread a sharp edge
@@ -51,6 +52,8 @@ class Measures(NamedTuple):
     """The same for blocks of pixels, in which a sensor's noise cannot pass for sharpness."""
     blank: float
     """The share of the picture that is flat."""
+    smoothest: float
+    """The detail in the smoothest places, against that in the usual one."""
     blank_rows: float
     """The share of the rows that are flat, or that repeat their neighbour."""
     blank_columns: float
@@ -121,6 +124,7 @@ def survey(image: Pixels) -> Survey:
     down = cv2.absdiff(grey[1:, 1:], grey[:-1, 1:])
     rows = _Lines(levels=_means(grey, axis=1)[1:], along=_means(across, axis=1), between=_means(down, axis=1))
     columns = _Lines(levels=_means(grey, axis=0)[1:], along=_means(down, axis=0), between=_means(across, axis=0))
+    cells = _cell_means(cv2.max(across[::every], down[::every]))
     measures = Measures(
         brightness=math.log1p(mean),
         highlights=math.log1p(highlights),
@@ -133,7 +137,8 @@ def survey(image: Pixels) -> Survey:
         sharpness_x=_sharpness(_bends(cv2.transpose(grey[::every])), far_x),
         sharpness_y=_sharpness(_bends(grey, every), far_y),
         detail=_sharpness(_bends(blocks) + _bends(cv2.transpose(blocks)), far_x + far_y),
-        blank=_share_under(_cell_means(cv2.max(across[::every], down[::every])), _FLAT),
+        blank=_share_under(cells, _FLAT),
+        smoothest=_smoothest(cells[_cell_means(grey[1::every, 1:]) < _NEARLY_WHITE]),
         blank_rows=rows.blank(),
         blank_columns=columns.blank(),
         repeated=max(rows.repeated(), columns.repeated()),
@@ -208,15 +213,22 @@ def _means(steps: Grey, axis: int) -> NDArray[Any]:
     return np.asarray(cv2.reduce(steps, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() / steps.shape[axis])
 
 
-def _cell_means(steps: Grey) -> NDArray[Any]:
-    ys, xs = (np.arange(_CELLS + 1) * length // _CELLS for length in steps.shape)
-    corners = cv2.integral(steps, sdepth=cv2.CV_64F)[ys[:, None], xs]
-    bands = corners[1:] - corners[:-1]
-    return np.asarray((bands[:, 1:] - bands[:, :-1]) * (_CELLS**2 / steps.size))
+def _cell_means(values: Grey) -> NDArray[Any]:
+    ys, xs = (np.arange(_CELLS + 1) * length // _CELLS for length in values.shape)
+    corners = cv2.integral(values, sdepth=cv2.CV_64F)[ys[:, None], xs]
+    bands = (corners[1:] - corners[:-1]) / (ys[1:] - ys[:-1])[:, None]
+    return np.asarray((bands[:, 1:] - bands[:, :-1]) / (xs[1:] - xs[:-1]))
 
 
 def _share_under(values: NDArray[Any], limit: float) -> float:
     return math.sqrt(np.count_nonzero(values < limit) / values.size)
+
+
+def _smoothest(cell_steps: NDArray[Any]) -> float:
+    if not len(cell_steps):
+        return 0.0
+    ordered = np.sort(cell_steps) + 0.5
+    return math.log(ordered[len(ordered) // 50] / ordered[len(ordered) // 2])
 
 
 def _skew(shares: NDArray[np.float64]) -> float:
