@@ -19,7 +19,7 @@ COMMAND = [sys.executable, "-m", "defectflow"]
 LAX = """
 train.epochs: 3
 train.input_size: 128
-gate: {min_map50: 0, min_accuracy: 0, max_escape_rate: 1, max_overkill_rate: 1}
+gate: {min_map50: 0, min_accuracy: 0, max_escape_rate: 1, max_overkill_rate: 1, max_miss_rate: 1}
 """
 """Settings under which a few seconds of training are promoted."""
 

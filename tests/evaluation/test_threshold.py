@@ -59,7 +59,9 @@ def test_without_good_parts_a_quarter_of_the_cap_may_escape():
     assert "false alarms were never measured" in card.threshold_note
 
 
-@pytest.mark.parametrize(("good", "faint", "found"), [(20, 0.3, True), (0, 0.3, True), (0, 0.01, False)])
+@pytest.mark.parametrize(
+    ("good", "faint", "found"), [(20, 0.3, True), (0, 0.3, True), (0, 0.01, False), (20, 0.01, False)]
+)
 def test_the_threshold_falls_for_a_faint_class_but_not_to_noise(good, faint, found):
     parts = [part([("a", *BOX), ("b", *FAR)], f"g{n}") for n in range(20)] + line(0, good)
     rows = [[("a", *BOX, 0.9), ("b", *FAR, faint)]] * 20 + [[]] * good

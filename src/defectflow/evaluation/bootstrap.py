@@ -20,6 +20,7 @@ RESAMPLES = 1000
 _BLOCKS = 5  # of resamples, one at a time, which keeps the arrays in the CPU's cache
 _MEAN_WEIGHT = 32  # weights are whole numbers, so that their sums are exact in float32
 _LEAST_SKEW = 0.01
+_CAUTION = 1.06  # on the spread, which leaves some of the gate's risk for its other grounds of promotion
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Estimate:
         further out than the resamples reach.
         """
         # The bootstrap understates the spread of a class with few groups by this factor.
-        correction = np.sqrt((self.groups + 1) / np.maximum(self.groups - 1, 1))[:, None]
+        correction = _CAUTION * np.sqrt((self.groups + 1) / np.maximum(self.groups - 1, 1))[:, None]
         falls = ((self.resampled.mean(1, keepdims=True) - self.resampled) * correction).mean(0)
         mean, variance, third = _unseen_part(self.groups * growth)
         reach = (self.values - self.extremes[0]) / len(self.classes)

@@ -17,7 +17,7 @@ from defectflow.evaluation.trial import Trial
 from defectflow.runtime.detections import MIN_SCORE
 
 _ROOM = 1.0  # standard errors between a validation rate and its cap
-_FAINTEST_UNCHECKED = 0.2  # without good parts, nothing else shows that fainter detections are worth anything
+_FAINT = 0.2  # no class's cap pulls the threshold lower, since fainter detections touch a box by chance
 
 
 class Threshold(NamedTuple):
@@ -56,21 +56,21 @@ def _choose(evidence: Evidence, params: GateParams) -> Threshold:
     stopping = stopping_scores(evidence)
     if defective.all():
         return _without_good_parts(evidence, stopping, params)
-    edges = np.unique(np.concatenate([[0, 1], stopping, *evidence.touch_score.values()]).clip(MIN_SCORE, 1))
-    edges = edges[~np.isnan(edges)]
+    scores = np.concatenate([[0, _FAINT, 1], stopping, *evidence.touch_score.values()])
+    edges = np.unique(scores[~np.isnan(scores)].clip(MIN_SCORE, 1))
     tried = (edges[:-1] + edges[1:]) / 2
     escapes = _Cap(share_below(stopping[defective], tried), evidence.groups(defective), params.max_escape_rate)
     overkill = _Cap(1 - share_below(stopping[~defective], tried), evidence.groups(~defective), params.max_overkill_rate)
     room = np.minimum(escapes.room(params.cap_bounds), overkill.room(params.cap_bounds))
+    costs = params.escape_cost * escapes.rates + overkill.rates
     allowed = _roomy(room, np.ones(len(tried), bool))
+    trusted = edges[1:] > min(_cheapest(costs, allowed, edges), _FAINT)
     for misses in _miss_caps(evidence, tried, params):
-        allowed = _roomy(misses.room(), allowed)
-
-    costs = np.where(allowed, params.escape_cost * escapes.rates + overkill.rates, np.inf)
-    cheapest = np.isclose(costs, costs.min(), rtol=0, atol=1e-12)
+        if (misses.room()[allowed] < _ROOM).any():
+            allowed = _roomy(np.where(trusted, misses.room(), -np.inf), allowed)
     among = "among the thresholds that meet the caps there" if room.max() >= 0 else "where none meets both caps"
     return Threshold(
-        _middle_of_widest_run(edges, cheapest),
+        _cheapest(costs, allowed, edges),
         f"It minimises {params.escape_cost:g} × escape rate + overkill rate on {defective.sum()} defective "
         f"and {(~defective).sum()} good validation parts, {among}.",
     )
@@ -101,8 +101,9 @@ def _miss_caps(evidence: Evidence, tried: NDArray[np.float64], params: GateParam
     return caps
 
 
-def _middle_of_widest_run(edges: NDArray[np.float64], chosen: NDArray[np.bool_]) -> float:
-    """`chosen` marks gaps between the edges. Neighbouring ones are joined."""
+def _cheapest(costs: NDArray[np.float64], allowed: NDArray[np.bool_], edges: NDArray[np.float64]) -> float:
+    """The middle of the widest run of allowed gaps between the edges that have the least cost."""
+    chosen = allowed & np.isclose(costs, costs[allowed].min(), rtol=0, atol=1e-12)
     ends = edges[np.flatnonzero(np.diff(chosen, prepend=False, append=False))].reshape(-1, 2)
     return float(ends[np.diff(ends).argmax()].mean())
 
@@ -110,7 +111,7 @@ def _middle_of_widest_run(edges: NDArray[np.float64], chosen: NDArray[np.bool_])
 def _without_good_parts(evidence: Evidence, stopping: NDArray[np.float64], params: GateParams) -> Threshold:
     share = params.max_escape_rate / 4
     highest = float(np.sort(stopping)[math.floor(share * len(stopping) + 1e-9)].clip(MIN_SCORE, 1))
-    tried = np.linspace(highest, min(highest, _FAINTEST_UNCHECKED), 100)
+    tried = np.linspace(highest, min(highest, _FAINT), 100)
     allowed = np.ones(len(tried), bool)
     for misses in _miss_caps(evidence, tried, params):
         allowed = _roomy(misses.room(), allowed)

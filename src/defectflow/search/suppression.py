@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from defectflow.config.space import Range, Space
+from defectflow.config.train import NMS_SETTINGS
 from defectflow.data.parts import Part
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
@@ -16,7 +17,7 @@ from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.detections import suppress
 from defectflow.runtime.images import read_image
 
-UNTRAINED = ("nms", "nms_iou", "nms_sigma", "voting")
+UNTRAINED = NMS_SETTINGS
 _LEVELS = 5  # of a range
 
 
@@ -34,7 +35,7 @@ def tune(inspector: Inspector, parts: Sequence[Part], space: Space) -> tuple[dic
 
 def _grid(space: Space, card: Card) -> Iterator[dict[str, Any]]:
     """No change first, then every distinct combination."""
-    axes: dict[str, Any] = {key: values for key, values in space.items() if key in UNTRAINED}
+    axes: dict[str, Any] = {key: values for key, values in space.items() if key in NMS_SETTINGS}
     for key, values in axes.items():
         if isinstance(values, Range):
             spaced = (np.geomspace if values.log else np.linspace)(values.low, values.high, _LEVELS)
