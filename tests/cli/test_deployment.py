@@ -82,6 +82,6 @@ def test_a_damaged_version_never_replaces_a_working_model(project, model, tmp_pa
     line = shutil.copytree(model, tmp_path / "line")
     defectflow(project, "pull", line, "--version", 1)
     assert json.loads((line / "card.json").read_text())["lineage"]["version"] == 1
-    next(project.glob(".defectflow/artifacts/**/model.onnx")).write_bytes(b"damaged")
+    next(project.glob(".defectflow/artifacts/models/**/model.onnx")).write_bytes(b"damaged")
     assert "is damaged where it is stored" in defectflow(project, "pull", line, code=1).err
     assert Inspector.load(line).card == Inspector.load(model).card

@@ -29,13 +29,15 @@ def predict(
     from defectflow.runtime.batch import inspect_files
     from defectflow.runtime.images import read_image
 
-    files = _images(paths, as_json)
+    files, skipped = _images(paths)
     drawings = _drawing_paths(files, draw) if draw else {}
     try:
         card = Card.load(model)
         inspections = inspect_files(model, files, min_score)
     except ModelError as error:
         raise InputError(str(error)) from error
+    if skipped:
+        typer.echo(skipped, err=as_json)
     verdicts: Counter[str] = Counter()
     for file, inspection in zip(files, inspections, strict=True):
         verdicts[inspection.verdict] += 1
@@ -59,7 +61,8 @@ def predict(
     raise typer.Exit(2 if verdicts["ERROR"] else 0)
 
 
-def _images(paths: list[Path], as_json: bool) -> list[Path]:
+def _images(paths: list[Path]) -> tuple[list[Path], str]:
+    """The images, and a note on the other files."""
     from defectflow.runtime.survey import left_out, survey
 
     surveys = []
@@ -70,9 +73,7 @@ def _images(paths: list[Path], as_json: bool) -> list[Path]:
         if not found.images:
             raise InputError(f"{path} holds no images. {left_out([found])}".rstrip())
         surveys.append(found)
-    if note := left_out(surveys):
-        typer.echo(note, err=as_json)
-    return [file for found in surveys for file in found.images]
+    return [file for found in surveys for file in found.images], left_out(surveys)
 
 
 def _drawing_paths(files: list[Path], folder: Path) -> dict[Path, Path]:
