@@ -1,12 +1,16 @@
 """Unattended retraining: the release flow as a Prefect deployment, with its outcome sent to a webhook."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from prefect import flow
+import httpx
+from prefect import flow, get_client
 from prefect.client.schemas.objects import FlowRun, State
+from prefect.exceptions import PrefectException
 from prefect.logging import get_logger
+from prefect.runtime import flow_run as current_run
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
@@ -18,12 +22,16 @@ from defectflow_flows.leftovers import close_killed_runs
 from defectflow_flows.naming import name_run
 from defectflow_flows.ticks import skip_missed_ticks
 
+_REPORTED = "reported"
+
 
 def _report_crash(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
     _report_failure(flow_run.parameters["model"], state.message, "crashed", flow_run.id)
 
 
 def _report_cancellation(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
+    if _is_reported(flow_run.id):  # its work was over, and only its process had yet to end
+        return
     cause = "It was cancelled, or its schedule was stopped."
     _report_failure(flow_run.parameters["model"], cause, "cancelled", flow_run.id)
 
@@ -47,8 +55,10 @@ def scheduled_run(model: str, folder: str | Path, overrides: list[str] | None = 
         message = notify.outcome_message(model, result)
     except Exception as error:
         _report_failure(model, error, "failed")
+        _mark_reported()
         raise
     _send(message)
+    _mark_reported()
     return result
 
 
@@ -76,6 +86,18 @@ def serve(project: Project, timetable: Timetable, overrides: list[str] | None) -
 def _report_failure(model: str, cause: object, outcome: str, run_id: UUID | None = None) -> None:
     _send(notify.failure_message(model, cause))
     name_run(model, outcome, run_id)
+
+
+def _mark_reported() -> None:
+    """Tag the current run, so that stopping the schedule as it ends sends no second message."""
+    with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:
+        client.update_flow_run(current_run.id, tags=[*current_run.tags, _REPORTED])
+
+
+def _is_reported(run_id: UUID) -> bool:
+    with suppress(httpx.HTTPError, PrefectException), get_client(sync_client=True) as client:
+        return _REPORTED in client.read_flow_run(run_id).tags
+    return False
 
 
 def _send(message: dict[str, Any]) -> None:

@@ -59,6 +59,7 @@ def test_missed_ticks_give_one_late_run(schedule):
     schedule.wait_for(by_hand, "FAILED")
     states = [schedule.read(run)["state_name"] for run in (*ticks, future)]
     assert states == ["Failed", "Skipped", "Skipped", "Scheduled"] and len(schedule.messages) == 2
+    assert "reported" in schedule.read(by_hand)["tags"]
     name = schedule.project.params.model.name
     assert [schedule.read(run)["name"] for run in ticks[:2]] == [f"{name}: failed", f"{name}: skipped"]
 
