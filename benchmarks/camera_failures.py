@@ -71,7 +71,7 @@ def _double_exposure(image: Pixels, _: np.random.Generator) -> Pixels:
 
 
 def _other_product(others: Sequence[Part], image: Pixels, random: np.random.Generator) -> Pixels:
-    other = read_image(others[random.integers(len(others))].path)
+    other = read_image(others[int(random.integers(len(others)))].path)
     return cv2.resize(other, image.shape[1::-1], interpolation=cv2.INTER_AREA)
 
 

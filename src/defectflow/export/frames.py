@@ -143,7 +143,7 @@ def _views_of(inspector: Inspector, harmless: Sequence[Degradation], mend: bool,
     if mend and len(frame.defects):
         views.append(_view(inspector, frame, mended(frame.image, frame.defects), "mended"))
     if harmless:
-        views.append(_degraded_view(inspector, harmless[random.integers(len(harmless))], frame))
+        views.append(_degraded_view(inspector, harmless[int(random.integers(len(harmless)))], frame))
     return views
 
 
@@ -165,8 +165,8 @@ def _held_out_values(views: Sequence[_View]) -> NDArray[np.float64]:
     folds = np.unique([view.part.group for view in views], return_inverse=True)[1] % _FOLDS
     values = np.empty((len(views), len(CAUSES)))
     for fold in np.unique(folds):
-        mixtures = _mixtures([views[row] for row in np.flatnonzero(folds != fold)] or views)
-        for row in np.flatnonzero(folds == fold):
+        mixtures = _mixtures([views[row] for row in np.flatnonzero(folds != fold).tolist()] or views)
+        for row in np.flatnonzero(folds == fold).tolist():
             named = views[row].measures._asdict() | distances(mixtures, views[row].descriptions)
             values[row] = [named[name] for name in CAUSES]
     return values

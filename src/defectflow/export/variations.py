@@ -78,7 +78,7 @@ def everyday(image: Pixels, scale: float, random: np.random.Generator) -> Pixels
     """Return the frame slightly moved, in slightly other light. `scale` is its pixels for one of the camera's."""
     reach = max(1, round(_SHIFT * scale))
     size = image.shape[1::-1]
-    move = np.eye(2, 3)
+    move: NDArray[Any] = np.eye(2, 3)
     if random.random() < _OFTEN:
         move = cv2.getRotationMatrix2D(np.divide(size, 2).tolist(), random.uniform(-_TURN, _TURN), 1 + _ZOOM)
     move[:, 2] += random.integers(-reach, reach + 1, 2)

@@ -186,7 +186,8 @@ def _textures(moments: NDArray[np.float64]) -> Floats:
     """Take logarithms, each with a floor under which a difference means nothing."""
     means = moments[:, 0]
     deviations = np.sqrt((moments[:, 1] - means**2).clip(min=0))
-    return np.log(np.column_stack([means + 4, deviations + 0.5, np.sqrt(moments[:, 2:] + 0.2)]), dtype=np.float32)
+    floored = np.column_stack([means + 4, deviations + 0.5, np.sqrt(moments[:, 2:] + 0.2)])
+    return np.asarray(np.log(floored, dtype=np.float32))
 
 
 def _halved(grey: Grey) -> Grey:
