@@ -24,7 +24,7 @@ import numpy as np
 from benchmarks.commands import defectflow
 from benchmarks.large_inputs import draw
 from defectflow.data.dataset import Dataset
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.export.frames import fit_frame_check
 from defectflow.runtime import Inspector
 from defectflow.runtime.batch import inspect_each
@@ -70,7 +70,7 @@ def _double_exposure(image: Pixels, _: np.random.Generator) -> Pixels:
     return cv2.addWeighted(image, 0.5, moved, 0.5, 0)
 
 
-def _other_product(others: Sequence[Part], image: Pixels, random: np.random.Generator) -> Pixels:
+def _other_product(others: Sequence[Example], image: Pixels, random: np.random.Generator) -> Pixels:
     other = read_image(others[int(random.integers(len(others)))].path)
     return cv2.resize(other, image.shape[1::-1], interpolation=cv2.INTER_AREA)
 
@@ -118,9 +118,9 @@ def _open(argument: str) -> Case:
     return Case(project.name, inspector, Dataset.load(run / "artifacts/dataset.json", project / "data"))
 
 
-def _verdicts(inspector: Inspector, changes: dict[str, Change], part: Part) -> dict[str, str]:
-    image = read_image(part.path)
-    random = np.random.default_rng(list(part.digest.encode()))
+def _verdicts(inspector: Inspector, changes: dict[str, Change], example: Example) -> dict[str, str]:
+    image = read_image(example.path)
+    random = np.random.default_rng(list(example.digest.encode()))
     return {name: inspector.inspect(change(image, random), channels="rgb").verdict for name, change in changes.items()}
 
 
@@ -128,15 +128,15 @@ def verdicts(cases: Sequence[Case]) -> None:
     """Print the percentage of defective parts that are OK under each failure, and count ERROR on sound frames."""
     all_errors: Counter[str] = Counter()
     for case in cases:
-        others = [part for other in cases if other is not case for part in other.dataset.split("test")[:50]]
+        others = [example for other in cases if other is not case for example in other.dataset.split("test")[:50]]
         failures = FAILURES | ({"another product": partial(_other_product, others)} if others else {})
-        parts = case.dataset.split("test")
-        defective = [part for part in parts if part.defect_classes(case.dataset.good_classes)]
-        good = [part for part in parts if not part.defect_classes(case.dataset.good_classes)]
+        examples = case.dataset.split("test")
+        defective = [example for example in examples if example.defect_classes(case.dataset.good_classes)]
+        good = [example for example in examples if not example.defect_classes(case.dataset.good_classes)]
         on_defective = list(inspect_each(partial(_verdicts, case.inspector, SOUND | failures), defective))
         on_all = on_defective + list(inspect_each(partial(_verdicts, case.inspector, SOUND), good))
         passed = {name: np.mean([row[name] == "OK" for row in on_defective]) for name in ("clean", *failures)}
-        errors = {"frames": len(parts)} | {name: sum(row[name] == "ERROR" for row in on_all) for name in SOUND}
+        errors = {"frames": len(examples)} | {name: sum(row[name] == "ERROR" for row in on_all) for name in SOUND}
         all_errors.update(errors)
         percentages = {name: round(100 * share, 1) for name, share in passed.items()}
         figures = {"defective": len(defective), "percent OK": percentages, "ERROR": errors}
@@ -165,9 +165,9 @@ def timing(cases: Sequence[Case]) -> None:
     network = cases[0].inspector.network
     card = replace(cases[0].inspector.card, input_size=max(_LARGE), frame_check=None)
     with tempfile.TemporaryDirectory() as scratch:
-        parts = [draw(Path(scratch, f"{seed}.jpg"), seed, *_LARGE) for seed in range(6)]
-        check = fit_frame_check(Inspector(card, network), parts, [])
-        images = [read_image(part.path) for part in parts]
+        examples = [draw(Path(scratch, f"{seed}.jpg"), seed, *_LARGE) for seed in range(6)]
+        check = fit_frame_check(Inspector(card, network), examples, [])
+        images = [read_image(example.path) for example in examples]
     _time("4096 × 2160", Inspector(replace(card, frame_check=check.to_json()), network), 2 * images)
 
 

@@ -20,7 +20,7 @@ from benchmarks.simulated_models import SimulatedModel, SimulatedTest
 from defectflow.config.gate import GateParams
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate import History, decide
-from defectflow.evaluation.gate.contest import Contest
+from defectflow.evaluation.gate.comparison import Comparison
 from defectflow.evaluation.gate.history import attempt_confidence
 
 GATE = GateParams()
@@ -43,7 +43,7 @@ def whole_gate(candidate: Evidence, champion: Evidence, attempt: int) -> bool:
 
 def map_rule(candidate: Evidence, champion: Evidence, attempt: int) -> bool:
     confidence = attempt_confidence(attempt)
-    contest = Contest(candidate, champion, GATE, confidence)
+    contest = Comparison(candidate, champion, GATE, confidence)
     return contest.has_common_ground and contest.gain.lower(confidence) > -GATE.margin
 
 

@@ -18,13 +18,13 @@ import numpy as np
 
 from benchmarks.commands import defectflow, run
 from defectflow.config.train import TrainParams
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 
 _SIDE = 20
 _KINDS = ("pit", "crack")
 
 
-def draw(path: Path, seed: int, width: int, height: int) -> Part:
+def draw(path: Path, seed: int, width: int, height: int) -> Example:
     """Brushed metal with harmless rivets. Two of three parts have three defects."""
     random = np.random.default_rng(seed)
     shading = cv2.resize(random.uniform(100, 160, (9, 16)), (width, height), interpolation=cv2.INTER_CUBIC)
@@ -45,40 +45,40 @@ def draw(path: Path, seed: int, width: int, height: int) -> Part:
     path.parent.mkdir(parents=True, exist_ok=True)
     cv2.imwrite(str(path), image)
     boxes = np.hstack([defects - _SIDE / 2, defects + _SIDE / 2]).astype(np.float32)
-    return Part(
+    return Example(
         path.parent, path.name, path.name, path.name, width, height, 8, boxes, kinds, np.zeros(len(boxes), bool)
     )
 
 
 def frames(folder: Path) -> None:
     for seed in range(60):
-        part = draw(folder / f"photos/{seed}.jpg", seed, 4096, 2160)
+        example = draw(folder / f"photos/{seed}.jpg", seed, 4096, 2160)
         shapes = [
             {"label": name, "points": [box[:2], box[2:]], "shape_type": "rectangle"}
-            for name, box in zip(part.classes.tolist(), part.boxes.tolist(), strict=True)
+            for name, box in zip(example.classes.tolist(), example.boxes.tolist(), strict=True)
         ]
-        part.path.with_suffix(".json").write_text(json.dumps({"imagePath": part.file, "shapes": shapes}))
+        example.path.with_suffix(".json").write_text(json.dumps({"imagePath": example.file, "shapes": shapes}))
     defectflow(folder, "init", "project", "--data", "photos")
     result = run(folder / "project", "train.minutes=2", "gate.min_defective_parts=5", "gate.max_latency_ms=500")
     timing = next(check["message"] for check in result["checks"] if "latency" in check["name"])
     print(result["outcome"], result["test"], result["seconds"], timing, sep="\n")
 
 
-def _peak_in_training(parts: list[Part], count: int, checkpoint: Path) -> float:
+def _peak_in_training(examples: list[Example], count: int, checkpoint: Path) -> float:
     """In GB, after one epoch. Each file is listed many times, and each listing is decoded and cached as its own."""
     from defectflow.training import loop
-    from defectflow.training.plan import Course, make_plan
+    from defectflow.training.plan import TrainingData, make_plan
 
-    training = [replace(parts[index % len(parts)]) for index in range(count)]
-    list(loop.train(Course(training, parts[:20], make_plan(training, (), TrainParams(epochs=1))), checkpoint))
+    training = [replace(examples[index % len(examples)]) for index in range(count)]
+    list(loop.train(TrainingData(training, examples[:20], make_plan(training, (), TrainParams(epochs=1))), checkpoint))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def memory(folder: Path) -> None:
-    parts = [draw(folder / f"{seed}.jpg", seed, 640, 640) for seed in range(100)]
+    examples = [draw(folder / f"{seed}.jpg", seed, 640, 640) for seed in range(100)]
     for count in (5_000, 20_000):
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            peak = fresh.submit(_peak_in_training, parts, count, folder / f"{count}.pt").result()
+            peak = fresh.submit(_peak_in_training, examples, count, folder / f"{count}.pt").result()
         print(f"{count:,} images: {peak:.2f} GB", flush=True)
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from defectflow.data.copies import find_copies
-from defectflow.data.likeness import thumbnail
 from defectflow.data.listing import list_files
 from defectflow.data.probe import probe_images
+from defectflow.data.splits.copies import find_copies
+from defectflow.data.splits.likeness import thumbnail
 from defectflow.runtime.images import Pixels, is_image, read_image
 
 PLANTED = 200

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from defectflow.data.dataset import Dataset
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.predictions import Predictions
 
 _TOLERANCE = 0.0005
 
@@ -24,21 +24,21 @@ def pair_with_gap(project: Path, wanted: float) -> Pair:
     stored = project.glob(".defectflow/artifacts/*/artifacts/detections/champion.npz")
     artifacts = max(stored, key=lambda file: file.stat().st_mtime).parents[1]
     dataset = Dataset.load(artifacts / "dataset.json", Path())
-    trials = [Trial.load(artifacts / "detections" / name) for name in ("candidate.npz", "champion.npz")]
-    by_file = {part.file: part for part in dataset.parts}
-    parts = [by_file[file] for file in trials[0].files]
+    predicted = [Predictions.load(artifacts / "detections" / name) for name in ("candidate.npz", "champion.npz")]
+    by_file = {example.file: example for example in dataset.examples}
+    examples = [by_file[file] for file in predicted[0].files]
 
     def mixture(source: NDArray[np.intp]) -> Evidence:
         """Each image keeps the verdict that its own model gave. A class is missed as at the lower threshold."""
-        inspections = [trials[model].inspections[row] for row, model in enumerate(source)]
-        card = replace(trials[0].card, threshold=min(trial.card.threshold for trial in trials))
-        return Evidence.gather(parts, dataset.good_classes, card, inspections)
+        inspections = [predicted[model].inspections[row] for row, model in enumerate(source)]
+        card = replace(predicted[0].card, threshold=min(predictions.card.threshold for predictions in predicted))
+        return Evidence.gather(examples, dataset.good_classes, card, inspections)
 
-    first = np.zeros(len(parts), int)
+    first = np.zeros(len(examples), int)
     falling = _gap((mixture(first), mixture(1 - first))) > 0
     for seed in range(50):
-        order = np.random.default_rng(seed).permutation(len(parts))
-        ends = [0, len(parts)]
+        order = np.random.default_rng(seed).permutation(len(examples))
+        ends = [0, len(examples)]
         while ends[1] - ends[0] > 1:
             swapped = (order < sum(ends) // 2).astype(int)
             pair = mixture(swapped), mixture(1 - swapped)

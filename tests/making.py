@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from defectflow.config.loading import load_params
-from defectflow.data.ledger import Ledger
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
+from defectflow.data.splits.ledger import Ledger
 from defectflow.data.validation import validate
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.predictions import Predictions
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.verdict import Signals
 
@@ -155,14 +155,14 @@ def boxes_of(dataset):
         part.path.stem: sorted(
             (name, *(round(v, 2) for v in box)) for name, box in zip(part.classes, part.boxes.tolist(), strict=True)
         )
-        for part in dataset.parts
+        for part in dataset.examples
     }
 
 
 def part(boxes=(), group="g", ignored=(), root=None, file="x.png", size=(100, 100), bits=8):
     corners = np.array([box[1:] for box in boxes], np.float32).reshape(-1, 4)
     names, flags = np.array([box[0] for box in boxes], str), np.isin(np.arange(len(boxes)), ignored)
-    return Part(root, file, group, group, *size, bits, corners, names, flags)
+    return Example(root, file, group, group, *size, bits, corners, names, flags)
 
 
 def detections(rows):
@@ -184,7 +184,7 @@ def trial(card, rows, frame_faults=()):
         Inspection("OK", found, signals=Signals(found.top_defect(card.good_classes), "dark" * (row in frame_faults)))
         for row, found in enumerate(map(detections, rows))
     ]
-    return Trial(card, [], inspections).with_card(card)
+    return Predictions(card, [], inspections).with_card(card)
 
 
 def contents(folder):

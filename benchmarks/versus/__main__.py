@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.versus import ours
 from benchmarks.versus.cases import CASES, Bench, Result
 from benchmarks.versus.peer import EXPORTS, Peer, install
-from defectflow.evaluation.trial import affordable, latency
+from defectflow.evaluation.predictions import affordable, latency
 from defectflow.runtime import Inspector
 
 _FIGURES = ("map50", "map50_95", "accuracy")

@@ -27,7 +27,9 @@ def trained(bench: Bench, minutes: float, seed: int) -> Result:
             Path(client.download_artifacts(result["run_id"], artifact, str(folder)))
             for artifact in (MODEL_FOLDER, "dataset.json")
         )
-        if [part.split for part in Dataset.load(labels, folder).parts] != [part.split for part in bench.dataset.parts]:
+        if [example.split for example in Dataset.load(labels, folder).examples] != [
+            example.split for example in bench.dataset.examples
+        ]:
             raise SystemExit("The run did not use the split that the peer was given.")
         card, metrics = Card.load(model), client.get_run(result["run_id"]).data.metrics
         return {

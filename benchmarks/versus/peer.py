@@ -16,10 +16,10 @@ import numpy as np
 
 from benchmarks.versus.cases import Bench, Result
 from defectflow.config.gate import GateParams
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.predictions import Predictions
 from defectflow.evaluation.threshold import fit_threshold
-from defectflow.evaluation.trial import Trial
 from defectflow.files import staged
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.verdict import Signals
@@ -74,9 +74,9 @@ class Peer:
 
         return self.bench.kept(f"peer figures {name}", measure)
 
-    def latency(self, name: str, parts: list[Part]) -> list[float]:
+    def latency(self, name: str, examples: list[Example]) -> list[float]:
         """Median and 95th percentile in ms."""
-        return list(np.percentile(self._on_images("latency", name, parts)["seconds"], [50, 95]) * 1000)
+        return list(np.percentile(self._on_images("latency", name, examples)["seconds"], [50, 95]) * 1000)
 
     @property
     def _folder(self) -> Path:
@@ -86,17 +86,19 @@ class Peer:
     def _classes(self) -> list[str]:
         return list(self.bench.dataset.summary()["classes"])
 
-    def _trial(self, name: str, split: str) -> Trial:
-        parts, good = self.bench.dataset.split(split), self.bench.dataset.good_classes
-        tables = (np.array(rows, np.float32).reshape(-1, 6) for rows in self._on_images("detect", name, parts)["rows"])
+    def _trial(self, name: str, split: str) -> Predictions:
+        examples, good = self.bench.dataset.split(split), self.bench.dataset.good_classes
+        tables = (
+            np.array(rows, np.float32).reshape(-1, 6) for rows in self._on_images("detect", name, examples)["rows"]
+        )
         names = np.array(self._classes)
         found = [Detections(t[:, :4], t[:, 4], names[t[:, 5].astype(int)]) for t in tables]
         card = Card(tuple(names), self.bench.case.peer_size, good)
         inspections = [Inspection("OK", each, signals=Signals(each.top_defect(good))) for each in found]
-        return Trial(card, [part.file for part in parts], inspections).with_card(card)
+        return Predictions(card, [example.file for example in examples], inspections).with_card(card)
 
-    def _on_images(self, function: str, name: str, parts: list[Part]) -> Result:
-        files = [str(part.path) for part in parts]
+    def _on_images(self, function: str, name: str, examples: list[Example]) -> Result:
+        files = [str(example.path) for example in examples]
         return self._job(function, path=self.export(name), imgsz=self.bench.case.peer_size, files=files)
 
     def _data(self) -> str:
@@ -107,9 +109,9 @@ class Peer:
                 for split in ("train", "val"):
                     (draft / "images" / split).mkdir(parents=True)
                     (draft / "labels" / split).mkdir(parents=True)
-                    for index, part in enumerate(self.bench.dataset.split(split)):
-                        shutil.copyfile(part.path, draft / f"images/{split}/{index}{part.path.suffix}")
-                        (draft / f"labels/{split}/{index}.txt").write_text(_labels(part, classes))
+                    for index, example in enumerate(self.bench.dataset.split(split)):
+                        shutil.copyfile(example.path, draft / f"images/{split}/{index}{example.path.suffix}")
+                        (draft / f"labels/{split}/{index}.txt").write_text(_labels(example, classes))
                 description = {"path": str(root), "train": "images/train", "val": "images/val", "names": classes}
                 (draft / "data.yaml").write_text(json.dumps(description))
         return str(root / "data.yaml")
@@ -130,10 +132,10 @@ class Peer:
         return result
 
 
-def _labels(part: Part, classes: list[str]) -> str:
-    corners = part.boxes.reshape(-1, 2, 2) / (part.width, part.height)
+def _labels(example: Example, classes: list[str]) -> str:
+    corners = example.boxes.reshape(-1, 2, 2) / (example.width, example.height)
     rows = np.hstack([corners.mean(1), corners[:, 1] - corners[:, 0]])
     return "".join(
         f"{classes.index(name)} {' '.join(f'{value:.6f}' for value in row)}\n"
-        for name, row in zip(part.classes.tolist(), rows, strict=True)
+        for name, row in zip(example.classes.tolist(), rows, strict=True)
     )

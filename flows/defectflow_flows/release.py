@@ -22,10 +22,10 @@ from defectflow.steps.train import train
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
 from defectflow.stores.registry import Registry
-from defectflow_flows.housekeeping import holding
-from defectflow_flows.naming import named
 from defectflow_flows.searching import searched
-from defectflow_flows.steps import Steps
+from defectflow_flows.support.housekeeping import holding
+from defectflow_flows.support.naming import named
+from defectflow_flows.support.tasks import Steps
 
 
 @flow(name="defectflow-run", persist_result=False)

@@ -18,9 +18,9 @@ from defectflow.config.timetable import Timetable
 from defectflow.errors import ServiceError
 from defectflow.project import Project
 from defectflow.steps import notify
-from defectflow_flows.leftovers import close_killed_runs
-from defectflow_flows.naming import name_run
-from defectflow_flows.ticks import skip_missed_ticks
+from defectflow_flows.support.leftovers import close_killed_runs
+from defectflow_flows.support.naming import name_run
+from defectflow_flows.support.ticks import skip_missed_ticks
 
 _REPORTED = "reported"
 

@@ -12,10 +12,10 @@ from defectflow.steps.preflight import require_trainable
 from defectflow.steps.search import Searching, search_job
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
-from defectflow_flows.cluster import require_shared_stores, run_trials
-from defectflow_flows.housekeeping import holding
-from defectflow_flows.naming import name_run
-from defectflow_flows.steps import Steps
+from defectflow_flows.support.cluster import require_shared_stores, run_trials
+from defectflow_flows.support.housekeeping import holding
+from defectflow_flows.support.naming import name_run
+from defectflow_flows.support.tasks import Steps
 
 
 @flow(name="defectflow-search", persist_result=False)

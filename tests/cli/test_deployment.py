@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from defectflow import Inspector
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.predictions import Predictions
 from tests.cli.commands import COMMAND, defectflow, execute, mlflow_of
 from tests.making import write
 
@@ -34,7 +34,7 @@ def gates_own(first_run, tmp_path_factory):
     stored = mlflow_of(folder).download_artifacts(
         result["run_id"], "detections/candidate.npz", tmp_path_factory.mktemp("g")
     )
-    trial = Trial.load(stored)
+    trial = Predictions.load(stored)
     return [folder / "data" / file for file in trial.files], [inspection.record() for inspection in trial.inspections]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from defectflow.config.timetable import Timetable
 from defectflow.errors import InputError
-from defectflow_flows.ticks import next_tick
+from defectflow_flows.support.ticks import next_tick
 
 
 @pytest.mark.parametrize(

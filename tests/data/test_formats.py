@@ -92,7 +92,7 @@ def test_an_unusable_label_is_named_and_never_a_good_part(tmp_path, label, conte
     dataset = read(tmp_path, "data.unlabelled=good")
     (finding,) = found(dataset, "unreadable-label")
     assert label in finding.message and cause in finding.message
-    assert dataset.parts[0].split is None
+    assert dataset.examples[0].split is None
 
 
 def test_entities_are_not_expanded(tmp_path):
@@ -108,7 +108,7 @@ def test_no_path_is_followed_out_of_the_dataset(tmp_path):
     root = write_dataset(tmp_path / "d", {"a": [], "b": []}, lambda *_: None)
     write_coco(root, {"a": [], "b": [], "../outside": [], str(tmp_path / "outside"): []})
     dataset = read(root)
-    assert [part.file for part in dataset.parts] == ["images/a.png", "images/b.png"]
+    assert [part.file for part in dataset.examples] == ["images/a.png", "images/b.png"]
     assert len(found(dataset, "missing-image")) == 2
 
 
@@ -128,7 +128,7 @@ def test_odd_names_twin_names_and_clutter(tmp_path):
         write(tmp_path / f"{stem.replace('images', 'labels')}.txt", f"{label} 0.5 0.5 0.2 0.2")
     for clutter in ("lot1/labels/._x.txt", "Thumbs.db", "__MACOSX/lot1/x.jpg"):
         write(tmp_path / clutter, b"\0\5\x16\7")
-    assert {p.file: p.classes.tolist() for p in read(tmp_path).parts} == {f"{s}.JPG": [n] for s, n in labels.items()}
+    assert {p.file: p.classes.tolist() for p in read(tmp_path).examples} == {f"{s}.JPG": [n] for s, n in labels.items()}
 
 
 def test_an_orphan_label_does_not_go_to_a_namesake(tmp_path):
@@ -160,7 +160,7 @@ def test_the_box_covers_the_mark_under_exif(tmp_path, orientation, frame):
     write(tmp_path / "a.xml", voc([("mark", 0, 0, 16, 8)], (64, 32)) if frame == "stored" else voc([mark], (32, 64)))
     dataset = read(tmp_path)
     assert boxes_of(dataset) == {"a": [mark]}
-    assert (dataset.parts[0].width, dataset.parts[0].height) == (32, 64)
+    assert (dataset.examples[0].width, dataset.examples[0].height) == (32, 64)
     assert not found(dataset, "wrong-size")
 
 
@@ -227,7 +227,7 @@ def test_the_converted_file_reads_back(tmp_path):
     dataset.save(tmp_path / "out.json")
     for again in (Dataset.load(tmp_path / "out.json", tmp_path), read(tmp_path, "data.annotations=coco")):
         assert boxes_of(again) == boxes_of(dataset)
-        assert [part.split for part in again.parts] == [part.split for part in dataset.parts]
+        assert [part.split for part in again.examples] == [part.split for part in dataset.examples]
 
 
 def test_a_broken_yaml_stops_only_if_it_may_be_the_class_list(tmp_path):

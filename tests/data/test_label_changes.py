@@ -8,7 +8,7 @@ import shutil
 import cv2
 import pytest
 
-from defectflow.data.ledger import Ledger
+from defectflow.data.splits.ledger import Ledger
 from defectflow.errors import InputError
 from tests.making import WRITERS, History, errors, found, plenty, write, write_dataset, write_voc, write_yolo
 
@@ -153,12 +153,12 @@ def test_what_a_setting_changes_is_no_changed_label(version):
 
 
 def test_a_ledger_of_format_1_keeps_its_splits_and_notices_a_swap(version):
-    before = {part.file: part.split for part in version().parts}
+    before = {part.file: part.split for part in version().examples}
     as_format_1(version.ledger)
     write_voc(version.root, swapped(plenty()))
     stopped = version()
     assert "10 from crack to dent" in found(stopped, "changed-labels")[0].message
-    assert {part.file: part.split for part in version(confirmation(stopped)).parts} == before
+    assert {part.file: part.split for part in version(confirmation(stopped)).examples} == before
     assert json.loads(version.ledger.read_text())["format"] == 2
 
 

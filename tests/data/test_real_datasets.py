@@ -11,7 +11,7 @@ def test_neu_det(datasets):
     assert "patches_101" in str(pair) and "patches_105" in str(pair)
     assert len(found(dataset, "duplicate-box")) == 3
     assert (dataset.summary()["boxes"], len(dataset.split("test"))) == (4186, 360)
-    assert sum(part.ignored.sum() for part in dataset.parts) == 81
+    assert sum(part.ignored.sum() for part in dataset.examples) == 81
     assert not errors(dataset)
 
 
@@ -19,7 +19,7 @@ def test_deeppcb(datasets):
     dataset = read(datasets / "deeppcb")
     assert dataset.summary()["splits"] == {"train": 1000, "val": 300, "test": 1000}
     assert dataset.summary()["good_images"] == 800
-    boards = Counter(group for group, _ in {(part.group, part.path.name[:8]) for part in dataset.parts})
+    boards = Counter(group for group, _ in {(part.group, part.path.name[:8]) for part in dataset.examples})
     assert sum(count for count in boards.values() if count > 1) < 0.01 * 1500
 
 
@@ -27,7 +27,7 @@ def test_magnetic_tile(datasets):
     dataset = read(datasets / "magnetic-tile")
     assert len(found(dataset, "unlabelled")) == 452
     assert sum(f.file.startswith("MT_Uneven") for f in found(dataset, "unboxed-lookalike")) == 6
-    assert 65 <= len({part.group for part in dataset.parts if len(part.boxes)}) <= 80
+    assert 65 <= len({part.group for part in dataset.examples if len(part.boxes)}) <= 80
 
 
 def test_weld_seams(datasets):
@@ -39,7 +39,7 @@ def test_weld_seams(datasets):
 
 def test_workpiece_crack(datasets):
     dataset = read(datasets / "workpiece-crack")
-    assert len({part.group for part in dataset.parts}) == 6
+    assert len({part.group for part in dataset.examples}) == 6
     assert {"data.yaml", "train.txt"} <= {finding.file for finding in found(dataset, "dead-path")}
     assert len(found(dataset, "split-leak")) == 66 and errors(dataset) == {"empty-split"}
 
@@ -48,4 +48,4 @@ def test_solder_joint(datasets):
     dataset = read(datasets / "solder-joint")
     assert [finding.file for finding in found(dataset, "config-split-overlap")] == ["data.yaml"] * 2
     assert len(found(dataset, "good-class")) == 2
-    assert all(part.split in (None, part.file.split("/")[0].replace("valid", "val")) for part in dataset.parts)
+    assert all(part.split in (None, part.file.split("/")[0].replace("valid", "val")) for part in dataset.examples)

@@ -19,7 +19,7 @@ def lots(count=15, frames=4, start=0):
 
 
 def splits(dataset):
-    return {part.path.stem: part.split for part in dataset.parts}
+    return {part.path.stem: part.split for part in dataset.examples}
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_a_late_group_by_names_resplit_which_mends_it(project):
     assert "left out" in found(stopped, "changes")[0].message
     anew = resplit(Project.open(project.root, [LOTS]))
     assert anew.summary()["splits"] == {"train": 36, "val": 12, "test": 12}
-    assert len({(part.part, part.split) for part in anew.parts}) == 15
+    assert len({(part.part, part.split) for part in anew.examples}) == 15
     write_dataset(project.data, lots(18, start=15))
     assert splits(anew).items() <= splits(validated(LOTS)).items()
 

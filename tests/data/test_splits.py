@@ -20,7 +20,7 @@ COPIES = {
 
 
 def splits(dataset):
-    return {part.path.stem: part.split for part in dataset.parts}
+    return {part.path.stem: part.split for part in dataset.examples}
 
 
 def lists(root, **members):
@@ -31,7 +31,7 @@ def lists(root, **members):
 def test_automatic_splits_are_stratified(tmp_path):
     labels = plenty(60) | {f"r{index}": [("rare", 1, 1, 9, 9), *CRACK] for index in range(5)}
     dataset = read(write_dataset(tmp_path, labels), "data.split=6:2:2")
-    counts = Counter((part.split, "".join(part.classes[:1])) for part in dataset.parts)
+    counts = Counter((part.split, "".join(part.classes[:1])) for part in dataset.examples)
     for split, share in {"train": 3, "val": 1, "test": 1}.items():
         assert [counts[split, name] for name in ("crack", "dent", "", "rare")] == [4 * share] * 3 + [share]
 
@@ -71,13 +71,13 @@ def test_a_missing_split_is_made_from_training_and_then_stays(tmp_path):
 @given(st.lists(st.integers(1, 12), min_size=2, max_size=3), st.integers(0, 1000))
 def test_adding_or_renaming_never_moves_an_image(tmp_path_factory, additions, start):
     version = History(write_dataset(tmp_path_factory.mktemp("grow") / "data", plenty(15, start)))
-    known, total = {part.digest: part.split for part in version().parts}, 15
+    known, total = {part.digest: part.split for part in version().examples}, 15
     for count in additions:
         write_dataset(version.root, plenty(count, start + total))
         total += count
         for file in list(version.root.rglob("*.*")):
             file.rename(file.with_name(f"x{file.name}"))
-        now = {part.digest: part.split for part in version().parts}
+        now = {part.digest: part.split for part in version().examples}
         assert known.items() <= now.items() and len(now) == total and None not in now.values()
         known = now
 
@@ -87,7 +87,7 @@ def test_a_part_stays_in_its_split_for_ever(tmp_path):
         return {f"part{part}_{shot}": CRACK for part in parts for shot in shots}
 
     def homes(dataset):
-        return {(part.part, part.split) for part in dataset.parts}
+        return {(part.part, part.split) for part in dataset.examples}
 
     version, setting = (
         History(write_dataset(tmp_path / "data", frames(range(10), range(10)))),
@@ -115,9 +115,9 @@ def test_copies_form_one_group_and_the_test_split_wins(tmp_path):
     write_voc(tmp_path, dict.fromkeys(copies, CRACK))
     lists(tmp_path, train=stems[12:] + copies[1:], val=stems[6:12] + copies[:1], test=stems[:6])
     dataset = read(tmp_path)
-    assert {part.path.stem for part in dataset.parts if part.reason == "split-leak"} == set(copies)
+    assert {part.path.stem for part in dataset.examples if part.reason == "split-leak"} == set(copies)
     assert splits(dataset)["p0"] == "test"
-    assert len({part.group for part in dataset.parts}) == 30
+    assert len({part.group for part in dataset.examples}) == 30
     assert not errors(dataset)
 
 
@@ -137,7 +137,7 @@ def test_parts_on_one_fixture_are_not_copies(tmp_path, marked):
         write(tmp_path / f"{index}.png", image.clip(0, 255).astype(np.uint8))
         write(tmp_path / f"{index}.xml", voc(CRACK, (192, 128)))
     dataset = read(tmp_path)
-    assert len({part.group for part in dataset.parts}) == len(dataset.parts)
+    assert len({part.group for part in dataset.examples}) == len(dataset.examples)
 
 
 def test_a_defect_too_small_for_the_thumbnail_does_not_join_a_whole_product(tmp_path):

@@ -18,7 +18,7 @@ def root(tmp_path):
 
 
 def reason(dataset, stem):
-    return next(part.reason for part in dataset.parts if part.path.stem == stem)
+    return next(part.reason for part in dataset.examples if part.path.stem == stem)
 
 
 def test_a_clean_dataset_has_no_findings(root):

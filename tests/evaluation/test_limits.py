@@ -11,7 +11,7 @@ from defectflow.config.loading import load_params
 from defectflow.errors import InputError
 from defectflow.evaluation.gate import decide
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.predictions import Predictions
 from defectflow.runtime import Card
 from tests.evaluation.contests import BOX, GATE, check, failed, line, model, ruling
 from tests.making import evidence, part
@@ -85,7 +85,7 @@ def test_optional_caps(figure, value):
 @pytest.mark.parametrize("rate", ["escape_rate", "overkill_rate"])
 def test_robustness_covers_both_rates(rate):
     clean = {"map50": 1, "accuracy": 1, "escape_rate": 0, "overkill_rate": 0}
-    trial = Trial(Card(("a",), 100), [], [], {"clean": clean, "dark": clean | {"accuracy": 0.96, rate: 1}})
+    trial = Predictions(Card(("a",), 100), [], [], {"clean": clean, "dark": clean | {"accuracy": 0.96, rate: 1}})
     assert trial.robustness_drop == 1
 
 

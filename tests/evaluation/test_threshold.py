@@ -3,8 +3,8 @@ import pytest
 
 from defectflow.config.gate import GateParams
 from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.predictions import Predictions
 from defectflow.evaluation.threshold import fit_threshold
-from defectflow.evaluation.trial import Trial
 from defectflow.runtime import Card
 from tests.evaluation.contests import BOX, line
 from tests.making import part, trial
@@ -70,7 +70,7 @@ def test_the_threshold_falls_for_a_faint_class_but_not_to_noise(good, faint, fou
 
 def test_a_stored_trial_keeps_the_verdicts_that_its_runtime_gave(tmp_path):
     first = trial(Card(("a",), 100), [[("a", *BOX, 0.9)], [("a", *BOX, 0.2)], []], frame_faults=[2])
-    Trial(Card(("a",), 100, threshold=0.1), [], first.inspections).save(tmp_path / "trial.npz")
-    loaded = Trial.load(tmp_path / "trial.npz")
+    Predictions(Card(("a",), 100, threshold=0.1), [], first.inspections).save(tmp_path / "trial.npz")
+    loaded = Predictions.load(tmp_path / "trial.npz")
     assert loaded.evidence(line(3, 0, "a"), ()).verdict.tolist() == ["NG", "OK", "ERROR"]
     assert loaded.inspections[2].signals.frame_fault == "dark"

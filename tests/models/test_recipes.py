@@ -6,7 +6,7 @@ from defectflow.config.gate import GateParams
 from defectflow.config.recipes import BASELINES, RECIPES
 from defectflow.config.train import TrainParams
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.trial import plain_trial
+from defectflow.evaluation.predictions import predict_examples
 from defectflow.export.accept import best_graph
 from defectflow.export.folder import write_model
 from defectflow.export.graph import to_onnx
@@ -14,7 +14,7 @@ from defectflow.runtime import Inspector
 from defectflow.runtime.detections import Candidates, suppress
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
-from defectflow.training.plan import Course, build_network, count_parameters, make_plan
+from defectflow.training.plan import TrainingData, build_network, count_parameters, make_plan
 from defectflow.training.trainer import Trainer, torch_network
 from tests.making import first_batch, marked_parts
 
@@ -109,7 +109,7 @@ def test_the_parts_work_on_the_default_detector(parts, change):
 def test_a_pretrained_backbone_is_frozen_first_and_a_random_one_says_why(parts, tmp_path):
     plan = make_plan(parts, (), TrainParams(recipe="m-yolo", input_size=96, batch_size=4, epochs=2, frozen_share=0.5))
     start, moved = plan.network("pretrained").backbone.state_dict(), []
-    for _ in loop.train(Course(parts, parts[:1], plan), tmp_path / "a.pt"):
+    for _ in loop.train(TrainingData(parts, parts[:1], plan), tmp_path / "a.pt"):
         now = torch.load(tmp_path / "a.pt")["network"]
         moved.append(any(not torch.equal(now[f"backbone.{key}"], value) for key, value in start.items()))
     assert moved == [False, True] and loop.starting_point(tmp_path / "a.pt") == "pretrained weights"
@@ -132,11 +132,11 @@ def test_every_yolo_overfits_through_its_exported_file(tmp_path, name):
     parts = marked_parts(tmp_path)
     parts = [each.as_one_class(()) for each in parts] if recipe.class_agnostic else parts
     plan = make_plan(parts, (), recipe)
-    list(loop.train(course := Course(parts * 16, parts, plan), tmp_path / "a.pt"))
+    list(loop.train(training_data := TrainingData(parts * 16, parts, plan), tmp_path / "a.pt"))
     network = loop.best_network(plan, tmp_path / "a.pt")
-    graph, trial = best_graph(network, course, GateParams())
+    graph, trial = best_graph(network, training_data, GateParams())
     write_model(graph, trial.card, tmp_path / "model")
-    assert Metrics(plain_trial(Inspector.load(tmp_path / "model"), parts).evidence(parts, ())).map50 >= 0.9
+    assert Metrics(predict_examples(Inspector.load(tmp_path / "model"), parts).evidence(parts, ())).map50 >= 0.9
 
     images = first_batch(parts, plan)[0].numpy()
     boxes, scores = torch_network(network)(images)

@@ -6,7 +6,7 @@ import cv2
 import pytest
 
 from defectflow.data.dataset import Dataset
-from defectflow.data.ledger import Ledger
+from defectflow.data.splits.ledger import Ledger
 from defectflow.data.validation import validate
 from defectflow.project import Project
 from defectflow.steps.exposure import unseen_by
@@ -49,7 +49,7 @@ def test_the_data_keeps_its_version_its_splits_and_its_labels(plant):
     homes = {row["file"]: row["home"] for row in json.loads(project.ledger.read_text())["images"]}
     dataset, _ = validate(project.data, project.params, Ledger.load(project.ledger))
     assert not errors(dataset)
-    assert {part.file: part.split for part in dataset.parts} == homes
+    assert {part.file: part.split for part in dataset.examples} == homes
     assert "no change" in found(dataset, "changes")[0].message
 
 

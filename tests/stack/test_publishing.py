@@ -13,10 +13,10 @@ from defectflow.runtime import Card
 from defectflow.steps import share
 from defectflow.stores.connection import connect
 from defectflow.stores.manifests import Manifest
-from defectflow.stores.objects import Prefix
 from defectflow.stores.published import Published
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import Registry
+from defectflow.stores.s3 import Prefix
 from tests.making import contents, write
 from tests.stores.versions import promote, promote_as_first_release
 

@@ -2,23 +2,23 @@ from dataclasses import replace
 
 import pytest
 
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.predictions import Predictions
 from defectflow.runtime import Card, Inspection
 from defectflow.steps.compare import compare
 from defectflow.steps.export import log_validation
 from defectflow.stores.tracking import Run
-from defectflow.training.plan import Course
+from defectflow.training.plan import TrainingData
 from tests.making import detections, marked_parts
 
 
 def perfect_run(project, parts, dataset="one"):
-    """Its model finds exactly the boxes of `parts`."""
+    """Its model finds exactly the boxes of `examples`."""
     run = Run.start(project, "perfect", {"dataset": dataset})
     run.log_metrics({"seconds": 1})
     rows = [[(name, *box, 0.9) for name, box in zip(p.classes, p.boxes, strict=True)] for p in parts]
     found = [Inspection("NG" if each else "OK", detections(each)) for each in rows]
-    trial = Trial(Card(("mark",), 96), [part.file for part in parts], found, latency_ms=(1, 2), megabytes=1)
-    log_validation(run, trial, Course([], parts, None), project.root)
+    trial = Predictions(Card(("mark",), 96), [part.file for part in parts], found, latency_ms=(1, 2), megabytes=1)
+    log_validation(run, trial, TrainingData([], parts, None), project.root)
     return run.id
 
 

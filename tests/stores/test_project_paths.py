@@ -22,7 +22,7 @@ ODD = "a%20b %25 100% c?d=e#f [x]* $HOME $home;'产线"
 FLOW = """
 import sys
 from pathlib import Path
-from defectflow_flows.server import embedded_server
+from defectflow_flows.support.server import embedded_server
 
 with embedded_server(Path(sys.argv[1])):
     from prefect import flow

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from defectflow import files
 from defectflow.errors import InputError, ServiceError
 from defectflow.runtime import Card
-from defectflow.serving.following import Follower
-from defectflow.stores.objects import Prefix, is_plain
+from defectflow.serving.watching import ModelWatcher
 from defectflow.stores.pulling import pull
+from defectflow.stores.s3 import Prefix, is_plain
 from tests.making import contents, write
 from tests.stores.versions import write_tiny_model
 
@@ -106,23 +106,23 @@ def test_clutter_blocks_no_pull_and_a_persons_files_are_never_lost(line, tmp_pat
 
 def test_a_served_model_is_followed_by_checksum():
     source = Shelf()
-    follower = Follower(source)
-    first = follower.model
-    follower.look()
-    assert follower.model is first
+    watcher = ModelWatcher(source)
+    first = watcher.model
+    watcher.look()
+    assert watcher.model is first
     source.threshold = 0.7
-    follower.look()
-    assert follower.model.alone.card.threshold == 0.7
+    watcher.look()
+    assert watcher.model.alone.card.threshold == 0.7
 
 
 @pytest.mark.parametrize("card_format", [1, 2])
 @pytest.mark.parametrize("edit", [{"threshold": 0.99}, {"nms_iou": "0.5"}])
 def test_an_edited_card_is_not_swapped_in(tmp_path, card_format, edit):
-    follower = Follower(write_tiny_model(tmp_path, format=card_format))
-    first = follower.model
+    watcher = ModelWatcher(write_tiny_model(tmp_path, format=card_format))
+    first = watcher.model
     write(tmp_path / "card.json", json.dumps(json.loads((tmp_path / "card.json").read_bytes()) | edit))
-    follower.look()
-    assert follower.model is first and "card" in follower.fault
+    watcher.look()
+    assert watcher.model is first and "card" in watcher.fault
 
 
 def test_a_plain_name_is_a_file_inside_its_folder_on_windows_too():

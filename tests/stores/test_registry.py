@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
-from defectflow.stores import locking
+from defectflow.stores import lock
 from defectflow.stores.champion import current_champion
 from defectflow.stores.connection import connect, tracking_uri
 from defectflow.stores.history import Event, Succession
@@ -90,8 +90,8 @@ def test_a_dead_holders_lock_is_taken_over_and_a_slow_holder_writes_nothing(proj
     client = connect(project)
     client.create_registered_model("welds.lock", description="dead")
     clock = iter(range(10**6))
-    monkeypatch.setattr(locking, "time", SimpleNamespace(monotonic=lambda: next(clock), sleep=lambda _: None))
-    assert submit(project, "promoted").version == 1 and next(clock) > locking.LEASE
+    monkeypatch.setattr(lock, "time", SimpleNamespace(monotonic=lambda: next(clock), sleep=lambda _: None))
+    assert submit(project, "promoted").version == 1 and next(clock) > lock.LEASE
     assert [model.name for model in client.search_registered_models()] == ["welds"]
 
     clock = iter(range(0, 10**6, 20))

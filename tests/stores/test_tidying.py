@@ -8,7 +8,7 @@ import pytest
 from defectflow.errors import ServiceError
 from defectflow.project import Project
 from defectflow.runtime import Card
-from defectflow.serving.following import Follower
+from defectflow.serving.watching import ModelWatcher
 from defectflow.steps.job import Job, tracked
 from defectflow.steps.register import register
 from defectflow.stores.connection import connect
@@ -102,10 +102,10 @@ def test_a_run_is_filed_as_model_training_and_says_what_became_of_its_model(proj
 
 def test_a_served_model_follows_the_registry_and_stays_when_its_version_is_deleted(project):
     promote(project)
-    follower = Follower(Registry(project))
+    watcher = ModelWatcher(Registry(project))
     promote(project)
-    follower.look()
-    assert (follower.model.identity["version"], follower.fault) == (2, None)
+    watcher.look()
+    assert (watcher.model.identity["version"], watcher.fault) == (2, None)
     connect(project).delete_model_version("welds", "2")
-    follower.look()
-    assert follower.model.identity["version"] == 2 and "no champion" in follower.fault
+    watcher.look()
+    assert watcher.model.identity["version"] == 2 and "no champion" in watcher.fault

@@ -12,7 +12,7 @@ from defectflow.config.train import TrainParams
 from defectflow.errors import InputError
 from defectflow.training import devices, loop
 from defectflow.training.batches import Batches
-from defectflow.training.plan import Course, make_plan
+from defectflow.training.plan import TrainingData, make_plan
 from tests.making import marked_parts
 
 EVERY_AUGMENTATION = {"mosaic": 0.5, "mixup": 0.5, "rotation": 10, "randaugment_n": 8}
@@ -32,13 +32,13 @@ def test_spawned_loader_processes_train_the_same_weights(tmp_path, monkeypatch):
     """Scheduled runs and Dask workers start their processes by spawning."""
     parts = marked_parts(tmp_path)
     recipe = TrainParams(epochs=2, batch_size=4, input_size=96, weights="random", device="cpu", **EVERY_AUGMENTATION)
-    course = Course(parts, parts, make_plan(parts, (), recipe))
-    alone = [epoch["loss"] for epoch in loop.train(course, tmp_path / "alone.pt")]
+    training_data = TrainingData(parts, parts, make_plan(parts, (), recipe))
+    alone = [epoch["loss"] for epoch in loop.train(training_data, tmp_path / "alone.pt")]
     monkeypatch.setattr(loop, "loader_processes", lambda device: 1)
     before = multiprocessing.get_start_method(allow_none=True)
     multiprocessing.set_start_method("spawn", force=True)
     try:
-        fed = [epoch["loss"] for epoch in loop.train(course, tmp_path / "fed.pt")]
+        fed = [epoch["loss"] for epoch in loop.train(training_data, tmp_path / "fed.pt")]
     finally:
         multiprocessing.set_start_method(before, force=True)
     assert fed == alone

@@ -19,7 +19,7 @@ from defectflow.steps.preflight import require_ablatable, require_trainable
 from defectflow.steps.train import training_digest
 from defectflow.training import loop
 from defectflow.training.batches import Batches
-from defectflow.training.plan import Course, make_plan
+from defectflow.training.plan import TrainingData, make_plan
 from defectflow.training.schedule import Schedule
 from defectflow.training.trainer import Trainer
 from tests.making import first_batch, marked_parts, part, write
@@ -33,7 +33,7 @@ def project_with(folder, *settings):
 
 
 def course_with(parts, good_classes=(), **settings):
-    return Course(parts, parts, make_plan(parts, good_classes, TrainParams(**QUICK | settings)))
+    return TrainingData(parts, parts, make_plan(parts, good_classes, TrainParams(**QUICK | settings)))
 
 
 @pytest.mark.parametrize(
@@ -91,8 +91,8 @@ def test_nms_settings_reach_the_card_and_never_the_training(tmp_path, monkeypatc
     usual = course_with(parts)
     changed = course_with(parts, nms="linear", nms_iou=0.01, voting=False)
     scores = [
-        [epoch["val_map50_95"] for epoch in loop.train(course, tmp_path / f"{name}.pt")]
-        for name, course in [("usual", usual), ("changed", changed)]
+        [epoch["val_map50_95"] for epoch in loop.train(training_data, tmp_path / f"{name}.pt")]
+        for name, training_data in [("usual", usual), ("changed", changed)]
     ]
     assert scores[0] == scores[1] and cards[0] == cards[1] == usual.plan.card
     assert changed.plan.card == replace(usual.plan.card, nms="linear", nms_iou=0.01, voting=False)

@@ -10,34 +10,36 @@ from defectflow.config.train import TrainParams
 from defectflow.export import accept
 from defectflow.export.folder import write_model
 from defectflow.export.graph import to_onnx
-from defectflow.export.quantise import quantised, weigh
+from defectflow.export.quantise import compare_precisions, quantised
 from defectflow.runtime import Inspector, ModelError
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
-from defectflow.training.plan import Course, make_plan
+from defectflow.training.plan import TrainingData, make_plan
 from tests.making import evidence, first_batch, marked_parts, part
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     parts = marked_parts(folder := tmp_path_factory.mktemp("marks"))
-    course = Course(parts * 8, parts, make_plan(parts, (), TrainParams(epochs=6, batch_size=4, input_size=96)))
-    list(loop.train(course, folder / "a.pt"))
-    return loop.best_network(course.plan, folder / "a.pt"), course
+    training_data = TrainingData(
+        parts * 8, parts, make_plan(parts, (), TrainParams(epochs=6, batch_size=4, input_size=96))
+    )
+    list(loop.train(training_data, folder / "a.pt"))
+    return loop.best_network(training_data.plan, folder / "a.pt"), training_data
 
 
 def test_int8_is_smaller_and_ships_when_it_costs_nothing(trained):
-    network, course = trained
-    graph, trial = accept.best_graph(network, course, GateParams())
-    exact, images = to_onnx(network), first_batch(course.training, course.plan)[0].numpy()
+    network, training_data = trained
+    graph, trial = accept.best_graph(network, training_data, GateParams())
+    exact, images = to_onnx(network), first_batch(training_data.training, training_data.plan)[0].numpy()
     assert trial.card.precision == "int8" and len(graph) < len(exact) / 2
     first, second = (onnx_network(each)(images)[1].max((1, 2)) for each in (graph, exact))
     assert first == pytest.approx(second, abs=0.15) and second.max() > 0.5
 
 
 def test_the_float_model_ships_when_int8_collapses_every_score(trained, monkeypatch):
-    def collapsed(graph, course):
-        model = onnx.load_from_string(quantised(graph, course))
+    def collapsed(graph, training_data):
+        model = onnx.load_from_string(quantised(graph, training_data))
         for bias in (each for each in model.graph.initializer if each.name.endswith("logits.1.bias")):
             bias.raw_data = np.full(bias.dims, -1000, np.float32).tobytes()
         return model.SerializeToString()
@@ -49,12 +51,15 @@ def test_the_float_model_ships_when_int8_collapses_every_score(trained, monkeypa
 
 
 def test_the_shipped_model_checks_its_frames_and_a_card_must_fit_its_network(trained, tmp_path):
-    network, course = trained
-    course = replace(course, plan=replace(course.plan, recipe=course.plan.recipe.model_copy(update={"int8": False})))
-    graph, trial = accept.best_graph(network, course, GateParams())
+    network, training_data = trained
+    training_data = replace(
+        training_data,
+        plan=replace(training_data.plan, recipe=training_data.plan.recipe.model_copy(update={"int8": False})),
+    )
+    graph, trial = accept.best_graph(network, training_data, GateParams())
     write_model(graph, trial.card, tmp_path / "sound")
     inspector = Inspector.load(tmp_path / "sound")
-    assert [inspector.inspect(each.path).verdict for each in course.validation] == ["NG"] * 7 + ["OK"]
+    assert [inspector.inspect(each.path).verdict for each in training_data.validation] == ["NG"] * 7 + ["OK"]
     assert inspector.inspect(np.zeros((64, 96), np.uint8)).verdict == "ERROR"
 
     model = onnx.load_from_string(graph)
@@ -74,4 +79,4 @@ def test_the_shipped_model_checks_its_frames_and_a_card_must_fit_its_network(tra
 def test_one_more_escape_rules_int8_out_even_at_the_same_map():
     parts = [part([("a", 0, 0, 10, 10)], f"g{index}") for index in range(2)]
     exact, small = (evidence(parts, [[("a", 0, 0, 10, 10, s)] for s in scores]) for scores in [(0.9, 0.6), (0.9, 0.4)])
-    assert [weigh(exact, each)[0] for each in (exact, small)] == [True, False]
+    assert [compare_precisions(exact, each)[0] for each in (exact, small)] == [True, False]

@@ -13,7 +13,7 @@ from defectflow.config.loading import load_params
 from defectflow.config.train import TrainParams
 from defectflow.errors import InputError
 from defectflow.runtime import Card, Inspector
-from defectflow.search.pruning import Referee
+from defectflow.search.pruning import Pruner
 from defectflow.search.study import Search
 from defectflow.search.suppression import tune
 from defectflow.training.augment import Augmenter
@@ -103,10 +103,10 @@ def test_a_policy_names_the_operations_that_are_drawn():
 @given(st.lists(st.floats(0, 1), min_size=5, max_size=20, unique=True))
 def test_only_the_best_third_passes_a_rung(scores):
     own, *rivals = scores
-    referee = Referee([[rival] for rival in rivals])
-    assert not referee.should_stop({"progress": 0.1})
-    stops = referee.should_stop({"progress": 0.2, "val_map50": own})
-    assert stops == (sorted(scores, reverse=True).index(own) >= len(scores) // 3) and referee.scores == [own]
+    pruner = Pruner([[rival] for rival in rivals])
+    assert not pruner.should_stop({"progress": 0.1})
+    stops = pruner.should_stop({"progress": 0.2, "val_map50": own})
+    assert stops == (sorted(scores, reverse=True).index(own) >= len(scores) // 3) and pruner.scores == [own]
 
 
 def test_nms_is_tuned_without_running_the_network_again(tmp_path):

@@ -18,7 +18,7 @@ from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
 from defectflow.training.batches import Batches
 from defectflow.training.mining import false_alarms
-from defectflow.training.plan import Course, make_plan
+from defectflow.training.plan import TrainingData, make_plan
 from defectflow.training.trainer import Trainer
 from tests.making import first_batch, marked_parts, part, picture, write
 
@@ -27,7 +27,7 @@ QUICK = TrainParams(epochs=3, batch_size=4, input_size=96, weights="random", dev
 
 def trained(parts, params, checkpoint, stop_after=None):
     plan, history = make_plan(parts, (), params), []
-    for epoch in loop.train(Course(parts, parts, plan), checkpoint):
+    for epoch in loop.train(TrainingData(parts, parts, plan), checkpoint):
         history.append(epoch)
         if len(history) == stop_after:
             break

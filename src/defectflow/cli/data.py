@@ -68,7 +68,7 @@ def convert(
     dataset.require_no_errors({"rival-annotations", "unreadable-annotations", "ambiguous-image"})
     dataset.save(out)
     _print_findings([finding for finding in dataset.findings if finding.severity != "info"])
-    say(f"Wrote {len(dataset.parts)} images and {dataset.summary()['boxes']} boxes to {out}.")
+    say(f"Wrote {len(dataset.examples)} images and {dataset.summary()['boxes']} boxes to {out}.")
 
 
 def resplit(
@@ -116,7 +116,7 @@ def _validated(path: Path | None, overrides: list[str]) -> "Dataset":
     if not folder.exists():  # said here too, so that a typing slip does not wait for the slow imports below
         raise InputError(f"{folder} does not exist.")
 
-    from defectflow.data.ledger import Ledger
+    from defectflow.data.splits.ledger import Ledger
     from defectflow.data.validation import validate
 
     return validate(folder, params, Ledger.load(project.ledger) if project else None)[0]

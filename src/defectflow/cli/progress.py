@@ -16,7 +16,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from defectflow.cli.output import plain
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
-from defectflow_flows.server import embedded_server
+from defectflow_flows.support.server import embedded_server
 
 _MIN_FREE = 50e6  # bytes
 
@@ -54,7 +54,7 @@ def running_flow(project: Project) -> Iterator[None]:
     _require_room(project)
     try:
         with _showing_progress(log), embedded_server(project.state / "prefect"):
-            from defectflow_flows.housekeeping import tagged
+            from defectflow_flows.support.housekeeping import tagged
 
             with tagged(project):
                 yield

@@ -17,7 +17,7 @@ def schedule(
     from defectflow.project import Project
     from defectflow.steps.notify import webhook
     from defectflow.steps.preflight import require_trainable
-    from defectflow_flows.server import embedded_server
+    from defectflow_flows.support.server import embedded_server
 
     project = Project.open(".", overrides or ())
     require_trainable(project)
@@ -25,7 +25,7 @@ def schedule(
     webhook()  # so that a slip in it shows now, and not at night
     with project.lock("schedule"), embedded_server(project.state / "prefect", scheduling=True):
         from defectflow_flows import scheduling
-        from defectflow_flows.ticks import next_tick
+        from defectflow_flows.support.ticks import next_tick
 
         say(f"The next run of {project.params.model.name} is at {next_tick(timetable):%Y-%m-%d %H:%M %Z}.")
         scheduling.serve(project, timetable, overrides)

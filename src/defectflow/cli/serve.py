@@ -25,16 +25,16 @@ def serve(
 ) -> None:
     """Answer POST /predict with verdicts, and follow the champion or the folder, until Ctrl-C."""
     from defectflow.serving import app
-    from defectflow.serving.following import Follower
+    from defectflow.serving.watching import ModelWatcher
 
     if model and (name or origin):
         raise InputError("Give one of MODEL_DIR, --name and --from.")
     token = os.environ.get(app.TOKEN, "").strip() or None
     listener = app.listen(host, port, token)
     with listener, nullcontext(model) if model else opened_source(overrides, name, origin) as source:
-        follower = Follower(source)
-        follower.keep_looking(poll)
+        watcher = ModelWatcher(source)
+        watcher.keep_looking(poll)
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        say(f"Serving version {follower.model.identity['version']} on {address}")
+        say(f"Serving version {watcher.model.identity['version']} on {address}")
         say(f"Try: curl --data-binary @part.jpg {address}/predict")
-        app.serve(app.create_app(follower, token), listener)
+        app.serve(app.create_app(watcher, token), listener)

@@ -32,7 +32,7 @@ def ui(
 
     from defectflow.stores.connection import is_embedded, tracking_uri
     from defectflow.stores.tracking import experiment_page
-    from defectflow_flows import server
+    from defectflow_flows.support import server
 
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | server.environment(project.state / "prefect")
     servers = {}

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from defectflow.data.examples import Example
 from defectflow.data.findings import Finding, by_rule
 from defectflow.data.formats.paths import SPLITS
-from defectflow.data.parts import Part
 from defectflow.errors import InputError
 from defectflow.files import write_atomically
 
@@ -20,28 +20,28 @@ _IMAGE_FIELDS = ("width", "height", "split", "reason", "group", "digest", "bits"
 
 @dataclass(frozen=True)
 class Dataset:
-    parts: list[Part]
+    examples: list[Example]
     """Every readable image, those that are left out included."""
     good_classes: tuple[str, ...]
     findings: list[Finding]
 
-    def split(self, name: str) -> list[Part]:
-        return [part for part in self.parts if part.split == name]
+    def split(self, name: str) -> list[Example]:
+        return [example for example in self.examples if example.split == name]
 
     def as_one_class(self) -> "Dataset":
-        return Dataset([part.as_one_class(self.good_classes) for part in self.parts], (), self.findings)
+        return Dataset([example.as_one_class(self.good_classes) for example in self.examples], (), self.findings)
 
     def summary(self) -> dict[str, Any]:
         """`images`, `boxes` and `classes` count all that was read; `splits`, what is used."""
-        used = [part for part in self.parts if part.split]
-        classes = Counter(name for part in self.parts for name in part.classes.tolist())
+        used = [example for example in self.examples if example.split]
+        classes = Counter(name for example in self.examples for name in example.classes.tolist())
         return {
-            "images": len(self.parts),
-            "good_images": sum(not part.defect_classes(self.good_classes) for part in used),
+            "images": len(self.examples),
+            "good_images": sum(not example.defect_classes(self.good_classes) for example in used),
             "boxes": classes.total(),
             "classes": dict(sorted(classes.items())),
             "splits": {split: len(self.split(split)) for split in SPLITS},
-            "left_out": dict(Counter(part.reason for part in self.parts if part.reason)),
+            "left_out": dict(Counter(example.reason for example in self.examples if example.reason)),
             "findings": [asdict(finding) for finding in self.findings],
         }
 
@@ -53,16 +53,16 @@ class Dataset:
             raise InputError("\n  ".join(["The data cannot be used as it is ('defectflow check' lists all):", *lines]))
 
     def save(self, path: Path) -> None:
-        names = sorted({name for part in self.parts for name in part.classes.tolist()})
+        names = sorted({name for example in self.examples for name in example.classes.tolist()})
         ids = {name: index for index, name in enumerate(names, 1)}
         document = {
             "info": {"good_classes": self.good_classes, "findings": [asdict(f) for f in self.findings]},
             "categories": [{"id": index, "name": name} for name, index in ids.items()],
             "images": [
-                {"id": index, "file_name": part.file, **{key: getattr(part, key) for key in _IMAGE_FIELDS}}
-                for index, part in enumerate(self.parts, 1)
+                {"id": index, "file_name": example.file, **{key: getattr(example, key) for key in _IMAGE_FIELDS}}
+                for index, example in enumerate(self.examples, 1)
             ],
-            "annotations": coco_annotations(self.parts, ids),
+            "annotations": coco_annotations(self.examples, ids),
         }
         write_atomically(path, json.dumps(document, ensure_ascii=False))
 
@@ -75,8 +75,8 @@ class Dataset:
         table = np.array(rows).reshape(-1, 7)
         table[:, 5:] += table[:, 3:5]
         per_image = np.split(table, np.searchsorted(table[:, 0], [image["id"] for image in document["images"][1:]]))
-        parts = [
-            Part(
+        examples = [
+            Example(
                 root,
                 image["file_name"],
                 boxes=own[:, 3:].astype(np.float32),
@@ -87,16 +87,16 @@ class Dataset:
             for image, own in zip(document["images"], per_image, strict=True)
         ]
         info = document["info"]
-        return cls(parts, tuple(info["good_classes"]), [Finding(**finding) for finding in info["findings"]])
+        return cls(examples, tuple(info["good_classes"]), [Finding(**finding) for finding in info["findings"]])
 
 
-def coco_annotations(parts: list[Part], class_ids: dict[str, int]) -> list[dict[str, Any]]:
+def coco_annotations(examples: list[Example], class_ids: dict[str, int]) -> list[dict[str, Any]]:
     """Images and annotations are numbered from 1, since pycocotools scores annotation 0 as a miss."""
     rows = [
         (image, class_ids[name], [round(v, 3) for v in (x0, y0, x1 - x0, y1 - y0)], int(ignored))
-        for image, part in enumerate(parts, 1)
+        for image, example in enumerate(examples, 1)
         for name, (x0, y0, x1, y1), ignored in zip(
-            part.classes.tolist(), part.boxes.tolist(), part.ignored, strict=True
+            example.classes.tolist(), example.boxes.tolist(), example.ignored, strict=True
         )
     ]
     return [

@@ -16,7 +16,7 @@ import platformdirs
 import xxhash
 from numpy.typing import NDArray
 
-from defectflow.data.likeness import SIDE, thumbnail
+from defectflow.data.splits.likeness import SIDE, thumbnail
 from defectflow.runtime.batch import WORKERS
 from defectflow.runtime.images import ImageError, read_bytes, read_image
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.runtime.preprocess import STRIDE
 
 _SMALL_BOX = 20
@@ -14,9 +14,9 @@ _SMALL_BOX = 20
 _MIN_SIZE = 160
 
 
-def scaled_sides(parts: Sequence[Part], size: int) -> NDArray[np.float32]:
+def scaled_sides(examples: Sequence[Example], size: int) -> NDArray[np.float32]:
     """Width and height [n, 2] of every box, once each image's longer side has `size` pixels."""
-    sides = [(p.boxes[:, 2:] - p.boxes[:, :2]) * (size / max(p.width, p.height)) for p in parts]
+    sides = [(p.boxes[:, 2:] - p.boxes[:, :2]) * (size / max(p.width, p.height)) for p in examples]
     return np.concatenate(sides)
 
 
@@ -25,8 +25,8 @@ def small_box(sides: NDArray[np.float32]) -> float:
     return float(np.percentile(np.sqrt(sides.prod(1)), 10))
 
 
-def input_size(parts: Sequence[Part]) -> int:
+def input_size(examples: Sequence[Example]) -> int:
     """The smallest longer side at which small boxes stay visible. Only tiny images are enlarged."""
-    small = small_box(scaled_sides(parts, 1))
-    size = min(_SMALL_BOX / small, float(np.median([max(p.width, p.height) for p in parts])))
+    small = small_box(scaled_sides(examples, 1))
+    size = min(_SMALL_BOX / small, float(np.median([max(p.width, p.height) for p in examples])))
     return STRIDE * math.ceil(max(size, _MIN_SIZE) / STRIDE)

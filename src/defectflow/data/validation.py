@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 
 from defectflow.config.schema import Params
-from defectflow.data.boxes import find_good_classes, repair_boxes, unify_names
-from defectflow.data.changes import compare_versions
+from defectflow.data.checks.boxes import find_good_classes, repair_boxes, unify_names
+from defectflow.data.checks.changes import compare_versions
+from defectflow.data.checks.fitness import check_fitness
+from defectflow.data.checks.images import screen_images
 from defectflow.data.dataset import Dataset
-from defectflow.data.fitness import check_fitness
-from defectflow.data.groups import group_images
-from defectflow.data.images import screen_images
-from defectflow.data.ledger import Ledger
-from defectflow.data.parts import Part
-from defectflow.data.splits import split_images
+from defectflow.data.examples import Example
+from defectflow.data.splits.assignment import split_images
+from defectflow.data.splits.groups import group_images
+from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import CORNERS, Tables, read_tables
 
 
@@ -31,14 +31,14 @@ def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[
     group_images(tables, params.data.group_by)
     split_images(tables, params.data, ledger)
 
-    dataset = Dataset(_parts(tables), good_classes, tables.findings)
+    dataset = Dataset(_examples(tables), good_classes, tables.findings)
     check_fitness(tables, dataset.split("train"), params)
     updated = ledger.updated(tables, params.data)
     compare_versions(ledger, updated, tables, params.data)
     return dataset, updated
 
 
-def _parts(tables: Tables) -> list[Part]:
+def _examples(tables: Tables) -> list[Example]:
     images, boxes = tables.images[tables.images.damage.isna()], tables.boxes
     corners, names = boxes[CORNERS].to_numpy(np.float32), np.array(boxes["name"].tolist(), np.str_)
     ignored = boxes.ignored.to_numpy()
@@ -46,6 +46,6 @@ def _parts(tables: Tables) -> list[Part]:
     fields = images[["file", "digest", "group", "width", "height", "bits", "split", "reason", "part", "original"]]
     rows = fields.astype(object).where(fields.notna(), None).to_dict("records")
     return [
-        Part(tables.root, boxes=corners[span], classes=names[span], ignored=ignored[span], **row)  # type: ignore[arg-type]
+        Example(tables.root, boxes=corners[span], classes=names[span], ignored=ignored[span], **row)  # type: ignore[arg-type]
         for row, span in zip(rows, spans, strict=True)
     ]

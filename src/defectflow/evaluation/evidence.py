@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.evaluation.matching import Matches, match, overlaps
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.verdict import Verdict
@@ -38,19 +38,19 @@ class Evidence:
 
     @classmethod
     def gather(
-        cls, parts: Sequence[Part], good_classes: Collection[str], card: Card, inspections: Sequence[Inspection]
+        cls, examples: Sequence[Example], good_classes: Collection[str], card: Card, inspections: Sequence[Inspection]
     ) -> Self:
         """Hold inspections, with detections down to the lowest score, against the labels and their `good_classes`."""
         found = [inspection.detections.defects(card.good_classes) for inspection in inspections]
-        touch_score = _touch_scores(parts, good_classes, found)
+        touch_score = _touch_scores(examples, good_classes, found)
         if card.class_agnostic:
-            parts = [part.as_one_class(good_classes) for part in parts]
+            examples = [example.as_one_class(good_classes) for example in examples]
             good_classes = ()
         return cls(
             card,
-            {name: matches for name, matches in match(parts, found).items() if name not in good_classes},
-            np.unique([part.group for part in parts], return_inverse=True)[1],
-            np.array([part.defect_classes(good_classes) for part in parts], object),
+            {name: matches for name, matches in match(examples, found).items() if name not in good_classes},
+            np.unique([example.group for example in examples], return_inverse=True)[1],
+            np.array([example.defect_classes(good_classes) for example in examples], object),
             np.array([inspection.verdict for inspection in inspections]),
             np.array([defects.scores[:1].sum() for defects in found], np.float64),
             np.array(["".join(defects.classes[:1]) for defects in found]),
@@ -109,12 +109,12 @@ class Evidence:
 
 
 def _touch_scores(
-    parts: Sequence[Part], good_classes: Collection[str], found: Sequence[Detections]
+    examples: Sequence[Example], good_classes: Collection[str], found: Sequence[Detections]
 ) -> dict[str, NDArray[np.float64]]:
-    names = sorted({name for part in parts for name in part.defect_classes(good_classes)})
-    scores = {name: np.full(len(parts), np.nan) for name in names}
-    for row, (part, defects) in enumerate(zip(parts, found, strict=True)):
-        by_box = ((overlaps(defects.boxes, part) > 0) * defects.scores[:, None]).max(0, initial=0)
-        for name in part.defect_classes(good_classes):
-            scores[name][row] = by_box[part.classes == name].max()
+    names = sorted({name for example in examples for name in example.defect_classes(good_classes)})
+    scores = {name: np.full(len(examples), np.nan) for name in names}
+    for row, (example, defects) in enumerate(zip(examples, found, strict=True)):
+        by_box = ((overlaps(defects.boxes, example) > 0) * defects.scores[:, None]).max(0, initial=0)
+        for name in example.defect_classes(good_classes):
+            scores[name][row] = by_box[example.classes == name].max()
     return scores

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.runtime import Detections
 
 IOUS = np.linspace(0.5, 0.95, 10)
@@ -38,41 +38,41 @@ class Matches:
         return type(self)(renumbered, self.score[rows], self.result[rows], self.iou[rows], self.truths[images])
 
 
-def match(parts: Sequence[Part], detections: Sequence[Detections]) -> dict[str, Matches]:
+def match(examples: Sequence[Example], detections: Sequence[Detections]) -> dict[str, Matches]:
     """By class name, for every class that is labelled or detected."""
-    results, ious = zip(*map(match_image, parts, detections), strict=True)
-    image = np.repeat(np.arange(len(parts)), [len(found) for found in detections])
+    results, ious = zip(*map(match_image, examples, detections), strict=True)
+    image = np.repeat(np.arange(len(examples)), [len(found) for found in detections])
     score, name = (np.concatenate([d.scores for d in detections]), np.concatenate([d.classes for d in detections]))
     result, iou = np.concatenate(results), np.concatenate(ious)
-    counted = [part.classes[~part.ignored] for part in parts]
-    truth_image, truth_name = (np.repeat(np.arange(len(parts)), list(map(len, counted))), np.concatenate(counted))
+    counted = [example.classes[~example.ignored] for example in examples]
+    truth_image, truth_name = (np.repeat(np.arange(len(examples)), list(map(len, counted))), np.concatenate(counted))
 
     matches = {}
     for label in np.union1d(np.unique(name), truth_name).tolist():
         rows = np.flatnonzero(name == label)
         rows = rows[np.argsort(-score[rows], kind="stable")]
-        truths = np.bincount(truth_image[truth_name == label], minlength=len(parts))
+        truths = np.bincount(truth_image[truth_name == label], minlength=len(examples))
         matches[label] = Matches(image[rows], score[rows], result[rows], iou[rows], truths)
     return matches
 
 
-def overlaps(boxes: NDArray[np.float32], part: Part) -> NDArray[np.float64]:
+def overlaps(boxes: NDArray[np.float32], example: Example) -> NDArray[np.float64]:
     """IoU [boxes, labelled]. With an ignored box, it is the share of the detection that lies inside."""
-    a, b = boxes.astype(np.float64)[:, None], part.boxes.astype(np.float64)[None]
+    a, b = boxes.astype(np.float64)[:, None], example.boxes.astype(np.float64)[None]
     shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(-1)
     own, other = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
-    return np.asarray(shared / np.where(part.ignored, own, own + other - shared).clip(min=1e-12))
+    return np.asarray(shared / np.where(example.ignored, own, own + other - shared).clip(min=1e-12))
 
 
-def match_image(part: Part, found: Detections) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
+def match_image(example: Example, found: Detections) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
     """`Matches.result` and `Matches.iou`: each detection in turn takes the free box that it overlaps most."""
     result, best = np.zeros((len(found), len(IOUS)), np.int8), np.zeros(len(found))
-    if not len(part.boxes) or not len(found):
+    if not len(example.boxes) or not len(found):
         return result, best
-    iou = overlaps(found.boxes, part) * (found.classes[:, None] == part.classes)
-    if part.ignored.any():
-        result[iou[:, part.ignored].max(1)[:, None] >= IOUS] = IGNORED
-        iou[:, part.ignored] = 0
+    iou = overlaps(found.boxes, example) * (found.classes[:, None] == example.classes)
+    if example.ignored.any():
+        result[iou[:, example.ignored].max(1)[:, None] >= IOUS] = IGNORED
+        iou[:, example.ignored] = 0
     iou = iou[:, ::-1]  # of equal overlaps, COCO takes the last box
     free = np.ones((len(IOUS), iou.shape[1]), bool)
     for row in np.flatnonzero(iou.max(1) >= IOUS[0]):

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.predictions import Predictions, affordable
 from defectflow.evaluation.shipped import ShippedModel
-from defectflow.evaluation.trial import Trial, affordable
 from defectflow.runtime import Card, Inspection
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.images import Pixels, read_image
@@ -47,40 +47,40 @@ CONDITIONS: dict[str, Callable[[Levels, np.random.Generator, float], Levels]] = 
 }
 
 
-def robustness_trials(
-    models: Sequence[ShippedModel], parts: Sequence[Part], good_classes: Collection[str], thorough: bool
-) -> list[Trial]:
+def predict_with_robustness(
+    models: Sequence[ShippedModel], examples: Sequence[Example], good_classes: Collection[str], thorough: bool
+) -> list[Predictions]:
     """Run each model on the images, and on a disturbed sample of them, or on all disturbed if `thorough`.
 
     Every model gets the same disturbed images, which are made once, at the scale of the first.
     """
-    rows = range(len(parts)) if thorough else affordable(parts)
-    sample = [parts[row] for row in rows]
+    rows = range(len(examples)) if thorough else affordable(examples)
+    sample = [examples[row] for row in rows]
 
-    def under_each_condition(part: Part) -> list[list[Inspection]]:
-        image = read_image(part.path)
-        changed = (disturbed(image, part, condition, models[0].card) for condition in CONDITIONS)
+    def under_each_condition(example: Example) -> list[list[Inspection]]:
+        image = read_image(example.path)
+        changed = (disturbed(image, example, condition, models[0].card) for condition in CONDITIONS)
         return [[model.inspect(each) for model in models] for each in changed]
 
     results = list(inspect_each(under_each_condition, sample))  # by image, condition and model
-    trials = []
+    predicted = []
     for number, model in enumerate(models):
-        trial = model.measured_trial(parts)
-        found = {"clean": [trial.inspections[row] for row in rows]}
+        predictions = model.predict_measured(examples)
+        found = {"clean": [predictions.inspections[row] for row in rows]}
         found |= {name: [image[index][number] for image in results] for index, name in enumerate(CONDITIONS)}
         robustness = {
             name: Metrics(Evidence.gather(sample, good_classes, model.card, inspections)).headlines()
             for name, inspections in found.items()
         }
-        trials.append(replace(trial, robustness=robustness, sample=len(sample)))
-    return trials
+        predicted.append(replace(predictions, robustness=robustness, sample=len(sample)))
+    return predicted
 
 
-def disturbed(image: Pixels, part: Part, condition: str, card: Card) -> Pixels:
+def disturbed(image: Pixels, example: Example, condition: str, card: Card) -> Pixels:
     """Return the image under one condition. `card` sets the scale of the blur, and a deep image's black and white."""
     black, white = card.window if image.itemsize > 1 and card.window else (0, 255)
-    random = np.random.default_rng(list(part.digest.encode()))
-    pixel = max(1.0, max(part.width, part.height) / card.input_size)
+    random = np.random.default_rng(list(example.digest.encode()))
+    pixel = max(1.0, max(example.width, example.height) / card.input_size)
     levels = CONDITIONS[condition]((image.astype(np.float32) - black) / (white - black), random, pixel)
     values = levels * (white - black) + black
     if image.dtype.kind != "f":

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from defectflow.data.examples import Example
 from defectflow.data.formats.entry import fold
-from defectflow.data.parts import Part
-from defectflow.evaluation.trial import Trial, latency, signals_of
+from defectflow.evaluation.predictions import Predictions, latency, signals_of
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.card import NETWORK_FILE
@@ -30,16 +30,16 @@ class ShippedModel:
         self._names = {name: spelling.get(fold(name), name) for name in (*card.classes, *card.good_classes)}
         self.card = replace(card, classes=self._respelt(card.classes), good_classes=self._respelt(card.good_classes))
 
-    def trial(self, parts: Sequence[Part]) -> Trial:
+    def predict(self, examples: Sequence[Example]) -> Predictions:
         """Inspect each image as it is."""
-        inspections = inspect_each(self.inspect, [part.path for part in parts])
-        return Trial(self.card, [part.file for part in parts], list(inspections))
+        inspections = inspect_each(self.inspect, [example.path for example in examples])
+        return Predictions(self.card, [example.file for example in examples], list(inspections))
 
-    def measured_trial(self, parts: Sequence[Part]) -> Trial:
+    def predict_measured(self, examples: Sequence[Example]) -> Predictions:
         """Inspect each image, and measure the model's size and its latency on all cores."""
-        trial = self.trial(parts)
-        timing = latency(self._runtime.Inspector.load(self._folder), parts)
-        return replace(trial, latency_ms=timing, megabytes=(self._folder / NETWORK_FILE).stat().st_size / 1e6)
+        predictions = self.predict(examples)
+        timing = latency(self._runtime.Inspector.load(self._folder), examples)
+        return replace(predictions, latency_ms=timing, megabytes=(self._folder / NETWORK_FILE).stat().st_size / 1e6)
 
     def _respelt(self, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(self._names[name] for name in names)

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from defectflow.config.gate import GateParams
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate.limits import MIN_CLASS_GROUPS, miss_cap
+from defectflow.evaluation.predictions import Predictions
 from defectflow.evaluation.rates import upper_bound
-from defectflow.evaluation.trial import Trial
 from defectflow.runtime.detections import MIN_SCORE
 
 _ROOM = 1.0  # standard errors between a validation rate and its cap
@@ -43,11 +43,13 @@ class _Cap:
         return np.asarray((self.limit - rates + 1e-9) / math.sqrt(2 * self.limit * (1 - self.limit) / self.groups))
 
 
-def fit_threshold(trial: Trial, parts: Sequence[Part], params: GateParams) -> Trial:
-    """Return a trial on validation `parts` with the threshold that it earns in its card, and the verdicts there."""
-    never_ng = trial.with_card(replace(trial.card, threshold=math.inf))
-    threshold = _choose(Evidence.gather(parts, trial.card.good_classes, trial.card, never_ng.inspections), params)
-    return trial.with_card(replace(trial.card, threshold=threshold.score, threshold_note=threshold.note))
+def fit_threshold(predictions: Predictions, examples: Sequence[Example], params: GateParams) -> Predictions:
+    """Return a trial on validation `examples` with the threshold that it earns in its card, and the verdicts there."""
+    never_ng = predictions.with_card(replace(predictions.card, threshold=math.inf))
+    threshold = _choose(
+        Evidence.gather(examples, predictions.card.good_classes, predictions.card, never_ng.inspections), params
+    )
+    return predictions.with_card(replace(predictions.card, threshold=threshold.score, threshold_note=threshold.note))
 
 
 def _choose(evidence: Evidence, params: GateParams) -> Threshold:

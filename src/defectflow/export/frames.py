@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.export.mixtures import fit_mixture
 from defectflow.export.variations import LADDERS, Degradation, everyday, mended
 from defectflow.runtime import Inspector
@@ -51,7 +51,7 @@ class _Frame:
     """The boxes [n, 4] of its labelled defects."""
     scale: float
     """Its pixels for one of the camera's."""
-    part: Part
+    example: Example
 
 
 @dataclass(frozen=True)
@@ -62,43 +62,45 @@ class _View:
     descriptions: dict[str, Description]
     found: int
     """How many of its labelled defects a detection touches."""
-    part: Part
+    example: Example
     change: _Change
 
 
-def fit_frame_check(inspector: Inspector, training: Sequence[Part], validation: Sequence[Part]) -> FrameCheck:
+def fit_frame_check(inspector: Inspector, training: Sequence[Example], validation: Sequence[Example]) -> FrameCheck:
     """Fit limits that pass sound frames, and degraded ones as long as the model finds its defects in them."""
-    parts = [*training, *validation]
+    examples = [*training, *validation]
     good_classes = inspector.card.good_classes
-    pixels = np.mean([min(p.width, p.height) / max(p.width, p.height) for p in parts]) * inspector.card.input_size**2
+    pixels = np.mean([min(p.width, p.height) / max(p.width, p.height) for p in examples]) * inspector.card.input_size**2
     affordable = int(_PIXELS // pixels)
     count = int(np.clip(affordable, *_IMAGES))
     ladder_count = max(math.ceil(count * _LADDER_SHARE), min(_LADDER_IMAGES, affordable // 4))
 
-    defective = [part for part in validation if part.defect_classes(good_classes)]
+    defective = [example for example in validation if example.defect_classes(good_classes)]
     views = _climb_ladders(inspector, _sample(defective, ladder_count))
     harmless = list(dict.fromkeys(view.change for view in views if isinstance(view.change, Degradation)))
-    few_good = len({part.group for part in parts if not part.defect_classes(good_classes)}) < _FEW_GOOD_PARTS
-    for each in inspect_each(partial(_views_of, inspector, harmless, few_good), _sample(parts, count)):
+    few_good = (
+        len({example.group for example in examples if not example.defect_classes(good_classes)}) < _FEW_GOOD_PARTS
+    )
+    for each in inspect_each(partial(_views_of, inspector, harmless, few_good), _sample(examples, count)):
         views += each
     views = _without_stray_empty_frames(views)
 
-    groups = len({part.group for part in parts})
-    side = _range([max(part.width, part.height) for part in parts], _SIDE_ROOM, groups)
-    aspect = _range([part.width / part.height for part in parts], _ASPECT_ROOM, groups)
+    groups = len({example.group for example in examples})
+    side = _range([max(example.width, example.height) for example in examples], _SIDE_ROOM, groups)
+    aspect = _range([example.width / example.height for example in examples], _ASPECT_ROOM, groups)
     return FrameCheck(side, aspect, _limits(views), _mixtures(views))
 
 
-def _sample(parts: Sequence[Part], count: int) -> list[Part]:
+def _sample(examples: Sequence[Example], count: int) -> list[Example]:
     """Pick different images by their digests, so that the sample stays much the same as a dataset grows."""
-    by_digest = {part.digest: part for part in parts}
+    by_digest = {example.digest: example for example in examples}
     return [by_digest[digest] for digest in sorted(by_digest)[:count]]
 
 
-def _load(inspector: Inspector, part: Part) -> _Frame:
-    scale = inspector.card.input_size / max(part.width, part.height)
-    defects = part.boxes[~np.isin(part.classes, inspector.card.good_classes)] * np.float32(scale)
-    return _Frame(resized(read_image(part.path), inspector.card), defects, scale, part)
+def _load(inspector: Inspector, example: Example) -> _Frame:
+    scale = inspector.card.input_size / max(example.width, example.height)
+    defects = example.boxes[~np.isin(example.classes, inspector.card.good_classes)] * np.float32(scale)
+    return _Frame(resized(read_image(example.path), inspector.card), defects, scale, example)
 
 
 def _view(inspector: Inspector, frame: _Frame, image: Pixels, change: _Change) -> _View:
@@ -107,16 +109,16 @@ def _view(inspector: Inspector, frame: _Frame, image: Pixels, change: _Change) -
     found, descriptions = inspector.observe(image, surveyed, image.shape[1], image.shape[0], card.threshold)
     boxes = found.above(card.threshold).defects(card.good_classes).boxes[:, None]
     touches = ((boxes[..., :2] < frame.defects[:, 2:]) & (boxes[..., 2:] > frame.defects[:, :2])).all(2)
-    return _View(surveyed.measures, descriptions, int(touches.any(0).sum()), frame.part, change)
+    return _View(surveyed.measures, descriptions, int(touches.any(0).sum()), frame.example, change)
 
 
 def _degraded_view(inspector: Inspector, degradation: Degradation, frame: _Frame) -> _View:
     return _view(inspector, frame, degradation.apply(frame.image), degradation)
 
 
-def _climb_ladders(inspector: Inspector, parts: Sequence[Part]) -> list[_View]:
+def _climb_ladders(inspector: Inspector, examples: Sequence[Example]) -> list[_View]:
     """Degrade defective parts step by step until the model loses defects. Return the views of the steps before."""
-    frames = list(inspect_each(partial(_load, inspector), parts))
+    frames = list(inspect_each(partial(_load, inspector), examples))
     before = sum(
         view.found for view in inspect_each(lambda frame: _view(inspector, frame, frame.image, "none"), frames)
     )
@@ -132,10 +134,10 @@ def _climb_ladders(inspector: Inspector, parts: Sequence[Part]) -> list[_View]:
     return harmless
 
 
-def _views_of(inspector: Inspector, harmless: Sequence[Degradation], mend: bool, part: Part) -> list[_View]:
+def _views_of(inspector: Inspector, harmless: Sequence[Degradation], mend: bool, example: Example) -> list[_View]:
     """View a part as it is, on another day, harmlessly degraded and, with `mend`, without its defects."""
-    frame = _load(inspector, part)
-    random = np.random.default_rng(list(part.digest.encode()))
+    frame = _load(inspector, example)
+    random = np.random.default_rng(list(example.digest.encode()))
     views = [
         _view(inspector, frame, frame.image, "none"),
         _view(inspector, frame, everyday(frame.image, frame.scale, random), "everyday"),
@@ -151,18 +153,18 @@ def _without_stray_empty_frames(views: list[_View]) -> list[_View]:
     """Leave out the few frames of a dead camera that a dataset may hold, or the check would learn to pass them."""
     if np.quantile([view.measures.structure for view in views], _RARE) < 2 * _EMPTY:
         return views
-    empty = {view.part.file for view in views if view.change == "none" and view.measures.structure < _EMPTY}
-    return [view for view in views if view.part.file not in empty]
+    empty = {view.example.file for view in views if view.change == "none" and view.measures.structure < _EMPTY}
+    return [view for view in views if view.example.file not in empty]
 
 
 def _mixtures(views: Sequence[_View]) -> dict[str, Mixture]:
-    groups = len({view.part.group for view in views})
+    groups = len({view.example.group for view in views})
     return {name: fit_mixture([view.descriptions[name] for view in views], groups) for name in SHAPES}
 
 
 def _held_out_values(views: Sequence[_View]) -> NDArray[np.float64]:
     """Return each view's value for each of `CAUSES`. Its distances are from a fit that has not seen its group."""
-    folds = np.unique([view.part.group for view in views], return_inverse=True)[1] % _FOLDS
+    folds = np.unique([view.example.group for view in views], return_inverse=True)[1] % _FOLDS
     values = np.empty((len(views), len(CAUSES)))
     for fold in np.unique(folds):
         mixtures = _mixtures([views[row] for row in np.flatnonzero(folds != fold).tolist()] or views)
@@ -184,7 +186,7 @@ def _limits(views: Sequence[_View]) -> dict[str, Limits]:
 
 def _upper_limits(values: NDArray[np.float64], views: Sequence[_View]) -> NDArray[np.float64]:
     """Return a limit for each column. The fewer the groups, the more room is left for frames that were not seen."""
-    groups = len({view.part.group for view in views})
+    groups = len({view.example.group for view in views})
     needed = []
     for change in {view.change for view in views}:
         own = values[[view.change == change for view in views]]

@@ -12,7 +12,7 @@ from onnxruntime import quantization
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.training.batches import Batches
-from defectflow.training.plan import Course
+from defectflow.training.plan import TrainingData
 
 MAX_MAP50_COST = 0.005
 _CALIBRATION_BATCHES = 4
@@ -22,8 +22,8 @@ _OUTPUT = re.compile(r"/heads\.\d+/(?!\w+/\w+\.0/)")  # all of a head but the fi
 class _Calibration:
     """Training crops, as the network has learned from them."""
 
-    def __init__(self, course: Course) -> None:
-        batches = Batches(course.training, course.plan, 0)
+    def __init__(self, training_data: TrainingData) -> None:
+        batches = Batches(training_data.training, training_data.plan, 0)
         requests = batches.requests(0, {})[:_CALIBRATION_BATCHES]
         self._inputs: Iterator[Any] = (image.numpy()[None] for request in requests for image in batches[request][0][0])
 
@@ -31,7 +31,7 @@ class _Calibration:
         return None if (image := next(self._inputs, None)) is None else {"images": image}
 
 
-def quantised(graph: bytes, course: Course) -> bytes:
+def quantised(graph: bytes, training_data: TrainingData) -> bytes:
     """Each head's last convolution and the decoding of boxes stay in float."""
     model = onnx.load_from_string(graph)
     layers = [node.name for node in model.graph.node if not _OUTPUT.match(node.name)]
@@ -39,7 +39,7 @@ def quantised(graph: bytes, course: Course) -> bytes:
         quantization.quantize_static(
             model,
             path := Path(scratch, "int8.onnx"),
-            _Calibration(course),
+            _Calibration(training_data),
             op_types_to_quantize=["Conv", "Relu", "Add", "Resize"],
             nodes_to_quantize=layers,
             per_channel=True,
@@ -49,7 +49,7 @@ def quantised(graph: bytes, course: Course) -> bytes:
         return path.read_bytes()
 
 
-def weigh(exact: Evidence, small: Evidence) -> tuple[bool, str]:
+def compare_precisions(exact: Evidence, small: Evidence) -> tuple[bool, str]:
     """Whether int8 may ship, and why. Each model is judged at its own threshold."""
     cost = (Metrics(exact).map50 or 0) - (Metrics(small).map50 or 0)
     escapes = int((small.escaped & ~exact.escaped).sum())

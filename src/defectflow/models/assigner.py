@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from defectflow.models.heads import Predictions
+from defectflow.models.heads import HeadOutputs
 
 _SCORE_POWER, _IOU_POWER, _TOP_K = 0.5, 4.0, 10
 _MAX_RATIO = 4.0  # between the sides of a box and of an anchor that learns it
@@ -23,7 +23,7 @@ class Assignment(NamedTuple):
     """How well the prediction fits its box, from 0 to 1."""
 
 
-def aligned(predictions: Predictions, targets: Tensor, iou: Tensor) -> Assignment:
+def aligned(predictions: HeadOutputs, targets: Tensor, iou: Tensor) -> Assignment:
     """TOOD's (Feng and others, 2021): the predictions inside a box whose score and IoU are highest together.
 
     The quality is the best IoU that any of them has, less for those that are less aligned.
@@ -48,7 +48,7 @@ def aligned(predictions: Predictions, targets: Tensor, iou: Tensor) -> Assignmen
     return Assignment(image[target], cell[target, rank], target, quality[target, rank])
 
 
-def best_anchor(predictions: Predictions, targets: Tensor, iou: Tensor) -> Assignment:
+def best_anchor(predictions: HeadOutputs, targets: Tensor, iou: Tensor) -> Assignment:
     """YOLOv2's and YOLOv3's: in the cell of a box's centre, the one anchor that is most like its shape."""
     offset, size = _in_cells(predictions.cells, targets)
     home = ((offset >= -0.5) & (offset < 0.5)).all(-1)
@@ -56,7 +56,7 @@ def best_anchor(predictions: Predictions, targets: Tensor, iou: Tensor) -> Assig
     return _pairs(targets, torch.arange(len(targets), device=cell.device), cell, iou)
 
 
-def neighbours(predictions: Predictions, targets: Tensor, iou: Tensor) -> Assignment:
+def neighbours(predictions: HeadOutputs, targets: Tensor, iou: Tensor) -> Assignment:
     """Every anchor of about a box's size, in the cell of its centre and in the two nearest beside it."""
     offset, size = _in_cells(predictions.cells, targets)
     near = (offset.abs().amax(-1) < 1) & (offset.abs().amin(-1) <= 0.5)

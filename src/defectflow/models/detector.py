@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from defectflow.config.train import TrainParams
 from defectflow.models.backbone import Backbone
-from defectflow.models.heads import AnchorFreeHead, AnchorHead, Anchors, Predictions
+from defectflow.models.heads import AnchorFreeHead, AnchorHead, Anchors, HeadOutputs
 from defectflow.models.loss import detection_losses
 from defectflow.models.necks import NECKS, Features
 
@@ -47,18 +47,18 @@ class Detector(nn.Module):
             for index, (width, stride) in enumerate(zip(self.neck.widths, strides, strict=True))
         )
 
-    def predict(self, images: Tensor) -> Predictions:
+    def predict(self, images: Tensor) -> HeadOutputs:
         return self._detect(self._features(images))
 
     def _features(self, images: Tensor) -> Features:
         features: Features = self.backbone(_Normalise.apply(images.permute(0, 3, 1, 2), self.gain, self.mean))
         return features
 
-    def _detect(self, features: Features) -> Predictions:
+    def _detect(self, features: Features) -> HeadOutputs:
         levels = self.neck(features)
         *per_image, cells = zip(*(head(level) for head, level in zip(self.heads, levels, strict=True)), strict=True)
         boxes, logits, objectness = (torch.cat(pieces, 1) for pieces in per_image)
-        return Predictions(boxes, logits, objectness, torch.cat(cells))
+        return HeadOutputs(boxes, logits, objectness, torch.cat(cells))
 
     def losses(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """`targets` [T, 6] holds image, class, x0, y0, x1, y1. T may be 0."""

@@ -20,7 +20,7 @@ _MAX_EXPONENT = 6.0
 Anchors = Sequence[tuple[float, float]]
 
 
-class Predictions(NamedTuple):
+class HeadOutputs(NamedTuple):
     boxes: Tensor
     """[B, N, 4] as x0, y0, x1, y1 in input pixels."""
     logits: Tensor
@@ -59,12 +59,12 @@ class AnchorFreeHead(nn.Module):
         outputs = (_output(width, biases) for biases in ([0.0] * 4, [math.log(_FIRST_SCORE / classes)] * classes))
         self.box, self.logits = (nn.Sequential(Blocks(recipe, "relu").separable(width), last) for last in outputs)
 
-    def forward(self, level: Tensor) -> Predictions:
+    def forward(self, level: Tensor) -> HeadOutputs:
         cells = _cells(level, self.stride)
         raw, logits = (_by_cell(branch(level), size) for branch, size in ((self.box, 4), (self.logits, self.classes)))
         reach = raw.new_tensor([sign * _FIRST_REACH * self.stride for sign in (-1, -1, 1, 1)])
         boxes = torch.cat([cells[:, :2]] * 2, 1) + raw.clamp(max=_MAX_EXPONENT).exp() * reach
-        return Predictions(boxes, logits, logits[..., :0], cells)
+        return HeadOutputs(boxes, logits, logits[..., :0], cells)
 
 
 class AnchorHead(nn.Module):
@@ -79,7 +79,7 @@ class AnchorHead(nn.Module):
         biases = [0.0] * 4 + [math.log(_FIRST_SCORE)] + [-math.log(classes)] * classes
         self.output = _output(width, biases * len(anchors))
 
-    def forward(self, level: Tensor) -> Predictions:
+    def forward(self, level: Tensor) -> HeadOutputs:
         cells = (_cells(level, self.stride)[:, None] + functional.pad(self.anchors, (3, 0))).flatten(0, 1)
         raw = _by_cell(self.output(level), self.values)
         shift, growth = raw[..., :2].sigmoid() - 0.5, raw[..., 2:4]
@@ -88,4 +88,4 @@ class AnchorHead(nn.Module):
         else:
             growth = growth.clamp(-_MAX_EXPONENT, _MAX_EXPONENT).exp()
         centre, half = cells[:, :2] + shift * self.stride, cells[:, 3:] * growth / 2
-        return Predictions(torch.cat([centre - half, centre + half], 2), raw[..., 5:], raw[..., 4:5], cells)
+        return HeadOutputs(torch.cat([centre - half, centre + half], 2), raw[..., 5:], raw[..., 4:5], cells)

@@ -9,10 +9,10 @@ from torchvision.ops import box_iou
 from defectflow.config.train import TrainParams
 from defectflow.models.assigner import ASSIGNERS
 from defectflow.models.box_losses import box_loss
-from defectflow.models.heads import Predictions
+from defectflow.models.heads import HeadOutputs
 
 
-def detection_losses(predictions: Predictions, targets: Tensor, area: int, recipe: TrainParams) -> dict[str, Tensor]:
+def detection_losses(predictions: HeadOutputs, targets: Tensor, area: int, recipe: TrainParams) -> dict[str, Tensor]:
     """`targets` [T, 6] holds image, class, x0, y0, x1, y1, in images of `area` pixels. T may be 0."""
     boxes, logits, objectness, cells = predictions
     with torch.no_grad():

@@ -13,12 +13,12 @@ from defectflow.config.gate import GateParams
 from defectflow.config.loading import flatten
 from defectflow.config.schema import Params
 from defectflow.data.dataset import Dataset
+from defectflow.data.examples import Example
 from defectflow.data.findings import by_rule
-from defectflow.data.parts import Part
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate import Decision
 from defectflow.evaluation.metrics import AP75, Metrics
-from defectflow.evaluation.trial import ScoredModel
+from defectflow.evaluation.predictions import ScoredModel
 from defectflow.report.galleries import galleries
 
 
@@ -26,7 +26,7 @@ from defectflow.report.galleries import galleries
 class Facts:
     params: Params
     dataset: Dataset
-    parts: Sequence[Part]
+    examples: Sequence[Example]
     """The test images that both models were scored on."""
     decision: Decision
     version: int | None
@@ -49,14 +49,14 @@ def render(facts: Facts, plots: Mapping[str, bytes]) -> str:
     gate, defaults = facts.params.gate, GateParams()
     return template("report.html").render(
         **vars(facts),
-        models=[(title, model.trial, Metrics(model.evidence)) for title, model in models.items()],
+        models=[(title, model.predictions, Metrics(model.evidence)) for title, model in models.items()],
         ap75=AP75,
         placeholders=[
             key for key in ("max_escape_rate", "max_overkill_rate") if getattr(gate, key) == getattr(defaults, key)
         ],
         confusion=_confusion(own.evidence),
         plots=plots,
-        galleries=galleries(facts.parts, own.trial, own.evidence, other.evidence if other else None),
+        galleries=galleries(facts.examples, own.predictions, own.evidence, other.evidence if other else None),
         summary=facts.dataset.summary(),
         findings=by_rule(facts.dataset.findings),
         settings=flatten(facts.params),

@@ -15,7 +15,7 @@ def report(trial: optuna.Trial, rung: int, value: float) -> bool:
     return trial.should_prune()
 
 
-class Referee:
+class Pruner:
     """`rivals` are the earlier trials' validation mAP50 at each rung that they reached."""
 
     def __init__(self, rivals: Sequence[Sequence[float]]) -> None:

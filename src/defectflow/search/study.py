@@ -112,7 +112,7 @@ class Search:
         return max(fit, key=lambda trial: trial["value"], default=None)
 
     def rivals(self) -> list[list[float]] | None:
-        """For a `Referee`. A trial that is too slow to win stops no other."""
+        """For a `Pruner`. A trial that is too slow to win stops no other."""
         scores = [trial["rungs"] for trial in self.trials() if trial.get("rungs") and not trial["too_slow"]]
         return scores if self._params.pruning else None
 

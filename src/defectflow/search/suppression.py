@@ -9,7 +9,7 @@ import numpy as np
 
 from defectflow.config.space import Range, Space
 from defectflow.config.train import NMS_SETTINGS
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.runtime import Card, Inspection, Inspector
@@ -21,14 +21,14 @@ UNTRAINED = NMS_SETTINGS
 _LEVELS = 5  # of a range
 
 
-def tune(inspector: Inspector, parts: Sequence[Part], space: Space) -> tuple[dict[str, Any], float]:
+def tune(inspector: Inspector, examples: Sequence[Example], space: Space) -> tuple[dict[str, Any], float]:
     """The changes to the inspector's card that give the highest mAP50, and that mAP50. Ties change nothing."""
-    stored = list(inspect_each(lambda part: inspector.candidates(read_image(part.path)), parts))
+    stored = list(inspect_each(lambda example: inspector.candidates(read_image(example.path)), examples))
 
     def score(changes: dict[str, Any]) -> float:
         card = replace(inspector.card, **changes)
         inspections = [Inspection("OK", suppress(candidates, card)) for candidates in stored]
-        return Metrics(Evidence.gather(parts, card.good_classes, card, inspections)).map50 or 0
+        return Metrics(Evidence.gather(examples, card.good_classes, card, inspections)).map50 or 0
 
     return max(((changes, score(changes)) for changes in _grid(space, inspector.card)), key=lambda pair: pair[1])
 

@@ -19,8 +19,8 @@ from starlette.types import Message
 from defectflow.errors import InputError, ServiceError
 from defectflow.runtime.batch import WORKERS
 from defectflow.serving.connections import IDLE_SECONDS, TimedConnection
-from defectflow.serving.following import Follower
 from defectflow.serving.memory import inspect_within_memory
+from defectflow.serving.watching import ModelWatcher
 
 MAX_BODY = 64 * 2**20
 MAX_REQUESTS = 64
@@ -62,7 +62,7 @@ class _Load:
             self._bytes -= own
 
 
-def create_app(follower: Follower, token: str | None) -> FastAPI:
+def create_app(watcher: ModelWatcher, token: str | None) -> FastAPI:
     app = FastAPI(title="Defectflow", docs_url=None, redoc_url=None)  # those pages load scripts from outside
     pool = ThreadPoolExecutor(WORKERS)
     load = _Load()
@@ -78,14 +78,14 @@ def create_app(follower: Follower, token: str | None) -> FastAPI:
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """`following` is false while new models cannot be looked for or loaded. The log says why."""
-        return {"status": "ok", **follower.model.identity, "following": follower.fault is None}
+        return {"status": "ok", **watcher.model.identity, "following": watcher.fault is None}
 
     @app.post("/predict", dependencies=[Depends(admit)])
     async def predict(request: Request, min_score: Annotated[float | None, Query(ge=0, le=1)] = None) -> JSONResponse:
         """The body is an image file, or a form with one file."""
         with load.request() as hold:
             name, image = await _upload(request, hold)
-            model = follower.model
+            model = watcher.model
             inspector = model.alone if load.requests == 1 else model.beside_others
             inspection = await asyncio.wrap_future(pool.submit(inspect_within_memory, inspector, image, min_score))
         record = {"file": name, **inspection.record(), **model.identity}

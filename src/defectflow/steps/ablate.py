@@ -19,7 +19,7 @@ class Ablation:
         self._rows = {digest(entry, offset): (entry, offset) for offset in range(seeds) for entry in entries}
         self._waiting = [key for key in self._rows if not (job.folder / f"{key}.json").exists()]
 
-    def next_order(self) -> trials.Order | None:
+    def next_order(self) -> trials.TrialSpec | None:
         if not self._waiting:
             return None
         entry, offset = self._rows[key := self._waiting.pop(0)]
@@ -27,7 +27,7 @@ class Ablation:
         project = project.changed({"train.seed": (seed := project.params.train.seed + offset)})
         return trials.order(replace(self._job, project=project), self._parent, f"{entry}-seed{seed}", key)
 
-    def take(self, order: trials.Order, result: Callable[[], dict[str, Any]]) -> None:
+    def take(self, order: trials.TrialSpec, result: Callable[[], dict[str, Any]]) -> None:
         record = {"recipe": self._rows[order.key][0], **result()}
         write_atomically(self._job.folder / f"{order.key}.json", json.dumps(record))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.project import Project, digest
 from defectflow.stores.tracking import Run, list_runs
 
@@ -37,9 +37,9 @@ class Count(NamedTuple):
     """How many runs have been judged on at least half of these images, this one included."""
 
 
-def count_attempt(project: Project, run: Run, champion: int | None, network: str, parts: Sequence[Part]) -> Count:
+def count_attempt(project: Project, run: Run, champion: int | None, network: str, examples: Sequence[Example]) -> Count:
     """Record this run's attempt with the network of that checksum, and count it among the others."""
-    test = {part.digest[:_PREFIX] for part in parts}
+    test = {example.digest[:_PREFIX] for example in examples}
     own = _Attempt(champion, digest(network, sorted(test)), time.time(), len(test), sorted(test)[:_SAMPLE])
     run.log_tags({_TAG: json.dumps(asdict(own))})
     others = [each.tags for each in list_runs(project, "tags.kind = 'run'", deleted_too=True) if each.id != run.id]

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from defectflow.data.dataset import Dataset
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.errors import InputError
-from defectflow.evaluation.comparison import Scorecard
 from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.trial import Trial
+from defectflow.evaluation.predictions import Predictions
+from defectflow.evaluation.scorecard import Scorecard
 from defectflow.files import write_atomically
 from defectflow.project import Project
 from defectflow.report import comparison
@@ -29,24 +29,25 @@ _SETTINGS = ("train.", "data.", "plan.input_size", "gate.escape_cost", "code")
 @dataclass(frozen=True)
 class _Entry:
     listing: Listing
-    trial: Trial
+    predictions: Predictions
     labels: Dataset
     history: list[dict[str, float]]
 
     @property
-    def parts(self) -> dict[str, Part]:
-        return {part.digest: part for part in self.labels.parts}
+    def examples(self) -> dict[str, Example]:
+        return {example.digest: example for example in self.labels.examples}
 
 
 def compare(project: Project, names: Sequence[str]) -> dict[str, Any]:
     """Returns what `compare --json` prints, and writes the page."""
     entries = [_load(project, listing) for listing in _choose(project, names)]
-    shared = sorted(set.intersection(*(set(entry.parts) for entry in entries)))
+    shared = sorted(set.intersection(*(set(entry.examples) for entry in entries)))
     # Labels are the first run's, unless it has merged the classes and another has not.
-    judge = min(entries, key=lambda entry: entry.trial.card.class_agnostic)
-    one_class = any(entry.trial.card.class_agnostic for entry in entries)
+    reference = min(entries, key=lambda entry: entry.predictions.card.class_agnostic)
+    one_class = any(entry.predictions.card.class_agnostic for entry in entries)
     scorecards = [
-        Scorecard.of(_evidence(e, judge.labels, shared, one_class)) if shared else Scorecard({}, {}) for e in entries
+        Scorecard.of(_evidence(e, reference.labels, shared, one_class)) if shared else Scorecard({}, {})
+        for e in entries
     ]
     keys = sorted({key for entry in entries for key in entry.listing.params if key.startswith(_SETTINGS)})
     differing = [key for key in keys if len({e.listing.params[key] for e in entries if key in e.listing.params}) > 1]
@@ -60,13 +61,13 @@ def compare(project: Project, names: Sequence[str]) -> dict[str, Any]:
             "differences": {}
             if own is scorecards[0]
             else {key: d._asdict() for key, d in own.minus(scorecards[0]).items()},
-            "megabytes": entry.trial.megabytes,
-            "latency_ms": entry.trial.latency_ms[0],
+            "megabytes": entry.predictions.megabytes,
+            "latency_ms": entry.predictions.latency_ms[0],
             "training_seconds": entry.listing.metrics["seconds"],
         }
         for entry, own in zip(entries, scorecards, strict=True)
     ]
-    notes = _notes(entries, judge, shared)
+    notes = _notes(entries, reference, shared)
     result = {"runs": runs, "shared_images": len(shared), "comparable": not notes, "notes": notes}
     path = project.state / "reports" / f"compare-{time.strftime('%Y%m%d-%H%M%S')}.html"
     write_atomically(path, comparison.page(result, [entry.history for entry in entries]))
@@ -119,37 +120,44 @@ def _load(project: Project, listing: Listing) -> _Entry:
     with tempfile.TemporaryDirectory() as scratch:
         folder = run.download(VALIDATION_FOLDER, Path(scratch))
         return _Entry(
-            listing, Trial.load(folder / "detections.npz"), Dataset.load(folder / "labels.json", folder), history
+            listing, Predictions.load(folder / "detections.npz"), Dataset.load(folder / "labels.json", folder), history
         )
 
 
 def _evidence(entry: _Entry, labels: Dataset, shared: list[str], one_class: bool) -> Evidence:
-    found, parts = dict(zip(entry.parts, entry.trial.inspections, strict=True)), {p.digest: p for p in labels.parts}
-    trial = replace(entry.trial, inspections=[found[digest] for digest in shared])
-    evidence = trial.evidence([parts[digest] for digest in shared], labels.good_classes, one_class)
+    found, examples = (
+        dict(zip(entry.examples, entry.predictions.inspections, strict=True)),
+        {p.digest: p for p in labels.examples},
+    )
+    predictions = replace(entry.predictions, inspections=[found[digest] for digest in shared])
+    evidence = predictions.evidence([examples[digest] for digest in shared], labels.good_classes, one_class)
     return evidence.one_class or evidence
 
 
-def _notes(entries: list[_Entry], judge: _Entry, shared: list[str]) -> list[str]:
+def _notes(entries: list[_Entry], reference: _Entry, shared: list[str]) -> list[str]:
     """Why the runs cannot be compared like for like."""
     if not shared:
         return ["These runs are not comparable: they share no validation image."]
-    notes, cards = [], [entry.trial.card for entry in entries]
+    notes, cards = [], [entry.predictions.card for entry in entries]
     if len({entry.listing.tags["dataset"] for entry in entries}) > 1:
         notes.append("The runs learned from different dataset versions, so a difference may come from the data.")
-    if (most := max(len(entry.parts) for entry in entries)) > len(shared):
+    if (most := max(len(entry.examples) for entry in entries)) > len(shared):
         notes.append(f"They share only {len(shared)} of up to {most} validation images.")
     if len({card.class_agnostic for card in cards}) > 1:
         notes.append("Not all of them name classes, so all are scored as if there were one class of defect.")
     elif len({card.classes for card in cards}) > 1:
         notes.append("They learned different classes. A class that a run never learned has an AP of 0 there.")
-    alike = [entry.parts for entry in entries if entry.trial.card.class_agnostic == judge.trial.card.class_agnostic]
-    if relabelled := sum(len({_boxes(parts[digest]) for parts in alike}) > 1 for digest in shared):
+    alike = [
+        entry.examples
+        for entry in entries
+        if entry.predictions.card.class_agnostic == reference.predictions.card.class_agnostic
+    ]
+    if relabelled := sum(len({_boxes(examples[digest]) for examples in alike}) > 1 for digest in shared):
         notes.append(
-            f"{relabelled} shared images were relabelled. All are scored on the labels of {judge.listing.name}."
+            f"{relabelled} shared images were relabelled. All are scored on the labels of {reference.listing.name}."
         )
     return notes
 
 
-def _boxes(part: Part) -> frozenset[tuple[Any, ...]]:
-    return frozenset(zip(part.classes.tolist(), map(tuple, part.boxes.round(1).tolist()), strict=True))
+def _boxes(example: Example) -> frozenset[tuple[Any, ...]]:
+    return frozenset(zip(example.classes.tolist(), map(tuple, example.boxes.round(1).tolist()), strict=True))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from defectflow.data.dataset import Dataset
-from defectflow.data.parts import Part
-from defectflow.evaluation.robustness import robustness_trials
+from defectflow.data.examples import Example
+from defectflow.evaluation.predictions import Predictions, ScoredModel
+from defectflow.evaluation.robustness import predict_with_robustness
 from defectflow.evaluation.shipped import ShippedModel
-from defectflow.evaluation.trial import ScoredModel, Trial
 from defectflow.files import remove, write_atomically
 from defectflow.runtime import Card
 from defectflow.steps.exposure import unseen_by
@@ -28,7 +28,7 @@ class Evaluation:
     """What the step found, as the gate and the report read it."""
 
     dataset: Dataset
-    parts: list[Part]
+    examples: list[Example]
     """The test images that every model was scored on."""
     candidate: ScoredModel
     champion_version: int | None
@@ -41,19 +41,29 @@ class Evaluation:
     def load(cls, job: Job) -> Self:
         dataset = job.dataset()
         record = json.loads((job.folder / _RECORD).read_bytes())
-        trial = Trial.load(job.folder / CANDIDATE)
-        rivals = {version: Trial.load(_trial_file(job, version, record["champion"])) for version in record["scored"]}
-        by_file = {part.file: part for part in dataset.parts}
-        parts = [by_file[file] for file in trial.files]
-        agnostic = any(each.card.class_agnostic for each in (trial, *rivals.values()))
-        classes = {name for part in dataset.parts if part.split for name in part.defect_classes(dataset.good_classes)}
+        predictions = Predictions.load(job.folder / CANDIDATE)
+        rivals = {
+            version: Predictions.load(_predictions_file(job, version, record["champion"]))
+            for version in record["scored"]
+        }
+        by_file = {example.file: example for example in dataset.examples}
+        examples = [by_file[file] for file in predictions.files]
+        agnostic = any(each.card.class_agnostic for each in (predictions, *rivals.values()))
+        classes = {
+            name
+            for example in dataset.examples
+            if example.split
+            for name in example.defect_classes(dataset.good_classes)
+        }
 
-        def scored(trial: Trial) -> ScoredModel:
-            return ScoredModel(trial, trial.evidence(parts, dataset.good_classes, agnostic).expecting(classes))
+        def scored(predictions: Predictions) -> ScoredModel:
+            return ScoredModel(
+                predictions, predictions.evidence(examples, dataset.good_classes, agnostic).expecting(classes)
+            )
 
         earlier = {version: scored(rival) for version, rival in rivals.items()}
         champion = earlier.pop(record["champion"], None)
-        return cls(dataset, parts, scored(trial), record["champion"], champion, earlier)
+        return cls(dataset, examples, scored(predictions), record["champion"], champion, earlier)
 
 
 def evaluate(job: Job) -> int | None:
@@ -66,37 +76,37 @@ def evaluate(job: Job) -> int | None:
 
     dataset = job.dataset()
     champion = registry.champion()
-    rivals, parts = _rivals(job, dataset, [] if champion is None else [champion, *registry.ahead_of(champion)])
+    rivals, examples = _rivals(job, dataset, [] if champion is None else [champion, *registry.ahead_of(champion)])
     folders = [job.model]
     remove(job.folder / "rivals")
     for version in rivals:
         folders.append(job.folder / "rivals" / str(version))
         pull(registry, folders[-1], version)
-    names = [*Card.load(job.model).classes, *(name for part in parts for name in part.classes.tolist())]
+    names = [*Card.load(job.model).classes, *(name for example in examples for name in example.classes.tolist())]
     models = [ShippedModel(folder, names) for folder in folders]
     thorough = job.project.params.gate.max_robustness_drop is not None
-    trials = robustness_trials(models[:2], parts, dataset.good_classes, thorough)
-    trials += [model.trial(parts) for model in models[2:]]
-    files = [job.folder / CANDIDATE, *(_trial_file(job, version, champion) for version in rivals)]
-    for trial, file in zip(trials, files, strict=True):
-        trial.save(file)
+    predicted = predict_with_robustness(models[:2], examples, dataset.good_classes, thorough)
+    predicted += [model.predict(examples) for model in models[2:]]
+    files = [job.folder / CANDIDATE, *(_predictions_file(job, version, champion) for version in rivals)]
+    for predictions, file in zip(predicted, files, strict=True):
+        predictions.save(file)
     write_atomically(record, json.dumps({"champion": champion, "scored": rivals}))
     return champion
 
 
-def _rivals(job: Job, dataset: Dataset, versions: Sequence[int]) -> tuple[list[int], list[Part]]:
+def _rivals(job: Job, dataset: Dataset, versions: Sequence[int]) -> tuple[list[int], list[Example]]:
     """The versions that can be compared with, and the test images that none of them has seen."""
     rivals: list[int] = []
-    parts = dataset.split("test")
+    examples = dataset.split("test")
     for version in versions:
-        unseen = {part.file for part in unseen_by(job, dataset, version)}
-        remaining = [part for part in parts if part.file in unseen]
-        if not any(part.defect_classes(dataset.good_classes) for part in remaining):
+        unseen = {example.file for example in unseen_by(job, dataset, version)}
+        remaining = [example for example in examples if example.file in unseen]
+        if not any(example.defect_classes(dataset.good_classes) for example in remaining):
             break
         rivals.append(version)
-        parts = remaining
-    return rivals, parts
+        examples = remaining
+    return rivals, examples
 
 
-def _trial_file(job: Job, version: int, champion: int | None) -> Path:
+def _predictions_file(job: Job, version: int, champion: int | None) -> Path:
     return job.folder / (CHAMPION if version == champion else f"version-{version}.npz")

@@ -6,30 +6,32 @@ from pathlib import Path
 
 from defectflow.data.dataset import Dataset
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.trial import Figures, Trial
+from defectflow.evaluation.predictions import Figures, Predictions
 from defectflow.export.accept import best_graph
 from defectflow.export.folder import RUNTIME_PACKAGE, write_model
 from defectflow.project import code_version
-from defectflow.report.galleries import examples
+from defectflow.report.galleries import example_pictures
 from defectflow.steps.exposure import log_exposure
 from defectflow.steps.job import Job
-from defectflow.steps.train import course_of
+from defectflow.steps.train import training_data_of
 from defectflow.stores.flavour import log_model
 from defectflow.stores.tracking import VALIDATED, VALIDATION_FOLDER, Run
 from defectflow.training import loop
-from defectflow.training.plan import Course
+from defectflow.training.plan import TrainingData
 
 
-def log_validation(run: Run, trial: Trial, course: Course, scratch: Path, more: Figures | None = None) -> None:
+def log_validation(
+    run: Run, predictions: Predictions, training_data: TrainingData, scratch: Path, more: Figures | None = None
+) -> None:
     """Figures and pictures for MLflow's pages, and the detections and labels that `compare` reads."""
-    good = trial.card.good_classes
-    figures = Metrics(trial.evidence(course.validation, good)).headlines() | (more or {})
+    good = predictions.card.good_classes
+    figures = Metrics(predictions.evidence(training_data.validation, good)).headlines() | (more or {})
     run.log_metrics({f"final_{key}": value for key, value in figures.items()})
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
-        trial.save(folder / "detections.npz")
-        Dataset(course.validation, good, []).save(folder / "labels.json")
-        for number, picture in enumerate(examples(course.validation, trial), 1):
+        predictions.save(folder / "detections.npz")
+        Dataset(training_data.validation, good, []).save(folder / "labels.json")
+        for number, picture in enumerate(example_pictures(training_data.validation, predictions), 1):
             (folder / f"example-{number}.jpg").write_bytes(picture.jpeg)
         run.log_folder(folder, VALIDATION_FOLDER)
     run.log_tags({VALIDATED: "true"})
@@ -38,16 +40,18 @@ def log_validation(run: Run, trial: Trial, course: Course, scratch: Path, more: 
 def export(job: Job) -> None:
     run = job.run()
     if not job.model.exists():
-        course, checkpoint = course_of(job)
+        training_data, checkpoint = training_data_of(job)
         lineage = {
-            "recipe": course.plan.recipe.recipe,
+            "recipe": training_data.plan.recipe.recipe,
             "dataset": job.version,
             "code": code_version(),
             "run_id": run.id,
         }
-        graph, trial = best_graph(loop.best_network(course.plan, checkpoint), course, job.project.params.gate)
-        log_validation(run, trial, course, job.folder)
-        write_model(graph, replace(trial.card, lineage=lineage), job.model)
+        graph, predictions = best_graph(
+            loop.best_network(training_data.plan, checkpoint), training_data, job.project.params.gate
+        )
+        log_validation(run, predictions, training_data, job.folder)
+        write_model(graph, replace(predictions.card, lineage=lineage), job.model)
     log_model(run, job.model, RUNTIME_PACKAGE)
     run.log_files(*(job.folder / name for name in ("dataset.json", job.project.ledger.name)))
     log_exposure(job)

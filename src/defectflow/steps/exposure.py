@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 from defectflow.data.dataset import Dataset
-from defectflow.data.exposure import load_thumbnails, seen_parts, unseen_test_parts
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
+from defectflow.data.splits.exposure import load_thumbnails, seen_examples, unseen_test_examples
 from defectflow.errors import ServiceError
 from defectflow.steps.job import Job, progress
 from defectflow.stores.registry import Registry
@@ -19,19 +19,19 @@ _OWN_THUMBNAILS = "exposure.npz"  # a version that 0.1.0 registered has all of i
 
 def log_exposure(job: Job) -> None:
     """Store the thumbnails of the images that the job's model is the first to learn from."""
-    ThumbnailStore(job.project).add(seen_parts(job.dataset()))
+    ThumbnailStore(job.project).add(seen_examples(job.dataset()))
 
 
-def unseen_by(job: Job, dataset: Dataset, version: int) -> list[Part]:
+def unseen_by(job: Job, dataset: Dataset, version: int) -> list[Example]:
     """Return the test images that a registered version never learned from, nor from a copy."""
     registry = Registry(job.project)
     with tempfile.TemporaryDirectory(dir=job.folder) as name:
         scratch = Path(name)
         try:
-            seen = seen_parts(Dataset.load(registry.download(version, "dataset.json", scratch), scratch))
+            seen = seen_examples(Dataset.load(registry.download(version, "dataset.json", scratch), scratch))
         except (OSError, ValueError, KeyError) as error:
             raise ServiceError(f"The record of what version {version} learned from cannot be read: {error}") from error
-        gone = {part.digest for part in seen} - {part.digest for part in dataset.parts}
+        gone = {example.digest for example in seen} - {example.digest for example in dataset.examples}
         if not gone:
             thumbnails = {}
         elif _OWN_THUMBNAILS in registry.files(version):
@@ -44,4 +44,4 @@ def unseen_by(job: Job, dataset: Dataset, version: int) -> list[Part]:
             f"The thumbnails of {lost} deleted images that version {version} learned from are gone from MLflow, "
             "so edited copies of them may be in the test."
         )
-    return unseen_test_parts(dataset, seen, thumbnails.values(), job.project.params.data.group_by)
+    return unseen_test_examples(dataset, seen, thumbnails.values(), job.project.params.data.group_by)

@@ -30,7 +30,9 @@ def gate(job: Job) -> tuple[Decision, dict[str, Any]]:
     run.log_metrics({f"test_{key}": value for key, value in figures.items()})
     run.log_metrics({f"test_ap50_{name}": value for name, value in precisions.items()})
     run.log_metrics({f"test_miss_rate_{name}": value for name, value in misses.items()})
-    run.log_metrics({"threshold": candidate.trial.card.threshold, "latency_ms_p95": candidate.trial.latency_ms[1]})
+    run.log_metrics(
+        {"threshold": candidate.predictions.card.threshold, "latency_ms_p95": candidate.predictions.latency_ms[1]}
+    )
     run.log_tags({"outcome": decision.outcome})
     detections = [CANDIDATE, CHAMPION] if evaluation.champion else [CANDIDATE]
     run.log_files(*(job.folder / name for name in detections), folder="detections")
@@ -39,8 +41,8 @@ def gate(job: Job) -> tuple[Decision, dict[str, Any]]:
 
 def counted(job: Job, evaluation: Evaluation) -> Count:
     """Count the job's attempt. Doing so again changes nothing."""
-    network = evaluation.candidate.trial.card.sha256
-    return count_attempt(job.project, job.run(), evaluation.champion_version, network, evaluation.parts)
+    network = evaluation.candidate.predictions.card.sha256
+    return count_attempt(job.project, job.run(), evaluation.champion_version, network, evaluation.examples)
 
 
 def finite(record: dict[str, Any]) -> dict[str, Any]:
@@ -64,4 +66,4 @@ def _label_changes(job: Job, evaluation: Evaluation, version: int) -> LabelChang
         return None
     with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
         before = Dataset.load(registry.download(version, "dataset.json", Path(scratch)), job.frozen)
-    return LabelChanges.between(before.parts, evaluation.parts)
+    return LabelChanges.between(before.examples, evaluation.examples)

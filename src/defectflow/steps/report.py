@@ -21,9 +21,9 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
     evaluation = Evaluation.load(job)
     candidate = evaluation.candidate
     champion = evaluation.champion
-    parts = evaluation.parts
-    if candidate.trial.card.class_agnostic:
-        parts = [part.as_one_class(evaluation.dataset.good_classes) for part in parts]
+    examples = evaluation.examples
+    if candidate.predictions.card.class_agnostic:
+        examples = [example.as_one_class(evaluation.dataset.good_classes) for example in examples]
     training = json.loads((job.folder / "training.json").read_bytes())
     lineage = {
         "Finished": time.strftime("%Y-%m-%d %H:%M %Z"),
@@ -32,15 +32,15 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
         "MLflow run": run.id,
         "Seed": job.project.params.train.seed,
         "Recipe": f"{job.project.params.train.recipe}, from {training['start']}",
-        "Input size": f"{candidate.trial.card.input_size} px",
-        "Precision": f"{candidate.trial.card.precision}. {candidate.trial.card.precision_note}",
-        "Model checksum (SHA-256)": candidate.trial.card.sha256,
+        "Input size": f"{candidate.predictions.card.input_size} px",
+        "Precision": f"{candidate.predictions.card.precision}. {candidate.predictions.card.precision_note}",
+        "Model checksum (SHA-256)": candidate.predictions.card.sha256,
     }
     uses = counted(job, evaluation).test_uses
     facts = Facts(
         job.project.params,
         evaluation.dataset,
-        parts,
+        examples,
         decision,
         version,
         candidate,
@@ -69,7 +69,7 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
         "reasons": decision.reasons,
         "checks": checks,
         "more_test_images": decision.more_images,
-        "threshold": candidate.trial.card.threshold,
-        "threshold_note": candidate.trial.card.threshold_note,
+        "threshold": candidate.predictions.card.threshold,
+        "threshold_note": candidate.predictions.card.threshold_note,
         "test_uses": uses,
     }

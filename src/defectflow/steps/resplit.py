@@ -1,7 +1,7 @@
 """Splitting a project's data anew."""
 
 from defectflow.data.dataset import Dataset
-from defectflow.data.ledger import Ledger
+from defectflow.data.splits.ledger import Ledger
 from defectflow.data.validation import validate
 from defectflow.project import Project
 

@@ -19,7 +19,7 @@ from defectflow.steps.job import Job, progress
 from defectflow.steps.train import training_digest
 from defectflow.stores.registry import Registry
 from defectflow.stores.tracking import Run
-from defectflow.training.plan import Course
+from defectflow.training.plan import TrainingData
 
 # A trial takes these from the current settings, even if it is the champion's.
 _NOT_INHERITED = ("epochs", "minutes", "seed", "weights", "device", "int8", "class_agnostic")
@@ -28,7 +28,7 @@ _NOT_INHERITED = ("epochs", "minutes", "seed", "weights", "device", "int8", "cla
 def search_job(job: Job) -> Job:
     """Its folder is named after all that the trials depend on, and is kept until another search starts."""
     project = job.project
-    learned = training_digest(project, Course.of(job.dataset(), project.params.train))
+    learned = training_digest(project, TrainingData.of(job.dataset(), project.params.train))
     where = project.params.model.name, servers()
     start = project.params.train.model_dump(exclude={"weights", "device", "int8"})
     name = digest(learned, start, project.params.search.model_dump(mode="json"), _latency_limit(project), where)
@@ -46,7 +46,7 @@ class Searching:
         current = params.train.model_dump(mode="json")
         self._search = Search(job.folder / "journal", params.search, params.train.seed, current, _champion(job.project))
 
-    def next_order(self) -> trials.Order | None:
+    def next_order(self) -> trials.TrialSpec | None:
         while proposal := self._search.ask():
             key, best = f"trial-{proposal.number}", self._search.best()
             try:
@@ -61,7 +61,7 @@ class Searching:
             return trials.order(job, self._parent, key, key, max_latency_ms=limit, **terms)
         return None
 
-    def take(self, order: trials.Order, result: Callable[[], dict[str, Any]]) -> None:
+    def take(self, order: trials.TrialSpec, result: Callable[[], dict[str, Any]]) -> None:
         """A trial that crashes has failed, and the rest go on. A service that fails would fail them all."""
         number = int(order.key.removeprefix("trial-"))
         try:
@@ -96,7 +96,10 @@ class Searching:
 
     def _shortened(self, project: Project) -> Project:
         """With the trial's share of the schedule that its settings would get in full."""
-        full, share = Course.of(self._job.dataset(), project.params.train).plan.recipe, project.params.search.share
+        full, share = (
+            TrainingData.of(self._job.dataset(), project.params.train).plan.recipe,
+            project.params.search.share,
+        )
         epochs = full.epochs and math.ceil(full.epochs * share)
         return project.changed({"train.epochs": epochs, "train.minutes": full.minutes and full.minutes * share})
 

@@ -10,14 +10,14 @@ from defectflow.config.loading import flatten
 from defectflow.config.recipes import BASELINES
 from defectflow.errors import ServiceError
 from defectflow.evaluation.metrics import AP75, Metrics
-from defectflow.evaluation.trial import Figures, Trial
-from defectflow.export.accept import judged, timed, unchecked_graph
+from defectflow.evaluation.predictions import Figures, Predictions
+from defectflow.export.accept import timed, unchecked_graph, validated
 from defectflow.files import remove, staged
 from defectflow.project import Project, code_version
 from defectflow.runtime import Inspector
 from defectflow.runtime.inspector import onnx_network
 from defectflow.search import suppression
-from defectflow.search.pruning import Referee
+from defectflow.search.pruning import Pruner
 from defectflow.steps.export import log_validation
 from defectflow.steps.job import Job
 from defectflow.steps.train import train_logged
@@ -25,7 +25,7 @@ from defectflow.stores import dvc_setup, versioning
 from defectflow.stores.tracking import Run
 from defectflow.training import loop
 from defectflow.training.devices import own_gpu
-from defectflow.training.plan import Course
+from defectflow.training.plan import TrainingData
 from defectflow.training.trainer import torch_network
 
 SCORE = 0.25
@@ -34,7 +34,7 @@ _INPUTS = "inputs"
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialSpec:
     job: Job
     """Its project has the trial's settings."""
     key: str
@@ -48,12 +48,12 @@ class Order:
     code: str = field(default_factory=code_version)
 
 
-def order(job: Job, parent: Run, name: str, key: str, **terms: Any) -> Order:
+def order(job: Job, parent: Run, name: str, key: str, **terms: Any) -> TrialSpec:
     """Start the trial's MLflow run here, so that it can be accounted for whatever becomes of its worker."""
     run = job.tracked_run(name, key, parent)
     run.log_params({key: value for key, value in flatten(job.project.params).items() if key.startswith("train.")})
     # A trial is scored in float. Whether int8 is harmless is for the final export to find out.
-    return Order(replace(job, project=job.project.changed({"train.int8": False})), key, run.id, parent.id, **terms)
+    return TrialSpec(replace(job, project=job.project.changed({"train.int8": False})), key, run.id, parent.id, **terms)
 
 
 def share_inputs(job: Job, parent: Run) -> None:
@@ -63,7 +63,7 @@ def share_inputs(job: Job, parent: Run) -> None:
         parent.log_files(weights, folder=_INPUTS)
 
 
-def brought_to(home: Path, order: Order, tracking_uri: str) -> Order:
+def brought_to(home: Path, order: TrialSpec, tracking_uri: str) -> TrialSpec:
     """The order as a worker with a disk of its own sees it. Each dataset version is fetched into `home` once."""
     if order.code != code_version():
         raise ServiceError(f"A Dask worker has Defectflow {code_version()}, and this machine {order.code}.")
@@ -80,37 +80,39 @@ def brought_to(home: Path, order: Order, tracking_uri: str) -> Order:
     return replace(order, job=Job(project, order.job.version, versioning.freeze(project, order.job.version), folder))
 
 
-def trial(order: Order) -> dict[str, Any]:
+def trial(order: TrialSpec) -> dict[str, Any]:
     job, recipe = order.job, order.job.project.params.train
     run, checkpoint = Run(job.project, order.run_id), job.folder / f"{order.key}.pt"
-    referee = None if order.rivals is None else Referee(order.rivals)
+    pruner = None if order.rivals is None else Pruner(order.rivals)
     with run.running():
-        course = Course.of(job.dataset(), recipe)
+        training_data = TrainingData.of(job.dataset(), recipe)
         with own_gpu(recipe.device):
-            result = train_logged(course, checkpoint, run, referee)
-        result |= {"seconds": result["epochs"][-1]["seconds"], "rungs": referee.scores if referee else []}
-        if referee and referee.pruned:
-            result |= {"state": "pruned", "value": referee.scores[-1], "too_slow": False}
+            result = train_logged(training_data, checkpoint, run, pruner)
+        result |= {"seconds": result["epochs"][-1]["seconds"], "rungs": pruner.scores if pruner else []}
+        if pruner and pruner.pruned:
+            result |= {"state": "pruned", "value": pruner.scores[-1], "too_slow": False}
         else:
-            result |= {"state": "complete", **_score(order, course, checkpoint, run)}
+            result |= {"state": "complete", **_score(order, training_data, checkpoint, run)}
         run.log_tags({"state": result["state"]})
     remove(checkpoint)
     return result
 
 
-def _score(order: Order, course: Course, checkpoint: Path, run: Run) -> dict[str, Any]:
+def _score(order: TrialSpec, training_data: TrainingData, checkpoint: Path, run: Run) -> dict[str, Any]:
     """Through the exported file and the runtime, as the gate does. A baseline has no export, and runs in torch."""
-    network, params = loop.best_network(course.plan, checkpoint), order.job.project.params
+    network, params = loop.best_network(training_data.plan, checkpoint), order.job.project.params
     parameters, graph = sum(weight.numel() for weight in network.parameters()), b""
     if params.train.recipe in BASELINES:
-        outcome = judged(forward := torch_network(network), course.plan.card, course.validation, params.gate)
-        outcome = timed(outcome, forward, course.validation, 4 * parameters)
+        outcome = validated(
+            forward := torch_network(network), training_data.plan.card, training_data.validation, params.gate
+        )
+        outcome = timed(outcome, forward, training_data.validation, 4 * parameters)
     else:
-        graph, outcome = unchecked_graph(network, course, params.gate)
-    figures = _figures(outcome, course) | {"parameters": parameters}
+        graph, outcome = unchecked_graph(network, training_data, params.gate)
+    figures = _figures(outcome, training_data) | {"parameters": parameters}
     if figures["map50"] is None or math.isnan(figures["map50"]):
         raise ArithmeticError("The trained network's output is not a number.")
-    log_validation(run, outcome, course, order.job.folder, figures)
+    log_validation(run, outcome, training_data, order.job.folder, figures)
 
     result = {"value": figures["map50"], "figures": figures, "latency_ms": outcome.latency_ms[1]}
     result["too_slow"] = outcome.latency_ms[1] > order.max_latency_ms
@@ -118,14 +120,14 @@ def _score(order: Order, course: Course, checkpoint: Path, run: Run) -> dict[str
     if tunable and figures["map50"] > order.to_beat and not result["too_slow"]:
         inspector = Inspector(outcome.card, onnx_network(graph, threads=1))
         result["tuned"], result["tuned_value"] = suppression.tune(
-            inspector, course.validation, params.search.dimensions
+            inspector, training_data.validation, params.search.dimensions
         )
     return result
 
 
-def _figures(outcome: Trial, course: Course) -> Figures:
+def _figures(outcome: Predictions, training_data: TrainingData) -> Figures:
     at_score = outcome.with_card(replace(outcome.card, threshold=SCORE))
-    metrics = Metrics(at_score.evidence(course.validation, outcome.card.good_classes))
+    metrics = Metrics(at_score.evidence(training_data.validation, outcome.card.good_classes))
     counts = metrics.counts()
     return {
         **{key: getattr(counts, key) for key in ("tp", "fp", "fn", "precision", "recall", "f1", "mean_iou")},

@@ -1,7 +1,7 @@
 """The step that validates and splits a dataset version."""
 
 from defectflow.data.dataset import Dataset
-from defectflow.data.ledger import Ledger
+from defectflow.data.splits.ledger import Ledger
 from defectflow.data.validation import validate as validate_folder
 from defectflow.errors import OutageError, ServiceError
 from defectflow.files import staged
@@ -52,7 +52,7 @@ def _record(job: Job, dataset: Dataset, ledger: Ledger) -> None:
 
 
 def _splits(dataset: Dataset) -> dict[str, str | None]:
-    return {part.file: part.split for part in dataset.parts}
+    return {example.file: example.split for example in dataset.examples}
 
 
 def _push_earlier_versions(project: Project) -> None:

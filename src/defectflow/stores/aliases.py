@@ -14,7 +14,7 @@ from mlflow.entities.model_registry import RegisteredModel
 from defectflow.errors import InputError
 from defectflow.stores.champion import CHALLENGER, CHAMPION
 from defectflow.stores.history import Action, Event, completed, last_champion, moved_by_hand
-from defectflow.stores.locking import registered
+from defectflow.stores.lock import registered
 from defectflow.stores.tracking import current_user
 
 MAX_REASON = 1000

@@ -12,7 +12,7 @@ from defectflow.errors import InputError
 from defectflow.files import staged, write_atomically
 from defectflow.project import Project
 from defectflow.runtime.images import is_clutter
-from defectflow.stores.objects import Prefix, for_each, stays_inside
+from defectflow.stores.s3 import Prefix, for_each, stays_inside
 
 
 def ingest(project: Project, url: str) -> tuple[int, list[Path]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from defectflow.errors import InputError, ServiceError
 from defectflow.runtime import ModelError
 from defectflow.stores.manifests import Manifest, sha256
-from defectflow.stores.objects import Prefix, for_each
+from defectflow.stores.s3 import Prefix, for_each
 
 POINTER = "champion.json"
 MAX_RECORD = 2**20

@@ -14,10 +14,10 @@ from pathlib import Path
 from defectflow.errors import InputError, ServiceError
 from defectflow.runtime.card import CARD_FILE, ModelError
 from defectflow.stores.manifests import Manifest, sha256
-from defectflow.stores.objects import for_each
 from defectflow.stores.published import MAX_RECORD, POINTER, Published, file_name, manifest_name
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import MissingFileError, Registry
+from defectflow.stores.s3 import for_each
 from defectflow.stores.tracking import has_run
 
 _OWNER = "claims/owner"

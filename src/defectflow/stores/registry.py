@@ -21,7 +21,7 @@ from defectflow.stores.aliases import MAX_REASON, Aliases, timestamp
 from defectflow.stores.champion import CHALLENGER, CHAMPION
 from defectflow.stores.connection import connect
 from defectflow.stores.history import Event, Succession
-from defectflow.stores.locking import LEASE, exclusive, registered
+from defectflow.stores.lock import LEASE, exclusive, registered
 from defectflow.stores.tracking import MODEL_FOLDER
 from defectflow.stores.version_files import VersionFiles, source_of
 

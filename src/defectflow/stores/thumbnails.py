@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from defectflow.data.exposure import load_thumbnails, save_thumbnails, thumbnails_of
-from defectflow.data.likeness import Thumbnail
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
+from defectflow.data.splits.exposure import load_thumbnails, save_thumbnails, thumbnails_of
+from defectflow.data.splits.likeness import Thumbnail
 from defectflow.files import write_atomically
 from defectflow.project import Project
 from defectflow.stores.tracking import Run, list_runs
@@ -25,10 +25,10 @@ class ThumbnailStore:
     def __init__(self, project: Project) -> None:
         self._project = project.changed({"model.name": f"{project.params.model.name[:180]}.thumbnails"})
 
-    def add(self, parts: Sequence[Part]) -> None:
+    def add(self, examples: Sequence[Example]) -> None:
         """Store the thumbnails that are not there yet."""
         stored = set[str]().union(*self._batches().values())
-        new = [part for part in parts if part.digest not in stored]
+        new = [example for example in examples if example.digest not in stored]
         for start in range(0, len(new), _BATCH):
             thumbnails = thumbnails_of(new[start : start + _BATCH])
             run = Run.start(self._project, "thumbnails", {"mlflow.note.content": _NOTE})

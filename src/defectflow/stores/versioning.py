@@ -25,7 +25,7 @@ from defectflow.stores.dvc_setup import POINTER_PATTERNS, REMOTE, configure_dvc,
 def require_remote(project: Project) -> None:
     """DVC keeps trying an S3 server that is down for minutes, so it is asked first."""
     if (url := project.params.data.remote or "").startswith("s3://"):
-        from defectflow.stores.objects import Prefix
+        from defectflow.stores.s3 import Prefix
 
         Prefix(url).require_reachable()
 

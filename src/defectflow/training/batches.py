@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.runtime.images import Pixels, read_image
 from defectflow.runtime.preprocess import PADDING, resized
 from defectflow.training.augment import Augmenter, Sample, visible_boxes
@@ -38,9 +38,9 @@ class Request(NamedTuple):
 class Batches(Dataset[list[Batch]]):
     """A request yields a batch for each crop that the plan takes from one decoded image."""
 
-    def __init__(self, parts: Sequence[Part], plan: Plan, cache_bytes: int) -> None:
-        self.parts, self.plan, self.recipe = parts, plan, plan.recipe
-        self.per_epoch = math.ceil(len(parts) / plan.batch_size) * plan.crops_per_image
+    def __init__(self, examples: Sequence[Example], plan: Plan, cache_bytes: int) -> None:
+        self.examples, self.plan, self.recipe = examples, plan, plan.recipe
+        self.per_epoch = math.ceil(len(examples) / plan.batch_size) * plan.crops_per_image
         self._cache: dict[int, Pixels] = {}
         self._cache_room = cache_bytes
         self._augmenter = Augmenter(plan.recipe)
@@ -48,7 +48,7 @@ class Batches(Dataset[list[Batch]]):
     def requests(self, epoch: int, alarms: Mapping[int, Boxes], calm: bool = False) -> list[Request]:
         """They hold every image once, and a few twice to fill the last batch."""
         size, seed = self.plan.batch_size, self.recipe.seed
-        order = np.random.default_rng([seed, epoch]).permutation(len(self.parts))
+        order = np.random.default_rng([seed, epoch]).permutation(len(self.examples))
         rows = np.resize(order, (math.ceil(len(order) / size), size)).tolist()
         return [
             Request((seed, epoch, number), [(i, alarms.get(i, [])) for i in row], _CALM_SPREAD if calm else 1)
@@ -60,7 +60,7 @@ class Batches(Dataset[list[Batch]]):
         self._augmenter.seed(int(random.integers(2**31)))
 
         def another() -> Sample:
-            return self._crops(int(random.integers(len(self.parts))), [], 1, request.spread, random)[0]
+            return self._crops(int(random.integers(len(self.examples))), [], 1, request.spread, random)[0]
 
         count = self.plan.crops_per_image
         crops = [self._crops(index, alarms, count, request.spread, random) for index, alarms in request.images]
@@ -69,7 +69,7 @@ class Batches(Dataset[list[Batch]]):
     def _image(self, index: int) -> Pixels:
         """At the input size. A grey image is cached with one channel, so that three times as many fit."""
         if (image := self._cache.get(index)) is None:
-            image = resized(read_image(self.parts[index].path), self.plan.card)
+            image = resized(read_image(self.examples[index].path), self.plan.card)
             if image.nbytes <= self._cache_room:
                 red, green, blue = cv2.split(image)
                 self._cache[index] = image = red if np.array_equal(red, green) and np.array_equal(red, blue) else image
@@ -77,10 +77,12 @@ class Batches(Dataset[list[Batch]]):
         return image
 
     def _crops(self, index: int, alarms: Boxes, count: int, spread: float, random: np.random.Generator) -> list[Sample]:
-        part, image, crops = self.parts[index], self._image(index), []
+        example, image, crops = self.examples[index], self._image(index), []
         frame = np.array(image.shape[1::-1])
-        corners, hard = (np.reshape(b, (-1, 2, 2)) * (frame / (part.width, part.height)) for b in (part.boxes, alarms))
-        labels = np.searchsorted(self.plan.card.classes, part.classes)
+        corners, hard = (
+            np.reshape(b, (-1, 2, 2)) * (frame / (example.width, example.height)) for b in (example.boxes, alarms)
+        )
+        labels = np.searchsorted(self.plan.card.classes, example.classes)
         for _ in range(count):
             at_alarm = len(hard) and (not len(corners) or random.random() < _AROUND_AN_ALARM)
             swapped = bool(self.recipe.turns) and random.random() < 0.5

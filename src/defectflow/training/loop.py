@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.files import staged
@@ -23,7 +23,7 @@ from defectflow.runtime.detections import MIN_SCORE
 from defectflow.training.batches import CACHE_BYTES, Batches, Boxes, Request
 from defectflow.training.devices import loader_processes
 from defectflow.training.mining import false_alarms
-from defectflow.training.plan import Course, Plan
+from defectflow.training.plan import Plan, TrainingData
 from defectflow.training.schedule import Schedule
 from defectflow.training.trainer import Trainer, torch_network
 
@@ -49,12 +49,12 @@ class _State:
         return bool(self.history) and self.history[-1]["progress"] >= 1
 
 
-def train(course: Course, checkpoint: Path, marks: Sequence[float] = ()) -> Generator[Epoch, None, None]:
+def train(training_data: TrainingData, checkpoint: Path, marks: Sequence[float] = ()) -> Generator[Epoch, None, None]:
     """Train, saving `checkpoint` after each epoch. If it exists, yield its epochs again and go on from it.
 
     The epochs in which progress passes one of `marks` are sure to be validated.
     """
-    training, validation, plan = course.training, course.validation, course.plan
+    training, validation, plan = training_data.training, training_data.validation, training_data.plan
     saved = torch.load(checkpoint, "cpu") if checkpoint.exists() else None
     state, recipe = _State(**saved["state"]) if saved else _State(), plan.recipe
     yield from list(state.history)
@@ -124,10 +124,10 @@ def starting_point(checkpoint: Path) -> str:
     return f"random weights, since {because}" if because else "pretrained weights"
 
 
-def _validate(inspector: Inspector, network: torch.nn.Module, parts: Sequence[Part], state: _State) -> Epoch:
+def _validate(inspector: Inspector, network: torch.nn.Module, examples: Sequence[Example], state: _State) -> Epoch:
     start, card = time.monotonic(), inspector.card
-    inspections = [inspector.inspect(part.path, min_score=MIN_SCORE) for part in parts]
-    metrics = Metrics(Evidence.gather(parts, card.good_classes, card, inspections))
+    inspections = [inspector.inspect(example.path, min_score=MIN_SCORE) for example in examples]
+    metrics = Metrics(Evidence.gather(examples, card.good_classes, card, inspections))
     scores = {"val_map50": metrics.map50 or 0.0, "val_map50_95": metrics.map50_95 or 0.0}
     fitness = float(np.nan_to_num(sum(scores.values()), nan=-1))
     if fitness >= state.best_fitness:

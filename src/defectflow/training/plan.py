@@ -15,7 +15,7 @@ from defectflow.config.effects import without_effect
 from defectflow.config.recipes import BASELINES
 from defectflow.config.train import NMS_SETTINGS, TrainParams
 from defectflow.data.dataset import Dataset
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.data.sizing import input_size, scaled_sides, small_box
 from defectflow.models.anchors import cluster
 from defectflow.models.baselines import Baseline
@@ -71,11 +71,11 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingData:
     """All that a recipe learns from. The test split is no part of it."""
 
-    training: list[Part]
-    validation: list[Part]
+    training: list[Example]
+    validation: list[Example]
     plan: Plan
 
     @classmethod
@@ -98,34 +98,34 @@ def count_parameters(recipe: TrainParams, classes: int) -> int:
     return sum(weight.numel() for weight in network.parameters())
 
 
-def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: TrainParams) -> Plan:
+def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe: TrainParams) -> Plan:
     """Plan from the training parts alone."""
-    size = recipe.input_size or input_size(parts)
-    sides = scaled_sides(parts, size)
+    size = recipe.input_size or input_size(examples)
+    sides = scaled_sides(examples, size)
     large_box = float(np.percentile(sides.max(1), 98))
-    frame = np.percentile([np.array([p.width, p.height]) * size / max(p.width, p.height) for p in parts], 90, 0)
+    frame = np.percentile([np.array([p.width, p.height]) * size / max(p.width, p.height) for p in examples], 90, 0)
     side = max(1.25 * large_box, _MIN_CROP) if recipe.crops else size
     width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
     strides = recipe.strides or _strides(sides, large_box)
-    plenty = len(parts) >= _MANY_IMAGES and width * height <= _SMALL_CROP
+    plenty = len(examples) >= _MANY_IMAGES and width * height <= _SMALL_CROP
     batch_size = recipe.batch_size or (_LARGE_BATCH if plenty else _BATCH)
 
     crops_in_frame = max(1.0, frame.prod() / (width * height))
     crops_per_image = int(np.clip(crops_in_frame // _CROPS_PER_DECODING, 1, _MOST_CROPS))
-    turns = recipe.flips and _without_direction(parts) if recipe.turns is None else recipe.turns
+    turns = recipe.flips and _without_direction(examples) if recipe.turns is None else recipe.turns
 
     # Small boxes are told apart by the first stages. For large ones, those are most of the cost.
     frozen = (_FROZEN_STRIDE if strides[-1] == STRIDE else 0) if recipe.frozen_stride is None else recipe.frozen_stride
 
     epochs = recipe.epochs
     if epochs is None and recipe.minutes is None:
-        steps = math.ceil(len(parts) / batch_size)
+        steps = math.ceil(len(examples) / batch_size)
         wanted = np.clip(_DEFAULT_EPOCHS * math.sqrt(crops_in_frame) * steps, *_DEFAULT_STEPS)
         epochs = math.ceil(wanted / (steps * crops_per_image))
     anchored = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
     anchors = cluster(sides, recipe.anchors * len(strides))[0] if anchored else []
     card = Card(
-        classes=tuple(sorted({name for part in parts for name in part.classes.tolist()})),
+        classes=tuple(sorted({name for example in examples for name in example.classes.tolist()})),
         input_size=size,
         good_classes=good_classes,
         class_agnostic=recipe.class_agnostic,
@@ -133,10 +133,10 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
         nms_iou=recipe.nms_iou,
         nms_sigma=recipe.nms_sigma,
         voting=recipe.voting,
-        max_per_class=_max_per_class(parts),
+        max_per_class=_max_per_class(examples),
         overlap=max(width, height) // 2 if recipe.crops else None,
-        bits=tuple(sorted({part.bits for part in parts})),
-        window=_window([part for part in parts if part.bits > 8]),
+        bits=tuple(sorted({example.bits for example in examples})),
+        window=_window([example for example in examples if example.bits > 8]),
     )
     resolved = recipe.model_copy(update={"strides": strides, "epochs": epochs, "turns": turns, "frozen_stride": frozen})
     return Plan(
@@ -144,9 +144,9 @@ def make_plan(parts: Sequence[Part], good_classes: tuple[str, ...], recipe: Trai
     )
 
 
-def _max_per_class(parts: Sequence[Part]) -> int:
+def _max_per_class(examples: Sequence[Example]) -> int:
     """COCO's 100 detections, or more where images are crowded with one class."""
-    most = max(count for part in parts for count in Counter(part.classes.tolist()).values())
+    most = max(count for example in examples for count in Counter(example.classes.tolist()).values())
     return max(Card.max_per_class, _DETECTIONS_PER_BOX * most)
 
 
@@ -156,18 +156,18 @@ def _strides(sides: NDArray[np.float32], large_box: float) -> tuple[int, ...]:
     return STRIDES[1:] if small_box(sides) >= _COARSE_BOX else STRIDES
 
 
-def _without_direction(parts: Sequence[Part]) -> bool:
+def _without_direction(examples: Sequence[Example]) -> bool:
     """Whether each class lies as often along as across. If not, a turn could make it look like another class."""
-    names, sides = np.concatenate([part.classes for part in parts]), scaled_sides(parts, 1)
+    names, sides = np.concatenate([example.classes for example in examples]), scaled_sides(examples, 1)
     leaning = np.log(sides[:, 0] / sides[:, 1])
     return all(abs(leaning[names == name].mean()) < _MAX_LEANING for name in np.unique(names))
 
 
-def _window(parts: Sequence[Part]) -> tuple[float, float] | None:
+def _window(examples: Sequence[Example]) -> tuple[float, float] | None:
     """The range of values in deep images, without lone hot or dead pixels, and with a little room."""
-    if not parts:
+    if not examples:
         return None
-    images = (read_image(part.path) for part in parts[:: math.ceil(len(parts) / _WINDOW_IMAGES)])
+    images = (read_image(example.path) for example in examples[:: math.ceil(len(examples) / _WINDOW_IMAGES)])
     smooth = (cv2.medianBlur(image.astype(np.float32), 3) for image in images)
     ranges = np.array([(image.min(), image.max()) for image in smooth], np.float64)
     low, high = float(np.nanmin(ranges)), float(np.nanmax(ranges))

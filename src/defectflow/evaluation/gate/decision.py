@@ -10,7 +10,7 @@ import numpy as np
 from defectflow.config.gate import GateParams
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate.checks import Check
-from defectflow.evaluation.gate.contest import Contest
+from defectflow.evaluation.gate.comparison import Comparison
 from defectflow.evaluation.gate.history import History, attempt_confidence
 from defectflow.evaluation.gate.limits import floors_and_caps
 from defectflow.evaluation.metrics import Metrics
@@ -75,32 +75,34 @@ def _unmeasured(candidate: Evidence, checks: list[Check]) -> Decision:
 def _against(
     candidate: Evidence, champion: Evidence, checks: list[Check], params: GateParams, history: History
 ) -> Decision:
-    contest = Contest(candidate, champion, params, attempt_confidence(history.attempt))
+    comparison = Comparison(candidate, champion, params, attempt_confidence(history.attempt))
     lost = _lost_classes(candidate, champion)
-    scarce = _enough_defects(contest.common[0], " of the champion's classes", params)
-    if scarce or not contest.has_common_ground:
+    scarce = _enough_defects(comparison.common[0], " of the champion's classes", params)
+    if scarce or not comparison.has_common_ground:
         reasons = [check.message for check in scarce] or ["The test has no box of the champion's classes."]
-        return Decision("inconclusive", 2, [*reasons, *lost, _escape_counts(contest)], checks + scarce)
+        return Decision("inconclusive", 2, [*reasons, *lost, _escape_counts(comparison)], checks + scarce)
 
-    losses = contest.losses()
+    losses = comparison.losses()
     no_loss = "It is not significantly worse than the champion in mAP50, in verdict cost or in any class."
     not_worse = Check("not_worse", "No significant loss", not losses, " ".join(losses) or no_loss)
-    checks = [*checks, not_worse, *contest.checks()]
+    checks = [*checks, not_worse, *comparison.checks()]
     if losses:
         return Decision("rejected", 4, losses, checks)
 
-    for_a_person = lost + _relabelled(contest, history)
+    for_a_person = lost + _relabelled(comparison, history)
     if for_a_person:
-        return Decision("inconclusive", 5, [*for_a_person, _escape_counts(contest), "A person must decide."], checks)
-    reasons = contest.reasons_to_replace()
+        return Decision("inconclusive", 5, [*for_a_person, _escape_counts(comparison), "A person must decide."], checks)
+    reasons = comparison.reasons_to_replace()
     if not reasons:
-        return _undecided(contest, "the champion", checks, history)
-    earlier = {v: Contest(candidate, evidence, params, contest.confidence) for v, evidence in history.earlier.items()}
+        return _undecided(comparison, "the champion", checks, history)
+    earlier = {
+        v: Comparison(candidate, evidence, params, comparison.confidence) for v, evidence in history.earlier.items()
+    }
     earlier = {version: other for version, other in earlier.items() if other.has_common_ground}
     for version, other in earlier.items():
         if not other.reasons_to_replace():
             return _undecided(other, f"version {version}, which scored better than today's champion", checks, history)
-    ahead = _ahead({history.version or 0: contest, **earlier})
+    ahead = _ahead({history.version or 0: comparison, **earlier})
     return Decision("promoted", 6, ["It meets every floor and cap.", *reasons], checks, ahead=ahead)
 
 
@@ -113,14 +115,14 @@ def _lost_classes(candidate: Evidence, champion: Evidence) -> list[str]:
     return [f"The champion finds {_listed(lost)}, which the candidate never learned by that name."] if lost else []
 
 
-def _relabelled(contest: Contest, history: History) -> list[str]:
+def _relabelled(comparison: Comparison, history: History) -> list[str]:
     """Why a win may come from labels that changed, such as two swapped class names, and not from the model."""
     labels = history.labels
     if labels is None or not labels.changed.any():
         return []
 
     def failures(images: np.typing.NDArray[np.bool_]) -> set[str]:
-        checks = floors_and_caps(Metrics(contest.champion.select(np.flatnonzero(images))), contest.params)
+        checks = floors_and_caps(Metrics(comparison.champion.select(np.flatnonzero(images))), comparison.params)
         return {check.name for check in checks if check.passed is False}
 
     changed = f"the {labels.changed.sum()} test images whose labels have changed since the champion was trained"
@@ -128,20 +130,22 @@ def _relabelled(contest: Contest, history: History) -> list[str]:
     if (everywhere & failures(labels.known)) - failures(labels.known & ~labels.changed):
         return [f"The champion fails a floor or cap only on {changed}. Check that the new labels are right."]
     rest = np.flatnonzero(~labels.changed)
-    without = Contest(contest.candidate.select(rest), contest.champion.select(rest), contest.params, contest.confidence)
-    if contest.reasons_to_replace() and not (without.has_common_ground and without.reasons_to_replace()):
+    without = Comparison(
+        comparison.candidate.select(rest), comparison.champion.select(rest), comparison.params, comparison.confidence
+    )
+    if comparison.reasons_to_replace() and not (without.has_common_ground and without.reasons_to_replace()):
         return [f"It would be promoted only because of {changed}. Check that the new labels are right."]
     return []
 
 
-def _undecided(contest: Contest, rival: str, checks: list[Check], history: History) -> Decision:
+def _undecided(comparison: Comparison, rival: str, checks: list[Check], history: History) -> Decision:
     reasons = [f"The test cannot show that it is as good as {rival}, nor that it is worse."]
-    if not contest.shows_a_gain():
+    if not comparison.shows_a_gain():
         reasons.append("As far as anyone can tell from this test, the champion is as good as the candidate.")
-    reasons += [check.message for check in contest.checks() if not check.passed]
+    reasons += [check.message for check in comparison.checks() if not check.passed]
     if history.attempt > 1:
         reasons.append(f"This is attempt {history.attempt} against this champion, so its bounds are stricter.")
-    more = _more_images(contest.candidate, contest.growth_to_decide(attempt_confidence(history.attempt + 1)))
+    more = _more_images(comparison.candidate, comparison.growth_to_decide(attempt_confidence(history.attempt + 1)))
     if more is None:
         reasons.append("More test images of the same kind are unlikely to decide it.")
     else:
@@ -149,10 +153,10 @@ def _undecided(contest: Contest, rival: str, checks: list[Check], history: Histo
     return Decision("inconclusive", 7, reasons, checks, more)
 
 
-def _ahead(contests: dict[int, Contest]) -> tuple[int, ...]:
+def _ahead(comparisons: dict[int, Comparison]) -> tuple[int, ...]:
     """The versions with the best mAP50 and the fewest escapes, if the candidate's are worse."""
-    behind_in_map = {version: -contest.gain.value for version, contest in contests.items()}
-    behind_in_escapes = {version: contest.escapes.value for version, contest in contests.items()}
+    behind_in_map = {version: -comparison.gain.value for version, comparison in comparisons.items()}
+    behind_in_escapes = {version: comparison.escapes.value for version, comparison in comparisons.items()}
     leads = (behind for behind in (behind_in_map, behind_in_escapes) if max(behind.values()) > 1e-9)
     return tuple(sorted({max(behind, key=behind.__getitem__) for behind in leads}))
 
@@ -166,8 +170,8 @@ def _more_images(evidence: Evidence, growth: float) -> int | None:
     return int(step * math.ceil(more / step - 1e-9))
 
 
-def _escape_counts(contest: Contest) -> str:
-    own, other = (evidence.escaped.sum() for evidence in (contest.candidate, contest.champion))
+def _escape_counts(comparison: Comparison) -> str:
+    own, other = (evidence.escaped.sum() for evidence in (comparison.candidate, comparison.champion))
     return f"It lets {own} defective images escape and the champion {other}."
 
 

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from defectflow.data.examples import Example
 from defectflow.data.formats.entry import fold
-from defectflow.data.parts import Part
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.matching import overlaps
 from defectflow.evaluation.rates import CONFIDENCE
@@ -28,10 +28,10 @@ class LabelChanges:
     """Those of them whose boxes or classes are others now."""
 
     @classmethod
-    def between(cls, before: Sequence[Part], now: Sequence[Part]) -> Self:
-        earlier = {part.digest: part for part in before if part.split}
-        known = [part.digest in earlier for part in now]
-        changed = [part.digest in earlier and not _same_labels(earlier[part.digest], part) for part in now]
+    def between(cls, before: Sequence[Example], now: Sequence[Example]) -> Self:
+        earlier = {example.digest: example for example in before if example.split}
+        known = [example.digest in earlier for example in now]
+        changed = [example.digest in earlier and not _same_labels(earlier[example.digest], example) for example in now]
         return cls(np.array(known), np.array(changed))
 
 
@@ -57,9 +57,9 @@ def attempt_confidence(attempt: int) -> float:
     return 1 - (1 - CONFIDENCE) * share
 
 
-def _same_labels(before: Part, now: Part) -> bool:
+def _same_labels(before: Example, now: Example) -> bool:
     """A box that was only nudged, or a name in another case, is the same."""
-    old, new = ([fold(name) for name in part.classes.tolist()] for part in (before, now))
+    old, new = ([fold(name) for name in example.classes.tolist()] for example in (before, now))
     if Counter(old) != Counter(new):
         return False
     same = (overlaps(before.boxes, now) >= _SAME_BOX_IOU) & np.equal.outer(np.array(old, str), np.array(new, str))

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from defectflow.config.data import DataParams
+from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.findings import Finding
-from defectflow.data.ledger import Ledger
-from defectflow.data.rules import Rule, judge
+from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
 
 SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies")
@@ -65,14 +65,14 @@ def screen_images(
         unanswered=images.file.where(unlabelled & (params.unlabelled is None)),
         emptied=images.file.where(had_defect & ~images.defective),
     )
-    unusable = judge(measured, _RULES, tables.findings).drop(columns=["wrong-size", "listed-twice"])
+    unusable = apply_rules(measured, _RULES, tables.findings).drop(columns=["wrong-size", "listed-twice"])
     unusable["unlabelled"] |= unlabelled & (params.unlabelled == "skip")
     images["reason"] = unusable.idxmax(axis=1).where(unusable.any(axis=1)).astype(object)
 
     usable = images[images.reason.isna()]
     examples = usable.groupby(["digest", "defective"]).file.first()
     opposite = examples.reindex(pd.MultiIndex.from_arrays([usable.digest, ~usable.defective])).to_numpy()
-    conflicts = judge(usable.assign(opposite=opposite), [_CONFLICT], tables.findings)[_CONFLICT.name]
+    conflicts = apply_rules(usable.assign(opposite=opposite), [_CONFLICT], tables.findings)[_CONFLICT.name]
     images.loc[usable.index[conflicts], "reason"] = _CONFLICT.name
 
     if params.unlabelled and unlabelled.any():

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pandas as pd
 
 from defectflow.config.data import DataParams
+from defectflow.data.checks.pairs import Boxes, Pair, pair_images
+from defectflow.data.checks.relabelling import check_labels
+from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.findings import Finding
-from defectflow.data.ledger import Ledger
-from defectflow.data.pairs import Boxes, Pair, pair_images
-from defectflow.data.relabelling import check_labels
-from defectflow.data.rules import Rule, judge
-from defectflow.data.splits import REGROUPED
+from defectflow.data.splits.assignment import REGROUPED
+from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
 
 _MIN_CLASS_BOXES = 20  # a rarer class may come and go
@@ -109,7 +109,7 @@ def _find_collapse(before: Ledger, after: Ledger, pairs: list[Pair], limit: floa
         "The number of {what} fell from {was} to {now} since the last version. "
         "If that is intended, run once with --set data.max_drop=1."
     )
-    judge(
+    apply_rules(
         totals.assign(fall=1 - totals.now / totals.was),
         [Rule("collapse", "error", "fall", message, high=limit)],
         findings,

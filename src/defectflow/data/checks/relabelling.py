@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from defectflow.config.data import DataParams
+from defectflow.data.checks.pairs import ROUNDING, Boxes, Pair
+from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.findings import Finding
 from defectflow.data.formats.entry import fold
-from defectflow.data.pairs import ROUNDING, Boxes, Pair
-from defectflow.data.rules import Rule, judge
 
 _MANY = ((3, 1 / 3), (5, 0.1), (100, 0.0))
 """Changed images are many from this count on, if they are also over this share."""
@@ -72,7 +72,7 @@ def check_labels(pairs: list[Pair], params: DataParams, findings: list[Finding])
             "boxes": ", ".join(f"{count} {box}" for box, count in commonest),
             "code": code,
         }
-        judge(pd.DataFrame([facts]), [_RULE], findings)
+        apply_rules(pd.DataFrame([facts]), [_RULE], findings)
     return []
 
 

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from defectflow.data.parts import ONE_CLASS, Part
+from defectflow.data.examples import ONE_CLASS, Example
 from defectflow.evaluation.evidence import Evidence
 from defectflow.runtime import Card, Detections, Inspection, Inspector
 from defectflow.runtime.batch import inspect_each
@@ -25,7 +25,7 @@ _BETTER = {"map50": 1, "accuracy": 1, "escape_rate": -1, "overkill_rate": -1}  #
 
 
 @dataclass(frozen=True)
-class Trial:
+class Predictions:
     card: Card
     files: list[str]
     inspections: list[Inspection]
@@ -58,8 +58,10 @@ class Trial:
         ]
         return float(np.max(falls, initial=0))
 
-    def evidence(self, parts: Sequence[Part], good_classes: Collection[str], one_class_too: bool = False) -> Evidence:
-        gathered = Evidence.gather(parts, good_classes, self.card, self.inspections)
+    def evidence(
+        self, examples: Sequence[Example], good_classes: Collection[str], one_class_too: bool = False
+    ) -> Evidence:
+        gathered = Evidence.gather(examples, good_classes, self.card, self.inspections)
         measured = partial(replace, robustness_drop=self.robustness_drop, latency_ms=self.latency_ms[1])
         if not one_class_too or self.card.class_agnostic:
             return measured(gathered)
@@ -67,9 +69,9 @@ class Trial:
         defects = (inspection.detections.defects(self.card.good_classes) for inspection in self.inspections)
         merged = [
             replace(each, detections=suppress(Candidates(d.boxes, d.scores[:, None], max(p.width, p.height)), card))
-            for each, d, p in zip(self.inspections, defects, parts, strict=True)
+            for each, d, p in zip(self.inspections, defects, examples, strict=True)
         ]
-        return measured(gathered, one_class=measured(Evidence.gather(parts, good_classes, card, merged)))
+        return measured(gathered, one_class=measured(Evidence.gather(examples, good_classes, card, merged)))
 
     def save(self, path: Path) -> None:
         found = [inspection.detections for inspection in self.inspections]
@@ -100,14 +102,14 @@ class Trial:
                 Inspection(given, detections, signals=signals_of(given, detections, fault or None, card))
                 for given, detections, fault in zip(stored["verdicts"].tolist(), found, faults, strict=True)
             ]
-            trial = cls(card, inspections=inspections, **facts)
+            predictions = cls(card, inspections=inspections, **facts)
             # Format 1 stored validation verdicts from before the threshold was chosen.
-            return trial if "frame_faults" in stored else trial.with_card(card)
+            return predictions if "frame_faults" in stored else predictions.with_card(card)
 
 
 @dataclass(frozen=True)
 class ScoredModel:
-    trial: Trial
+    predictions: Predictions
     evidence: Evidence
 
 
@@ -116,27 +118,29 @@ def signals_of(given: Verdict, found: Detections, frame_fault: str | None, card:
     return None if given == "ERROR" and not frame_fault else Signals(found.top_defect(card.good_classes), frame_fault)
 
 
-def inspect_parts(inspector: Inspector, parts: Sequence[Part]) -> list[Inspection]:
-    return list(inspect_each(lambda part: inspector.inspect(part.path, min_score=MIN_SCORE), parts))
+def inspect_examples(inspector: Inspector, examples: Sequence[Example]) -> list[Inspection]:
+    return list(inspect_each(lambda example: inspector.inspect(example.path, min_score=MIN_SCORE), examples))
 
 
-def plain_trial(inspector: Inspector, parts: Sequence[Part]) -> Trial:
+def predict_examples(inspector: Inspector, examples: Sequence[Example]) -> Predictions:
     """Without robustness or timing."""
-    return Trial(inspector.card, [part.file for part in parts], inspect_parts(inspector, parts))
+    return Predictions(inspector.card, [example.file for example in examples], inspect_examples(inspector, examples))
 
 
-def affordable(parts: Sequence[Part]) -> list[int]:
+def affordable(examples: Sequence[Example]) -> list[int]:
     """The rows of a fixed sample, which is smaller the larger the images are."""
-    count = np.clip(_SAMPLE_PIXELS // np.mean([part.width * part.height for part in parts]), *_SAMPLE_IMAGES)
-    return list(np.argsort([part.digest for part in parts])[: int(count)].tolist())
+    count = np.clip(
+        _SAMPLE_PIXELS // np.mean([example.width * example.height for example in examples]), *_SAMPLE_IMAGES
+    )
+    return list(np.argsort([example.digest for example in examples])[: int(count)].tolist())
 
 
-def latency(inspector: Inspector, parts: Sequence[Part]) -> tuple[float, float]:
+def latency(inspector: Inspector, examples: Sequence[Example]) -> tuple[float, float]:
     """Median and 95th percentile in ms, from file to verdict, on a sample of the images."""
-    seconds, sample = [], [parts[row] for row in affordable(parts)]
-    for part in [sample[0], *sample]:  # the first call warms the session up
+    seconds, sample = [], [examples[row] for row in affordable(examples)]
+    for example in [sample[0], *sample]:  # the first call warms the session up
         start = time.perf_counter()
-        inspector.inspect(part.path)
+        inspector.inspect(example.path)
         seconds.append(time.perf_counter() - start)
     median, slow = np.percentile(seconds[1:], [50, 95]) * 1000
     return float(median), float(slow)

@@ -10,8 +10,8 @@ from defectflow.files import remove
 from defectflow.project import Project
 from defectflow.stores.connection import explaining_failures
 from defectflow.stores.tracking import close_abandoned
-from defectflow_flows.leftovers import close_killed_runs
-from defectflow_flows.naming import name_run, naming_failure
+from defectflow_flows.support.leftovers import close_killed_runs
+from defectflow_flows.support.naming import name_run, naming_failure
 
 
 def tagged(project: Project) -> AbstractContextManager[object]:

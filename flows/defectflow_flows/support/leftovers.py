@@ -7,7 +7,7 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from defectflow.project import Project
-from defectflow_flows.naming import name_run
+from defectflow_flows.support.naming import name_run
 
 _UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 

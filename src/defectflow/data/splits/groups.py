@@ -5,9 +5,9 @@ import re
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
-from defectflow.data.copies import find_copies
+from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.findings import Finding
-from defectflow.data.rules import Rule, judge
+from defectflow.data.splits.copies import find_copies
 from defectflow.data.tables import Tables
 
 _SIBLING = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")
@@ -46,7 +46,7 @@ def group_images(tables: Tables, group_by: str | None) -> None:
     usable = images[images.reason.isna()].assign(picture=lambda table: table.digest.map(picture))
     boxed = usable[usable.defective].groupby("picture").file.first()
     good = usable[~usable.defective]
-    judge(good.assign(boxed_twin=good.picture.map(boxed)), [_LOOKALIKE], tables.findings)
+    apply_rules(good.assign(boxed_twin=good.picture.map(boxed)), [_LOOKALIKE], tables.findings)
     for _, files in usable.drop_duplicates("digest").groupby("picture").file:
         if len(files) > 1:
             shown = ", ".join(files.iloc[1:6]) + (f" and {len(files) - 6} more" if len(files) > 6 else "")

@@ -29,7 +29,7 @@ class Model:
         return {"model": self.alone.card.lineage.get("name"), "version": self.alone.card.lineage.get("version")}
 
 
-class Follower:
+class ModelWatcher:
     """A request takes `model` once and keeps it, so a swap disturbs none."""
 
     def __init__(self, source: Source | Path) -> None:

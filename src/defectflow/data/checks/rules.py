@@ -43,7 +43,7 @@ def _batches() -> Any:
     return asset.add_batch_definition_whole_dataframe("whole")
 
 
-def judge(table: pd.DataFrame, rules: Sequence[Rule], findings: list[Finding]) -> pd.DataFrame:
+def apply_rules(table: pd.DataFrame, rules: Sequence[Rule], findings: list[Finding]) -> pd.DataFrame:
     """Add a finding for each row that breaks a rule. Returns a column for each rule: which rows broke it."""
     broken = pd.DataFrame(False, index=table.index, columns=[rule.name for rule in rules])
     if table.empty:

@@ -11,7 +11,7 @@ ONE_CLASS = "defect"
 
 
 @dataclass(frozen=True)
-class Part:
+class Example:
     root: Path
     file: str
     """Relative to `root`, with forward slashes."""
@@ -43,7 +43,7 @@ class Part:
         """Empty for a good part."""
         return set(self.classes.tolist()).difference(good_classes)
 
-    def as_one_class(self, good_classes: Collection[str]) -> "Part":
+    def as_one_class(self, good_classes: Collection[str]) -> "Example":
         """As a class-agnostic model sees it: only the defect boxes, and all of one class."""
         kept = ~np.isin(self.classes, list(good_classes))
         return replace(self, boxes=self.boxes[kept], classes=np.full(kept.sum(), ONE_CLASS), ignored=self.ignored[kept])

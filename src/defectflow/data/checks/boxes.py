@@ -8,9 +8,9 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.findings import Finding
 from defectflow.data.formats.entry import fold
-from defectflow.data.rules import Rule, judge
 from defectflow.data.tables import CORNERS, Tables
 from defectflow.errors import InputError
 
@@ -46,7 +46,7 @@ def unify_names(tables: Tables, known: Collection[str]) -> None:
     names = boxes.drop_duplicates("name").assign(count=lambda t: t["name"].map(counts))
     names["unified"] = [None if unified[name] == name else unified[name] for name in names["name"]]
     message = "{source}, {where}: the class '{name}' ({count} boxes) is read as '{unified}'."
-    judge(names, [Rule("class-spelling", "info", "unified", message)], tables.findings)
+    apply_rules(names, [Rule("class-spelling", "info", "unified", message)], tables.findings)
     boxes["name"] = boxes["name"].map(unified)
 
 
@@ -70,7 +70,7 @@ def find_good_classes(tables: Tables, setting: tuple[str, ...] | None) -> tuple[
         ),
         Rule("misspelt-class", "warning", "meant", "{source}, {where}: is '{name}' a misspelling of '{meant}'?"),
     )
-    judge(classes, rules, tables.findings)
+    apply_rules(classes, rules, tables.findings)
     for name in sorted(wanted - set(map(fold, counts))):
         message = f"data.good_classes names '{name}', but the classes are {', '.join(sorted(counts))}."
         tables.findings.append(Finding("unknown-good-class", "warning", None, message))
@@ -107,7 +107,7 @@ def repair_boxes(tables: Tables) -> pd.DataFrame:
         overhang=np.abs(ordered - clipped).max((1, 2)) * (inside >= 0.5),
         repeats=repaired.round(2).duplicated(["image", "name", *CORNERS]).astype(int),
     )
-    broken = judge(measured, _BOX_RULES, tables.findings)
+    broken = apply_rules(measured, _BOX_RULES, tables.findings)
     dropped = broken["empty-box"] | broken["box-far-outside"]
     tables.boxes = repaired[~dropped & ~broken["duplicate-box"]]
     return boxes[dropped]

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from defectflow.config.data import DataParams
+from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.findings import Finding
 from defectflow.data.formats.paths import SPLITS
-from defectflow.data.ledger import Ledger
-from defectflow.data.rules import Rule, judge
+from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
 
 REGROUPED = "regrouped"
@@ -77,7 +77,7 @@ def _check_settings(tables: Tables, params: DataParams, ledger: Ledger) -> None:
             "unused. Put the setting into params.yaml, and run 'defectflow resplit'."
         )
         totals = pd.DataFrame([{"lost": lost.sum(), "images": len(images), "share": lost.sum() / len(images)}])
-        judge(totals, [Rule(REGROUPED, "error", "share", message, high=params.max_set_aside)], tables.findings)
+        apply_rules(totals, [Rule(REGROUPED, "error", "share", message, high=params.max_set_aside)], tables.findings)
     if ledger.settings and not np.allclose(_shares(ledger.settings.split), _shares(params.split)):
         message = "data.split has changed, which affects only new images. 'defectflow resplit' applies it to all."
         tables.findings.append(Finding("split-ratio", "warning", None, message))
@@ -116,6 +116,6 @@ def _leave_out_surplus(tables: Tables, usable: pd.DataFrame) -> None:
     measured = ranked.assign(
         leaks_to=best.file.where(leaks), winner=best.home, twin=twin.where(twin != ranked.file)
     ).sort_index()
-    broken = judge(measured, [_LEAK, _SURPLUS], tables.findings)
+    broken = apply_rules(measured, [_LEAK, _SURPLUS], tables.findings)
     for rule in (_SURPLUS, _LEAK):
         tables.images.loc[broken.index[broken[rule.name]], "reason"] = rule.name

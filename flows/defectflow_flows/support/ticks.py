@@ -11,7 +11,7 @@ from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Cancelled
 
 from defectflow.config.timetable import Timetable
-from defectflow_flows.naming import name_run
+from defectflow_flows.support.naming import name_run
 
 _TICK_TAG = "auto-scheduled"  # Prefect's; a run that a person starts from its pages has none
 

@@ -16,7 +16,7 @@ from defectflow.steps import trials
 from defectflow.steps.job import Job, progress
 from defectflow.stores.connection import explaining_failures, is_embedded, tracking_uri
 from defectflow.stores.tracking import Run
-from defectflow_flows.steps import as_task
+from defectflow_flows.support.tasks import as_task
 
 if TYPE_CHECKING:
     from distributed import Client, LocalCluster
@@ -28,9 +28,9 @@ _GLANCE = 0.25
 class Campaign(Protocol):
     """A search or an ablation."""
 
-    def next_order(self) -> trials.Order | None: ...
+    def next_order(self) -> trials.TrialSpec | None: ...
 
-    def take(self, order: trials.Order, result: Callable[[], dict[str, Any]]) -> None: ...
+    def take(self, order: trials.TrialSpec, result: Callable[[], dict[str, Any]]) -> None: ...
 
 
 def require_shared_stores(project: Project) -> None:
@@ -55,7 +55,7 @@ def run_trials(job: Job, parent: Run, campaign: Campaign) -> None:
         _keep_busy(client, campaign, _without_secrets(tracking_uri(job.project)) if settings.scheduler else None)
 
 
-def trial(order: trials.Order, tracking_uri: str | None = None) -> dict[str, Any]:
+def trial(order: trials.TrialSpec, tracking_uri: str | None = None) -> dict[str, Any]:
     """With a `tracking_uri`, it runs on a worker that has a disk of its own."""
     with explaining_failures():
         if tracking_uri is None:
@@ -78,7 +78,7 @@ def _keep_busy(client: "Client", campaign: Campaign, tracking_uri: str | None) -
 
     Dask itself moves the trial of a worker that dies to another.
     """
-    running: list[tuple[trials.Order, PrefectFuture[dict[str, Any]]]] = []
+    running: list[tuple[trials.TrialSpec, PrefectFuture[dict[str, Any]]]] = []
     while True:
         try:
             client.wait_for_workers(1, _PATIENCE)
@@ -98,7 +98,7 @@ def _keep_busy(client: "Client", campaign: Campaign, tracking_uri: str | None) -
         running = [(order, future) for order, future in running if future not in finished]
 
 
-def _submit(client: "Client", order: trials.Order, tracking_uri: str | None) -> PrefectFuture[dict[str, Any]]:
+def _submit(client: "Client", order: trials.TrialSpec, tracking_uri: str | None) -> PrefectFuture[dict[str, Any]]:
     """Send a trial to Dask. Its Prefect task stays here and waits: a task takes Prefect's password where it goes."""
     sent = client.submit(trial, order, tracking_uri, pure=False)
 

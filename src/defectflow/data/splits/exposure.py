@@ -6,47 +6,49 @@ from pathlib import Path
 
 import numpy as np
 
-from defectflow.data.copies import find_copies
 from defectflow.data.dataset import Dataset
-from defectflow.data.groups import part_key
-from defectflow.data.likeness import Thumbnail
-from defectflow.data.parts import Part
+from defectflow.data.examples import Example
 from defectflow.data.probe import probe_images
+from defectflow.data.splits.copies import find_copies
+from defectflow.data.splits.groups import part_key
+from defectflow.data.splits.likeness import Thumbnail
 
 _KEYS = ("digest", "part", "original")
 
 
-def seen_parts(dataset: Dataset) -> list[Part]:
+def seen_examples(dataset: Dataset) -> list[Example]:
     """Return the training images, and the validation images, which chose the weights and the threshold."""
     return [*dataset.split("train"), *dataset.split("val")]
 
 
-def unseen_test_parts(
-    dataset: Dataset, seen: Sequence[Part], gone: Iterable[Thumbnail], group_by: str | None
-) -> list[Part]:
+def unseen_test_examples(
+    dataset: Dataset, seen: Sequence[Example], gone: Iterable[Thumbnail], group_by: str | None
+) -> list[Example]:
     """Return the test images that are in no group with an image of `seen`.
 
     `gone` shows those of `seen` that the dataset no longer holds. `group_by` may be newer than `seen`.
     """
-    known = {(key, value) for part in seen for key in _KEYS if (value := getattr(part, key))}
+    known = {(key, value) for example in seen for key in _KEYS if (value := getattr(example, key))}
     if group_by:
         pattern = re.compile(group_by)
-        known |= {("part", name) for part in seen if (name := part_key(part.file, pattern))}
-    tainted = {part.group for part in dataset.parts if any((key, getattr(part, key)) in known for key in _KEYS)}
-    test = [part for part in dataset.split("test") if part.group not in tainted]
+        known |= {("part", name) for example in seen if (name := part_key(example.file, pattern))}
+    tainted = {
+        example.group for example in dataset.examples if any((key, getattr(example, key)) in known for key in _KEYS)
+    }
+    test = [example for example in dataset.split("test") if example.group not in tainted]
     deleted = list(gone)
     if test and deleted:
         own = thumbnails_of(test)
-        for members in find_copies([*(own[part.digest] for part in test), *deleted]):
+        for members in find_copies([*(own[example.digest] for example in test), *deleted]):
             if max(members) >= len(test):
                 tainted.update(test[row].group for row in members if row < len(test))
-    return [part for part in test if part.group not in tainted]
+    return [example for example in test if example.group not in tainted]
 
 
-def thumbnails_of(parts: Sequence[Part]) -> dict[str, Thumbnail]:
+def thumbnails_of(examples: Sequence[Example]) -> dict[str, Thumbnail]:
     """Return the thumbnails of one or more images of one dataset, by digest."""
-    thumbnails = probe_images(parts[0].root, [part.file for part in parts])[1]
-    return {part.digest: thumbnail for part, thumbnail in zip(parts, thumbnails, strict=True)}
+    thumbnails = probe_images(examples[0].root, [example.file for example in examples])[1]
+    return {example.digest: thumbnail for example, thumbnail in zip(examples, thumbnails, strict=True)}
 
 
 def save_thumbnails(thumbnails: Mapping[str, Thumbnail], path: Path) -> None:

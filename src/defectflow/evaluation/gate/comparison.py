@@ -20,7 +20,7 @@ _GROWTHS = np.geomspace(1.05, 1000, 150)
 _ROUNDING = 1e-9
 
 
-class Contest:
+class Comparison:
     """The differences between a candidate and a champion.
 
     Verdicts are compared on every part. AP is compared on the common ground: the classes that the champion knows,

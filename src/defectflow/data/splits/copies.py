@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
-from defectflow.data.likeness import SIDE, Likeness, compare, outline
+from defectflow.data.splits.likeness import SIDE, Likeness, compare, outline
 
 _RINGS, _ANGLES, _HARMONICS = 8, 64, 16
 _MAP = 10

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from defectflow.config.schema import Params
+from defectflow.data.checks.images import SET_ASIDE
+from defectflow.data.checks.rules import Rule, apply_rules
+from defectflow.data.examples import ONE_CLASS, Example
 from defectflow.data.formats.entry import fold
 from defectflow.data.formats.paths import SPLITS
-from defectflow.data.images import SET_ASIDE
-from defectflow.data.parts import ONE_CLASS, Part
-from defectflow.data.rules import Rule, judge
 from defectflow.data.sizing import input_size, scaled_sides
 from defectflow.data.tables import Tables
 
@@ -30,7 +30,7 @@ _CLASS_RULES = (
 )
 
 
-def check_fitness(tables: Tables, training: Sequence[Part], params: Params) -> None:
+def check_fitness(tables: Tables, training: Sequence[Example], params: Params) -> None:
     images, findings = tables.images, tables.findings
     undecided = any(f.severity == "error" and f.rule in _UNDECIDED for f in findings)
     aside = images[images.reason.isin(SET_ASIDE)]
@@ -52,20 +52,22 @@ def check_fitness(tables: Tables, training: Sequence[Part], params: Params) -> N
         ),
         Rule("no-good-parts", "warning", "good", "There is no good part, so false alarms cannot be measured.", low=1),
     ]
-    if any(len(part.boxes) for part in training):
+    if any(len(example.boxes) for example in training):
         size = params.train.input_size or input_size(training)
         totals |= {"size": size, "tiny": (scaled_sides(training, size).max(1) < _TOO_SMALL).sum()}
         message = (
             f"{{tiny}} training boxes are under {_TOO_SMALL} px at the input size of {{size}}. Raise train.input_size."
         )
         rules.append(Rule("tiny-boxes", "warning", "tiny", message, high=0))
-    judge(pd.DataFrame([totals]), rules, findings)
+    apply_rules(pd.DataFrame([totals]), rules, findings)
 
     if not undecided:
-        judge(_split_table(images), [Rule("empty-split", "error", "cause", "The {split} split {cause}.")], findings)
+        apply_rules(
+            _split_table(images), [Rule("empty-split", "error", "cause", "The {split} split {cause}.")], findings
+        )
         used = images[images.split.notna()]
-        odd = ~used.bits.isin([part.bits for part in training]) & bool(training)
-        judge(used.assign(depth=used.bits.where(odd)), [_UNKNOWN_DEPTH], findings)
+        odd = ~used.bits.isin([example.bits for example in training]) & bool(training)
+        apply_rules(used.assign(depth=used.bits.where(odd)), [_UNKNOWN_DEPTH], findings)
 
     boxes = tables.boxes.assign(split=tables.boxes.image.map(images.split)).dropna(subset="split")
     classes = pd.DataFrame(
@@ -75,7 +77,7 @@ def check_fitness(tables: Tables, training: Sequence[Part], params: Params) -> N
         ],
         columns=["name", "count", "absent"],
     )
-    judge(classes, _CLASS_RULES, findings)
+    apply_rules(classes, _CLASS_RULES, findings)
     _check_capped_classes(tables, params)
 
 
@@ -96,7 +98,7 @@ def _check_capped_classes(tables: Tables, params: Params) -> None:
     ]
     message = "gate.max_miss_rate names '{name}', which is no defect class of the data. Did you mean '{nearest}'?"
     rule = Rule("unknown-capped-class", "error", "name", message)
-    judge(pd.DataFrame(rows, columns=["name", "nearest"]), [rule], tables.findings)
+    apply_rules(pd.DataFrame(rows, columns=["name", "nearest"]), [rule], tables.findings)
 
 
 def _split_table(images: pd.DataFrame) -> pd.DataFrame:

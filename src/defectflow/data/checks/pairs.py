@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from defectflow.data.ledger import Ledger
+from defectflow.data.splits.ledger import Ledger
 
 ROUNDING = 2
 """Pixels by which the stored corners of one box may differ between two formats."""

@@ -1,0 +1,1 @@
+"""What the flows stand on: the embedded server, tasks, Dask, and keeping Prefect's records true."""

@@ -1,0 +1,1 @@
+"""Validation's rules. Each takes the two tables, and adds findings."""
