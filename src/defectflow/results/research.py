@@ -1,0 +1,120 @@
+"""The results of `search`, `ablate`, `compare` and `recipes`. Their fields are those that `--json` prints."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+TrialState = Literal["complete", "pruned", "failed"]
+TrialOrigin = Literal["current", "champion", "drawn"]
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    """One trial of a search. A figure that it did not get far enough to measure is None."""
+
+    params: dict[str, Any]
+    """Its settings, by `section.key`."""
+    number: int
+    state: TrialState
+    value: float | None
+    """Validation mAP50. A pruned trial's is from when it stopped."""
+    origin: TrialOrigin
+    seconds: float | None
+    latency_ms: float | None
+    """The 95th percentile, from file to verdict."""
+    too_slow: bool | None
+    tuned_value: float | None
+    """Validation mAP50 with the best NMS settings, if the trial took the lead and tried them."""
+    error: str | None
+    run_id: str
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """The result of `search`, and the `search` field of the result of `run`."""
+
+    dataset: str
+    run_id: str
+    trials: list[TrialResult]
+    best: TrialResult | None
+    """The winner with its NMS settings added, or None if no complete trial keeps the latency limit."""
+    lines: str
+    """What must change in params.yaml to train the winner."""
+    report: str
+
+
+@dataclass(frozen=True)
+class SeedStatistics:
+    """One figure of a recipe, over its seeds."""
+
+    mean: float | None
+    spread: float | None
+    """The standard deviation, which needs two seeds."""
+
+
+@dataclass(frozen=True)
+class AblationRow:
+    """One recipe of an ablation."""
+
+    recipe: str
+    seeds: int
+    start: str
+    """In words, the weights that its backbone started from."""
+    figures: dict[str, SeedStatistics]
+
+
+@dataclass(frozen=True)
+class AblationResult:
+    """The result of `ablate`."""
+
+    dataset: str
+    run_id: str
+    report: str
+    table: str
+    """The path of the rows as a CSV file."""
+    rows: list[AblationRow]
+
+
+@dataclass(frozen=True)
+class FigureDifference:
+    """How a run's figure differs from the first run's, with a two-sided 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class ComparedRun:
+    """One run of a comparison, scored on the validation images that all of the runs share."""
+
+    name: str
+    run_id: str
+    dataset: str
+    settings: dict[str, str]
+    """Those in which the runs differ, as MLflow shows them."""
+    figures: dict[str, float]
+    differences: dict[str, FigureDifference]
+    megabytes: float
+    latency_ms: float
+    """The median, from file to verdict."""
+    training_seconds: float
+
+
+@dataclass(frozen=True)
+class ComparisonResult:
+    """The result of `compare`."""
+
+    runs: list[ComparedRun]
+    shared_images: int
+    comparable: bool
+    notes: list[str]
+    """Why the runs cannot be compared like for like."""
+    report: str
+
+
+@dataclass(frozen=True)
+class RecipeSize:
+    """One row of the result of `recipes`."""
+
+    name: str
+    parameters: int
