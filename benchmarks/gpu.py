@@ -24,7 +24,7 @@ def main() -> None:
     training_data = TrainingData.of(Dataset.load(Path(sys.argv[2]), Path(sys.argv[1])), params.train)
     with tempfile.TemporaryDirectory() as scratch, own_gpu("cuda"):
         first, *_, last = loop.train(training_data, checkpoint := Path(scratch, "checkpoint.pt"))
-        _, predictions = best_graph(loop.best_network(training_data.plan, checkpoint), training_data, params.gate)
+        _, scored = best_graph(loop.best_network(training_data.plan, checkpoint), training_data, params.gate)
     size = training_data.plan.batch_size
     images = (
         math.ceil(len(training_data.training) / size) * size * training_data.plan.crops_per_image * (last["epoch"] - 1)
@@ -35,8 +35,8 @@ def main() -> None:
     )
     print(f"{images / (last['seconds'] - first['seconds']):.0f} images a second after the first epoch")
     print(
-        predictions.card.precision,
-        Metrics(predictions.evidence(training_data.validation, predictions.card.good_classes)).headlines(),
+        scored.card.precision,
+        Metrics(scored.evidence).headlines(),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.versus import ours
 from benchmarks.versus.cases import CASES, Bench, Result
 from benchmarks.versus.peer import EXPORTS, Peer, install
-from defectflow.evaluation.predictions import affordable, latency
+from defectflow.evaluation.latency import latency, sample_rows
 from defectflow.runtime import Inspector
 
 _FIGURES = ("map50", "map50_95", "accuracy")
@@ -36,7 +36,7 @@ def accuracy(bench: Bench, peer: Peer, seeds: int) -> None:
 def timing(bench: Bench, peer: Peer) -> Result:
     """Median and p95 in ms, from file to verdict. The tools take turns, and each figure is the median of its rounds."""
     test = bench.dataset.split("test")
-    parts, model = [test[row] for row in affordable(test)], ours.trained(bench, bench.case.minutes[-1], 0)["model"]
+    parts, model = [test[row] for row in sample_rows(test)], ours.trained(bench, bench.case.minutes[-1], 0)["model"]
     rounds = [
         {"Defectflow": latency(Inspector.load(model), parts), **{name: peer.latency(name, parts) for name in EXPORTS}}
         for _ in range(_ROUNDS)

@@ -17,7 +17,7 @@ def fitted(bad, good, frame_faults=(), **settings):
     parts = line(len(bad), len(good), classes="a")
     rows = [[("a", *BOX, score)] * bool(score) for score in (*bad, *good)]
     result = fit_threshold(trial(Card(("a",), 100), rows, frame_faults), parts, GateParams(**settings))
-    return result.card, Metrics(result.evidence(parts, ())).headlines()
+    return result.card, Metrics(result.evidence).headlines()
 
 
 @pytest.mark.parametrize(

@@ -134,8 +134,8 @@ def test_every_yolo_overfits_through_its_exported_file(tmp_path, name):
     plan = make_plan(parts, (), recipe)
     list(loop.train(training_data := TrainingData(parts * 16, parts, plan), tmp_path / "a.pt"))
     network = loop.best_network(plan, tmp_path / "a.pt")
-    graph, trial = best_graph(network, training_data, GateParams())
-    write_model(graph, trial.card, tmp_path / "model")
+    graph, scored = best_graph(network, training_data, GateParams())
+    write_model(graph, scored.card, tmp_path / "model")
     assert Metrics(predict_examples(Inspector.load(tmp_path / "model"), parts).evidence(parts, ())).map50 >= 0.9
 
     images = first_batch(parts, plan)[0].numpy()

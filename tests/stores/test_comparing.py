@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from defectflow.evaluation.predictions import Predictions
+from defectflow.evaluation.predictions import Predictions, ScoredModel
 from defectflow.runtime import Card, Inspection
 from defectflow.steps.compare import compare
 from defectflow.steps.export import log_validation
@@ -18,7 +18,7 @@ def perfect_run(project, parts, dataset="one"):
     rows = [[(name, *box, 0.9) for name, box in zip(p.classes, p.boxes, strict=True)] for p in parts]
     found = [Inspection("NG" if each else "OK", detections(each)) for each in rows]
     trial = Predictions(Card(("mark",), 96), [part.file for part in parts], found, latency_ms=(1, 2), megabytes=1)
-    log_validation(run, trial, TrainingData([], parts, None), project.root)
+    log_validation(run, ScoredModel(trial, trial.evidence(parts, ())), TrainingData([], parts, None), project.root)
     return run.id
 
 

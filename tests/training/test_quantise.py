@@ -30,9 +30,9 @@ def trained(tmp_path_factory):
 
 def test_int8_is_smaller_and_ships_when_it_costs_nothing(trained):
     network, training_data = trained
-    graph, trial = accept.best_graph(network, training_data, GateParams())
+    graph, scored = accept.best_graph(network, training_data, GateParams())
     exact, images = to_onnx(network), first_batch(training_data.training, training_data.plan)[0].numpy()
-    assert trial.card.precision == "int8" and len(graph) < len(exact) / 2
+    assert scored.card.precision == "int8" and len(graph) < len(exact) / 2
     first, second = (onnx_network(each)(images)[1].max((1, 2)) for each in (graph, exact))
     assert first == pytest.approx(second, abs=0.15) and second.max() > 0.5
 
@@ -45,9 +45,9 @@ def test_the_float_model_ships_when_int8_collapses_every_score(trained, monkeypa
         return model.SerializeToString()
 
     monkeypatch.setattr(accept, "quantised", collapsed)
-    graph, trial = accept.best_graph(*trained, GateParams())
-    assert graph == to_onnx(trained[0]) and trial.card.precision == "float32"
-    assert "changes mAP50 by -1.0000 and lets 7 other defective images escape" in trial.card.precision_note
+    graph, scored = accept.best_graph(*trained, GateParams())
+    assert graph == to_onnx(trained[0]) and scored.card.precision == "float32"
+    assert "changes mAP50 by -1.0000 and lets 7 other defective images escape" in scored.card.precision_note
 
 
 def test_the_shipped_model_checks_its_frames_and_a_card_must_fit_its_network(trained, tmp_path):
@@ -56,8 +56,8 @@ def test_the_shipped_model_checks_its_frames_and_a_card_must_fit_its_network(tra
         training_data,
         plan=replace(training_data.plan, recipe=training_data.plan.recipe.model_copy(update={"int8": False})),
     )
-    graph, trial = accept.best_graph(network, training_data, GateParams())
-    write_model(graph, trial.card, tmp_path / "sound")
+    graph, scored = accept.best_graph(network, training_data, GateParams())
+    write_model(graph, scored.card, tmp_path / "sound")
     inspector = Inspector.load(tmp_path / "sound")
     assert [inspector.inspect(each.path).verdict for each in training_data.validation] == ["NG"] * 7 + ["OK"]
     assert inspector.inspect(np.zeros((64, 96), np.uint8)).verdict == "ERROR"
@@ -65,10 +65,10 @@ def test_the_shipped_model_checks_its_frames_and_a_card_must_fit_its_network(tra
     model = onnx.load_from_string(graph)
     del model.graph.output[2]
     misfits = {
-        "names 2 classes": (graph, replace(trial.card, classes=("mark", "dent"))),
-        "another network": (model.SerializeToString(), trial.card),
-        "frame check is damaged": (graph, replace(trial.card, frame_check={})),
-        "cannot be used": (b"no network", trial.card),
+        "names 2 classes": (graph, replace(scored.card, classes=("mark", "dent"))),
+        "another network": (model.SerializeToString(), scored.card),
+        "frame check is damaged": (graph, replace(scored.card, frame_check={})),
+        "cannot be used": (b"no network", scored.card),
     }
     for index, (cause, (content, card)) in enumerate(misfits.items()):
         write_model(content, replace(card, sha256=hashlib.sha256(content).hexdigest()), tmp_path / str(index))

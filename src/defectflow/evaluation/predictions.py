@@ -1,8 +1,7 @@
-"""Putting a model through test images, and the stored record of what it did."""
+"""What a model said of some examples, and its file."""
 
 import json
 import math
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -19,13 +18,13 @@ from defectflow.runtime.detections import MIN_SCORE, Candidates, suppress
 from defectflow.runtime.verdict import Signals, Verdict, verdict
 
 Figures = dict[str, float | None]
-_SAMPLE_PIXELS = 50_000_000  # of the images for robustness and latency, unless a cap is set
-_SAMPLE_IMAGES = (10, 200)
 _BETTER = {"map50": 1, "accuracy": 1, "escape_rate": -1, "overkill_rate": -1}  # the direction in which each is
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """A model's inspections of some examples, with detections down to the lowest score."""
+
     card: Card
     files: list[str]
     inspections: list[Inspection]
@@ -37,7 +36,7 @@ class Predictions:
     megabytes: float = math.nan
 
     def with_card(self, card: Card) -> Self:
-        """Return the trial with the verdicts that the same signals give under another card's threshold."""
+        """Return the predictions with the verdicts that the same signals give under another card's threshold."""
         inspections = []
         for inspection in self.inspections:
             if inspection.signals:
@@ -50,17 +49,19 @@ class Predictions:
     @property
     def robustness_drop(self) -> float:
         """The most by which a disturbance lowers mAP50 or accuracy, or raises the escape or overkill rate."""
-        falls = [
-            sign * (before - after)
-            for figures in self.robustness.values()
-            for key, sign in _BETTER.items()
-            if (before := self.robustness["clean"][key]) is not None and (after := figures[key]) is not None
-        ]
+        falls = []
+        for figures in self.robustness.values():
+            for key, sign in _BETTER.items():
+                before = self.robustness["clean"][key]
+                after = figures[key]
+                if before is not None and after is not None:
+                    falls.append(sign * (before - after))
         return float(np.max(falls, initial=0))
 
     def evidence(
         self, examples: Sequence[Example], good_classes: Collection[str], one_class_too: bool = False
     ) -> Evidence:
+        """Match the detections to the labels. With `one_class_too`, also as if all defects were of one class."""
         gathered = Evidence.gather(examples, good_classes, self.card, self.inspections)
         measured = partial(replace, robustness_drop=self.robustness_drop, latency_ms=self.latency_ms[1])
         if not one_class_too or self.card.class_agnostic:
@@ -76,6 +77,7 @@ class Predictions:
     def save(self, path: Path) -> None:
         found = [inspection.detections for inspection in self.inspections]
         facts = {key: value for key, value in vars(self).items() if key != "inspections"} | {"card": asdict(self.card)}
+        labels = np.concatenate([(each.classes[:, None] == self.card.classes).argmax(1) for each in found])
         np.savez(
             path,
             facts=np.frombuffer(json.dumps(facts).encode(), np.uint8),
@@ -84,9 +86,7 @@ class Predictions:
             counts=[len(each) for each in found],
             boxes=np.concatenate([each.boxes for each in found]),
             scores=np.concatenate([each.scores for each in found]),
-            labels=np.concatenate([(each.classes[:, None] == self.card.classes).argmax(1) for each in found]).astype(
-                np.int16
-            ),
+            labels=labels.astype(np.int16),
         )
 
     @classmethod
@@ -109,8 +109,20 @@ class Predictions:
 
 @dataclass(frozen=True)
 class ScoredModel:
+    """A model's predictions, and the evidence from matching them to the labels."""
+
     predictions: Predictions
     evidence: Evidence
+
+    @property
+    def card(self) -> Card:
+        return self.predictions.card
+
+    def with_card(self, card: Card) -> Self:
+        """Return the same under a card with another threshold or description. Nothing is matched again."""
+        predictions = self.predictions.with_card(card)
+        verdicts = np.array([inspection.verdict for inspection in predictions.inspections])
+        return replace(self, predictions=predictions, evidence=replace(self.evidence, card=card, verdict=verdicts))
 
 
 def signals_of(given: Verdict, found: Detections, frame_fault: str | None, card: Card) -> Signals | None:
@@ -118,29 +130,7 @@ def signals_of(given: Verdict, found: Detections, frame_fault: str | None, card:
     return None if given == "ERROR" and not frame_fault else Signals(found.top_defect(card.good_classes), frame_fault)
 
 
-def inspect_examples(inspector: Inspector, examples: Sequence[Example]) -> list[Inspection]:
-    return list(inspect_each(lambda example: inspector.inspect(example.path, min_score=MIN_SCORE), examples))
-
-
 def predict_examples(inspector: Inspector, examples: Sequence[Example]) -> Predictions:
-    """Without robustness or timing."""
-    return Predictions(inspector.card, [example.file for example in examples], inspect_examples(inspector, examples))
-
-
-def affordable(examples: Sequence[Example]) -> list[int]:
-    """The rows of a fixed sample, which is smaller the larger the images are."""
-    count = np.clip(
-        _SAMPLE_PIXELS // np.mean([example.width * example.height for example in examples]), *_SAMPLE_IMAGES
-    )
-    return list(np.argsort([example.digest for example in examples])[: int(count)].tolist())
-
-
-def latency(inspector: Inspector, examples: Sequence[Example]) -> tuple[float, float]:
-    """Median and 95th percentile in ms, from file to verdict, on a sample of the images."""
-    seconds, sample = [], [examples[row] for row in affordable(examples)]
-    for example in [sample[0], *sample]:  # the first call warms the session up
-        start = time.perf_counter()
-        inspector.inspect(example.path)
-        seconds.append(time.perf_counter() - start)
-    median, slow = np.percentile(seconds[1:], [50, 95]) * 1000
-    return float(median), float(slow)
+    """Inspect each example as it is, without measuring robustness or time."""
+    inspections = inspect_each(lambda example: inspector.inspect(example.path, min_score=MIN_SCORE), examples)
+    return Predictions(inspector.card, [example.file for example in examples], list(inspections))

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from defectflow.data.examples import Example
 from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.latency import sample_rows
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.predictions import Predictions, affordable
+from defectflow.evaluation.predictions import Predictions
 from defectflow.evaluation.shipped import ShippedModel
 from defectflow.runtime import Card, Inspection
 from defectflow.runtime.batch import inspect_each
@@ -54,7 +55,7 @@ def predict_with_robustness(
 
     Every model gets the same disturbed images, which are made once, at the scale of the first.
     """
-    rows = range(len(examples)) if thorough else affordable(examples)
+    rows = range(len(examples)) if thorough else sample_rows(examples)
     sample = [examples[row] for row in rows]
 
     def under_each_condition(example: Example) -> list[list[Inspection]]:

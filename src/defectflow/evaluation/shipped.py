@@ -9,7 +9,8 @@ import numpy as np
 
 from defectflow.data.examples import Example
 from defectflow.data.formats.entry import fold
-from defectflow.evaluation.predictions import Predictions, latency, signals_of
+from defectflow.evaluation.latency import latency
+from defectflow.evaluation.predictions import Predictions, signals_of
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.card import NETWORK_FILE

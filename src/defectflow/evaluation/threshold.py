@@ -12,7 +12,7 @@ from defectflow.config.gate import GateParams
 from defectflow.data.examples import Example
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate.limits import MIN_CLASS_GROUPS, miss_cap
-from defectflow.evaluation.predictions import Predictions
+from defectflow.evaluation.predictions import Predictions, ScoredModel
 from defectflow.evaluation.rates import upper_bound
 from defectflow.runtime.detections import MIN_SCORE
 
@@ -20,7 +20,7 @@ _ROOM = 1.0  # standard errors between a validation rate and its cap
 _FAINT = 0.2  # no class's cap pulls the threshold lower, since fainter detections touch a box by chance
 
 
-class Threshold(NamedTuple):
+class _Threshold(NamedTuple):
     score: float
     note: str
 
@@ -43,16 +43,16 @@ class _Cap:
         return np.asarray((self.limit - rates + 1e-9) / math.sqrt(2 * self.limit * (1 - self.limit) / self.groups))
 
 
-def fit_threshold(predictions: Predictions, examples: Sequence[Example], params: GateParams) -> Predictions:
-    """Return a trial on validation `examples` with the threshold that it earns in its card, and the verdicts there."""
-    never_ng = predictions.with_card(replace(predictions.card, threshold=math.inf))
-    threshold = _choose(
-        Evidence.gather(examples, predictions.card.good_classes, predictions.card, never_ng.inspections), params
-    )
-    return predictions.with_card(replace(predictions.card, threshold=threshold.score, threshold_note=threshold.note))
+def fit_threshold(predictions: Predictions, examples: Sequence[Example], params: GateParams) -> ScoredModel:
+    """Score predictions on validation examples, at the threshold that they earn there. The card gets it."""
+    card = predictions.card
+    scored = ScoredModel(predictions, predictions.evidence(examples, card.good_classes))
+    never_ng = scored.with_card(replace(card, threshold=math.inf))  # so that every refused frame shows as ERROR
+    threshold = _choose(never_ng.evidence, params)
+    return scored.with_card(replace(card, threshold=threshold.score, threshold_note=threshold.note))
 
 
-def _choose(evidence: Evidence, params: GateParams) -> Threshold:
+def _choose(evidence: Evidence, params: GateParams) -> _Threshold:
     """Choose from validation evidence, in which at least one image is defective."""
     defective = evidence.defective
     stopping = stopping_scores(evidence)
@@ -71,7 +71,7 @@ def _choose(evidence: Evidence, params: GateParams) -> Threshold:
         if (misses.room()[allowed] < _ROOM).any():
             allowed = _roomy(np.where(trusted, misses.room(), -np.inf), allowed)
     among = "among the thresholds that meet the caps there" if room.max() >= 0 else "where none meets both caps"
-    return Threshold(
+    return _Threshold(
         _cheapest(costs, allowed, edges),
         f"It minimises {params.escape_cost:g} × escape rate + overkill rate on {defective.sum()} defective "
         f"and {(~defective).sum()} good validation parts, {among}.",
@@ -110,7 +110,7 @@ def _cheapest(costs: NDArray[np.float64], allowed: NDArray[np.bool_], edges: NDA
     return float(ends[np.diff(ends).argmax()].mean())
 
 
-def _without_good_parts(evidence: Evidence, stopping: NDArray[np.float64], params: GateParams) -> Threshold:
+def _without_good_parts(evidence: Evidence, stopping: NDArray[np.float64], params: GateParams) -> _Threshold:
     share = params.max_escape_rate / 4
     highest = float(np.sort(stopping)[math.floor(share * len(stopping) + 1e-9)].clip(MIN_SCORE, 1))
     tried = np.linspace(highest, min(highest, _FAINT), 100)
@@ -119,7 +119,7 @@ def _without_good_parts(evidence: Evidence, stopping: NDArray[np.float64], param
         allowed = _roomy(misses.room(), allowed)
     score = float(tried[allowed].max())
     lowered = ", lowered so that each class meets gate.max_miss_rate" if score < highest else ""
-    return Threshold(
+    return _Threshold(
         score,
         f"The highest score at which at most {share:.1%} of the defective validation parts escape{lowered}. "
         "There was no good validation part, so false alarms were never measured when it was chosen.",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from defectflow.data.dataset import Dataset
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.predictions import Figures, Predictions
+from defectflow.evaluation.predictions import Figures, ScoredModel
 from defectflow.export.accept import best_graph
 from defectflow.export.folder import RUNTIME_PACKAGE, write_model
 from defectflow.project import code_version
@@ -21,11 +21,12 @@ from defectflow.training.plan import TrainingData
 
 
 def log_validation(
-    run: Run, predictions: Predictions, training_data: TrainingData, scratch: Path, more: Figures | None = None
+    run: Run, scored: ScoredModel, training_data: TrainingData, scratch: Path, more: Figures | None = None
 ) -> None:
     """Figures and pictures for MLflow's pages, and the detections and labels that `compare` reads."""
+    predictions = scored.predictions
     good = predictions.card.good_classes
-    figures = Metrics(predictions.evidence(training_data.validation, good)).headlines() | (more or {})
+    figures = Metrics(scored.evidence).headlines() | (more or {})
     run.log_metrics({f"final_{key}": value for key, value in figures.items()})
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder = Path(name)
@@ -47,11 +48,11 @@ def export(job: Job) -> None:
             "code": code_version(),
             "run_id": run.id,
         }
-        graph, predictions = best_graph(
+        graph, scored = best_graph(
             loop.best_network(training_data.plan, checkpoint), training_data, job.project.params.gate
         )
-        log_validation(run, predictions, training_data, job.folder)
-        write_model(graph, replace(predictions.card, lineage=lineage), job.model)
+        log_validation(run, scored, training_data, job.folder)
+        write_model(graph, replace(scored.card, lineage=lineage), job.model)
     log_model(run, job.model, RUNTIME_PACKAGE)
     run.log_files(*(job.folder / name for name in ("dataset.json", job.project.ledger.name)))
     log_exposure(job)

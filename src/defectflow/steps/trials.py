@@ -10,7 +10,7 @@ from defectflow.config.loading import flatten
 from defectflow.config.recipes import BASELINES
 from defectflow.errors import ServiceError
 from defectflow.evaluation.metrics import AP75, Metrics
-from defectflow.evaluation.predictions import Figures, Predictions
+from defectflow.evaluation.predictions import Figures, ScoredModel
 from defectflow.export.accept import timed, unchecked_graph, validated
 from defectflow.files import remove, staged
 from defectflow.project import Project, code_version
@@ -114,8 +114,8 @@ def _score(order: TrialSpec, training_data: TrainingData, checkpoint: Path, run:
         raise ArithmeticError("The trained network's output is not a number.")
     log_validation(run, outcome, training_data, order.job.folder, figures)
 
-    result = {"value": figures["map50"], "figures": figures, "latency_ms": outcome.latency_ms[1]}
-    result["too_slow"] = outcome.latency_ms[1] > order.max_latency_ms
+    result = {"value": figures["map50"], "figures": figures, "latency_ms": outcome.predictions.latency_ms[1]}
+    result["too_slow"] = outcome.predictions.latency_ms[1] > order.max_latency_ms
     tunable = params.search.dimensions.keys() & set(suppression.UNTRAINED)
     if tunable and figures["map50"] > order.to_beat and not result["too_slow"]:
         inspector = Inspector(outcome.card, onnx_network(graph, threads=1))
@@ -125,9 +125,9 @@ def _score(order: TrialSpec, training_data: TrainingData, checkpoint: Path, run:
     return result
 
 
-def _figures(outcome: Predictions, training_data: TrainingData) -> Figures:
+def _figures(outcome: ScoredModel, training_data: TrainingData) -> Figures:
     at_score = outcome.with_card(replace(outcome.card, threshold=SCORE))
-    metrics = Metrics(at_score.evidence(training_data.validation, outcome.card.good_classes))
+    metrics = Metrics(at_score.evidence)
     counts = metrics.counts()
     return {
         **{key: getattr(counts, key) for key in ("tp", "fp", "fn", "precision", "recall", "f1", "mean_iou")},
@@ -135,6 +135,6 @@ def _figures(outcome: Predictions, training_data: TrainingData) -> Figures:
         "ap75": metrics.mean_ap(AP75),
         "map50_95": metrics.map50_95,
         **{f"ap50 {name}": value for name, value in metrics.ap().items()},
-        "megabytes": outcome.megabytes,
-        "images_per_second": 1000 / outcome.latency_ms[0],
+        "megabytes": outcome.predictions.megabytes,
+        "images_per_second": 1000 / outcome.predictions.latency_ms[0],
     }
