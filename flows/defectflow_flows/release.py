@@ -45,7 +45,7 @@ def _run(project: Project, force: bool) -> dict[str, Any]:
     if not force and (result := project.unchanged("status", status)):
         return result
     job = step(version, project)
-    if not force and (result := project.unchanged("dataset", job.version)):
+    if not force and (result := project.unchanged("dataset", job.dataset_hash)):
         project.remember(status, result)
         return result
     step(validate, job)

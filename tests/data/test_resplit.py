@@ -113,5 +113,5 @@ def test_a_resumed_run_keeps_a_newer_ledger_and_follows_it(project, tmp_path_fac
 
     anew = resplit(project.changed({"data.split": "4:3:3"}))
     validate(job)
-    assert splits(job.dataset()) == splits(anew)
+    assert splits(job.dataset) == splits(anew)
     assert not progress.exists()

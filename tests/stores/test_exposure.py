@@ -31,7 +31,7 @@ def validated(project):
 
 def unseen(project):
     job = validated(project)
-    return {part.path.stem for part in unseen_by(job, job.dataset(), 1)}
+    return {part.path.stem for part in unseen_by(job, job.dataset, 1)}
 
 
 def stored_bytes(project):
@@ -47,7 +47,7 @@ def promoted(blank, tmp_path_factory):
     job.run().log_folder(write_tiny_model(job.model), "model")
     job.run().log_files(job.folder / "dataset.json")
     log_exposure(job)
-    Registry(project).register(job.run().id, decided("promoted"), None, {"dataset": job.version})
+    Registry(project).register(job.run().id, decided("promoted"), None, {"dataset": job.dataset_hash})
     return project.root
 
 

@@ -35,13 +35,16 @@ class Ablation:
         job, parent = self._job, self._parent
         results = [json.loads((job.folder / f"{key}.json").read_bytes()) for key in self._rows]
         rows = ablation.summarise(results)
-        files = {"html": ablation.page(rows, results, job.version, trials.SCORE), "csv": ablation.spreadsheet(rows)}
+        files = {
+            "html": ablation.page(rows, results, job.dataset_hash, trials.SCORE),
+            "csv": ablation.spreadsheet(rows),
+        }
         paths = {kind: job.project.state / "reports" / f"ablation-{parent.id[:8]}.{kind}" for kind in files}
         for kind, text in files.items():
             write_atomically(paths[kind], text)
             parent.log_text(text, f"ablation.{kind}")
         return {
-            "dataset": job.version,
+            "dataset": job.dataset_hash,
             "run_id": parent.id,
             "report": str(paths["html"]),
             "table": str(paths["csv"]),

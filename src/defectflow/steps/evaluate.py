@@ -39,7 +39,7 @@ class Evaluation:
 
     @classmethod
     def load(cls, job: Job) -> Self:
-        dataset = job.dataset()
+        dataset = job.dataset
         record = json.loads((job.folder / _RECORD).read_bytes())
         predictions = Predictions.load(job.folder / CANDIDATE)
         rivals = {
@@ -74,7 +74,7 @@ def evaluate(job: Job) -> int | None:
         compared: int | None = json.loads(record.read_bytes())["champion"]  # an interrupted run got as far as promoting
         return compared
 
-    dataset = job.dataset()
+    dataset = job.dataset
     champion = registry.champion()
     rivals, examples = _rivals(job, dataset, [] if champion is None else [champion, *registry.ahead_of(champion)])
     folders = [job.model]

@@ -44,7 +44,7 @@ def export(job: Job) -> None:
         training_data, checkpoint = training_data_of(job)
         lineage = {
             "recipe": training_data.plan.recipe.recipe,
-            "dataset": job.version,
+            "dataset": job.dataset_hash,
             "code": code_version(),
             "run_id": run.id,
         }

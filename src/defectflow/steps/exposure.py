@@ -19,7 +19,7 @@ _OWN_THUMBNAILS = "exposure.npz"  # a version that 0.1.0 registered has all of i
 
 def log_exposure(job: Job) -> None:
     """Store the thumbnails of the images that the job's model is the first to learn from."""
-    ThumbnailStore(job.project).add(seen_examples(job.dataset()))
+    ThumbnailStore(job.project).add(seen_examples(job.dataset))
 
 
 def unseen_by(job: Job, dataset: Dataset, version: int) -> list[Example]:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from defectflow.config.loading import flatten
@@ -13,27 +14,29 @@ from defectflow.project import Project, code_version
 from defectflow.stores.tracking import PARENT, Run
 
 progress = logging.getLogger("defectflow.progress")
-"""Records may carry `step`, the name of a step that starts, or `done`, how much of it is."""
+"""The logger whose messages people see. Records may carry `step`, a step that starts, or `done`, its share."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """The work on one dataset version with one set of settings, which every step is given."""
+
     project: Project
-    version: str
-    """The dataset's hash in DVC."""
+    dataset_hash: str
+    """The dataset version's hash in DVC."""
     frozen: Path
-    """That version's files."""
+    """The dataset version's files."""
     folder: Path
     """It exists from the end of validation until the run has finished."""
 
     def tracked_run(self, name: str, key: str = "run", parent: Run | None = None) -> Run:
-        """The job's MLflow run with this `key`. It is started on first use, and anew if it is gone from MLflow."""
+        """Return the job's MLflow run with this `key`. It is started on first use, and anew if MLflow has lost it."""
         record = self.folder / f"{key}-id"
         if not (record.exists() and Run(self.project, record.read_text()).revive()):
-            tags = {"dataset": self.version, "code": code_version(), "kind": self.folder.parent.name}
+            tags = {"dataset": self.dataset_hash, "code": code_version(), "kind": self.folder.parent.name}
             tags |= {PARENT: parent.id} if parent else {}
             run = Run.start(self.project, name, tags)
-            run.log_dataset(self.version)
+            run.log_dataset(self.dataset_hash)
             write_atomically(record, run.id)
         return Run(self.project, record.read_text())
 
@@ -42,11 +45,15 @@ class Job:
         for other in set(self.folder.parent.iterdir()) - {self.folder}:
             remove(other)
 
+    @property
     def dataset(self) -> Dataset:
-        return Dataset.load(self.folder / "dataset.json", self.frozen)
+        """The validated dataset. Its file is parsed once, and again only if validation replaces it."""
+        path = self.folder / "dataset.json"
+        status = path.stat()
+        return _parsed(path, self.frozen, (status.st_ino, status.st_mtime_ns, status.st_size))
 
     def run(self) -> Run:
-        """The job's own MLflow run. Once started it stays the same, so that no step finds another's files missing."""
+        """Return the job's own MLflow run. It stays the same, so that no step finds another's files missing."""
         record = self.folder / "run-id"
         if record.exists():
             return Run(self.project, record.read_text())
@@ -54,11 +61,17 @@ class Job:
 
     @property
     def model(self) -> Path:
+        """The folder of the model that would ship."""
         return self.folder / "model"
 
 
+@lru_cache(maxsize=2)  # a run's, and its search's. A job does not hold it, since jobs are sent to Dask's workers.
+def _parsed(path: Path, frozen: Path, _status: tuple[int, int, int]) -> Dataset:
+    return Dataset.load(path, frozen)
+
+
 def forget_training(job: Job) -> None:
-    """So that a forced run searches, trains and exports anew, unless it goes on with an interrupted forced one."""
+    """Make a forced run search, train and export anew, unless it goes on with an interrupted forced one."""
     if not (job.folder / "forced").exists():
         state = job.project.state
         for kept in (state / "checkpoints", state / "jobs/search", job.model, job.folder / "run-id"):
@@ -75,5 +88,5 @@ def tracked(job: Job) -> Iterator[None]:
         remove(job.folder / "run-id")
     run = job.run()
     with run.running():
-        run.log_params(flatten(job.project.params) | {"dataset": job.version, "code": code_version()})
+        run.log_params(flatten(job.project.params) | {"dataset": job.dataset_hash, "code": code_version()})
         yield

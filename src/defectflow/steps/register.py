@@ -15,14 +15,14 @@ from defectflow.stores.registry import Registration, Registry
 def register(job: Job, decision: Decision, champion: int | None, test: dict[str, Any]) -> Registration:
     """Register the candidate, unless it is rejected or registered already. Returns the final decision and version."""
     facts = {
-        "dataset": job.version,
+        "dataset": job.dataset_hash,
         "code": code_version(),
         "settings": flatten(job.project.params),
         "test": {key: value for key, value in test.items() if not isinstance(value, dict)},
         "fingerprint": Card.load(job.model).fingerprint,
     }
     if decision.outcome == "promoted":
-        share.prepare_promotion(job.project, job.version)
+        share.prepare_promotion(job.project, job.dataset_hash)
     run = job.run()
     registration = _explained(Registry(job.project).register(run.id, decision, champion, facts), champion)
 

@@ -27,7 +27,7 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
     training = json.loads((job.folder / "training.json").read_bytes())
     lineage = {
         "Finished": time.strftime("%Y-%m-%d %H:%M %Z"),
-        "Dataset version": job.version,
+        "Dataset version": job.dataset_hash,
         "Code version": code_version(),
         "MLflow run": run.id,
         "Seed": job.project.params.train.seed,
@@ -62,7 +62,7 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
         "outcome": decision.outcome,
         "version": version,
         "compared_with": champion_version,
-        "dataset": job.version,
+        "dataset": job.dataset_hash,
         "run_id": run.id,
         "report": str(path),
         "report_url": run.link("report.html"),

@@ -28,7 +28,7 @@ _NOT_INHERITED = ("epochs", "minutes", "seed", "weights", "device", "int8", "cla
 def search_job(job: Job) -> Job:
     """Its folder is named after all that the trials depend on, and is kept until another search starts."""
     project = job.project
-    learned = training_digest(project, TrainingData.of(job.dataset(), project.params.train))
+    learned = training_digest(project, TrainingData.of(job.dataset, project.params.train))
     where = project.params.model.name, servers()
     start = project.params.train.model_dump(exclude={"weights", "device", "int8"})
     name = digest(learned, start, project.params.search.model_dump(mode="json"), _latency_limit(project), where)
@@ -79,7 +79,7 @@ class Searching:
         if all(trial["state"] == "failed" for trial in found):
             raise InputError(f"Every trial failed. The first: {found[0]['error']}")
         result: dict[str, Any] = {
-            "dataset": self._job.version,
+            "dataset": self._job.dataset_hash,
             "run_id": self._parent.id,
             "trials": found,
             "best": None,
@@ -97,7 +97,7 @@ class Searching:
     def _shortened(self, project: Project) -> Project:
         """With the trial's share of the schedule that its settings would get in full."""
         full, share = (
-            TrainingData.of(self._job.dataset(), project.params.train).plan.recipe,
+            TrainingData.of(self._job.dataset, project.params.train).plan.recipe,
             project.params.search.share,
         )
         epochs = full.epochs and math.ceil(full.epochs * share)

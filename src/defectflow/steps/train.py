@@ -62,7 +62,7 @@ def train(job: Job) -> None:
 def training_data_of(job: Job) -> tuple[TrainingData, Path]:
     """The checkpoint is named after all that training depends on, so a change of any other setting reuses it."""
     project = job.project
-    training_data = TrainingData.of(job.dataset(), project.params.train)
+    training_data = TrainingData.of(job.dataset, project.params.train)
     return training_data, project.state / "checkpoints" / f"{training_digest(project, training_data)}.pt"
 
 

@@ -77,7 +77,9 @@ def brought_to(home: Path, order: TrialSpec, tracking_uri: str) -> TrialSpec:
         remove(folder.parent)
         with staged(folder) as draft:
             Run(project, order.parent_id).download(_INPUTS, home).rename(draft)
-    return replace(order, job=Job(project, order.job.version, versioning.freeze(project, order.job.version), folder))
+    return replace(
+        order, job=Job(project, order.job.dataset_hash, versioning.freeze(project, order.job.dataset_hash), folder)
+    )
 
 
 def trial(order: TrialSpec) -> dict[str, Any]:
@@ -85,7 +87,7 @@ def trial(order: TrialSpec) -> dict[str, Any]:
     run, checkpoint = Run(job.project, order.run_id), job.folder / f"{order.key}.pt"
     pruner = None if order.rivals is None else Pruner(order.rivals)
     with run.running():
-        training_data = TrainingData.of(job.dataset(), recipe)
+        training_data = TrainingData.of(job.dataset, recipe)
         with own_gpu(recipe.device):
             result = train_logged(training_data, checkpoint, run, pruner)
         result |= {"seconds": result["epochs"][-1]["seconds"], "rungs": pruner.scores if pruner else []}

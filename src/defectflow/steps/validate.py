@@ -27,11 +27,11 @@ def validate(job: Job) -> None:
         if file_digest(job.project.ledger) == read:  # or a 'git pull' came in between
             updated.save(job.project.ledger)
             _record(job, dataset, updated)
-    share.push(job.project, job.version)
+    share.push(job.project, job.dataset_hash)
     if job.project.params.data.remote:
         _push_earlier_versions(job.project)
 
-    dataset = job.dataset()
+    dataset = job.dataset
     sizes = ", ".join(f"{count} {split}" for split, count in dataset.summary()["splits"].items())
     warnings = sum(finding.severity == "warning" for finding in dataset.findings)
     progress.info(f"Images: {sizes}." + (f" Warnings: {warnings}, listed in the report." if warnings else ""))
@@ -43,7 +43,7 @@ def validate(job: Job) -> None:
 def _record(job: Job, dataset: Dataset, ledger: Ledger) -> None:
     """Write the job's folder. What an interrupted attempt has made is kept only if the splits are the same."""
     name = job.project.ledger.name
-    if job.folder.exists() and _splits(job.dataset()) == _splits(dataset):
+    if job.folder.exists() and _splits(job.dataset) == _splits(dataset):
         ledger.save(job.folder / name)
         return
     with staged(job.folder) as draft:
