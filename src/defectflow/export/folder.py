@@ -22,6 +22,7 @@ raise SystemExit(main(Path(__file__).parent))
 
 
 def write_model(graph: bytes, card: Card, folder: Path) -> None:
+    """Write a model folder: the network, its card, and a copy of the runtime."""
     with staged(folder) as draft:
         source = Path(runtime.__file__).parent
         shutil.copytree(source, draft / RUNTIME_PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))

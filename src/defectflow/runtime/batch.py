@@ -21,7 +21,7 @@ def find_images(path: Path) -> list[Path]:
 
 
 def inspect_each(inspect: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """In order, with one image on each core. That is faster than all cores on one image."""
+    """Yield the result of `inspect` for each item, in order. Each core takes one, which is faster than sharing it."""
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(WORKERS) as pool:
         for item in items:
@@ -32,5 +32,6 @@ def inspect_each(inspect: Callable[[Item], Result], items: Iterable[Item]) -> It
 
 
 def inspect_files(model: Path, files: list[Path], min_score: float | None = None) -> Iterator[Inspection]:
+    """Load a model folder now, and judge each of `files` in order as the result is read."""
     inspector = Inspector.load(model, threads=1 if len(files) >= WORKERS else None)
     return inspect_each(lambda file: inspector.inspect(file, min_score=min_score), files)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import sys
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from types import UnionType
@@ -18,6 +17,9 @@ _SINCE_FORMAT_2 = ("max_per_class", "frame_check")
 _RUNTIME_SINCE_FORMAT_2 = "defectflow_runtime/verdict.py"
 _MAX_INPUT_SIZE = 2**16
 
+JsonObject = dict[str, Any]
+"""Parsed JSON whose fields have not been checked yet, or are free to choose."""
+
 
 class ModelError(ValueError):
     """A model folder is missing, damaged or too new."""
@@ -25,6 +27,8 @@ class ModelError(ValueError):
 
 @dataclass(frozen=True)
 class Card:
+    """A model's classes, threshold and other settings, as its `card.json` holds them."""
+
     classes: tuple[str, ...]
     """In the order of the network's scores."""
     input_size: int
@@ -50,14 +54,14 @@ class Card:
     """The bit depths of the training data. An image of another depth gets the verdict ERROR."""
     window: tuple[float, float] | None = None
     """The values of an image deeper than 8 bits that become 0 and 255."""
-    frame_check: dict[str, Any] | None = None
+    frame_check: JsonObject | None = None
     """What `frames` holds each image to, as JSON values. A card of format 1 has none."""
     precision: str = "float32"
     """Or "int8"."""
     precision_note: str = ""
     sha256: str = ""
     """Of the network file."""
-    lineage: dict[str, Any] = field(default_factory=dict)
+    lineage: JsonObject = field(default_factory=dict)
     format: int = FORMAT
 
     @property
@@ -80,10 +84,10 @@ class Card:
         (folder / CARD_FILE).write_bytes(self.to_json().encode())
 
     @classmethod
-    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+    def from_fields(cls, fields: JsonObject) -> Self:
         """Make a card from JSON values. An unknown or mistyped field is a ValueError."""
         types = get_type_hints(cls)
-        frozen: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+        frozen: JsonObject = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
         for key, value in frozen.items():
             if key not in types:
                 raise ValueError(f"it has the unknown field {key!r:.50}")
@@ -132,7 +136,7 @@ def _format_of(fields: Any) -> int:
     return number
 
 
-def _verified(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _verified(fields: JsonObject, folder: Path) -> JsonObject:
     """Return a file's fields without the checksum. Format 1 has none, so a newer card must not pass for it."""
     if fields["format"] > 1:
         content = {key: value for key, value in fields.items() if key != _CHECKSUM}
@@ -141,12 +145,13 @@ def _verified(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         return content
     if fields.keys() & {_CHECKSUM, *_SINCE_FORMAT_2} or (folder / _RUNTIME_SINCE_FORMAT_2).exists():
         raise ValueError("it claims format 1, which has no checksum, but the model is newer")
-    if missing := get_type_hints(Card).keys() - {*fields, *_SINCE_FORMAT_2}:
+    missing = get_type_hints(Card).keys() - {*fields, *_SINCE_FORMAT_2}
+    if missing:
         raise ValueError(f"it lacks {min(missing)}")
     return fields
 
 
-def _checksum(fields: Mapping[str, Any]) -> str:
+def _checksum(fields: JsonObject) -> str:
     """Digest the values, not the text, so that other line endings or another layout do no harm."""
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 

@@ -101,11 +101,11 @@ def gif_size(data: bytes) -> Size:
     """Return the size of a still GIF whose blocks lead to its trailer."""
     pictures = 0
     at = 13 + _gif_palette_bytes(data[10])
-    while (introducer := data[at : at + 1]) != b";":
-        if introducer == b",":
+    while not data.startswith(b";", at):
+        if data.startswith(b",", at):
             pictures += 1
             at += 11 + _gif_palette_bytes(data[at + 9])
-        elif introducer == b"!":
+        elif data.startswith(b"!", at):
             at += 2
         else:
             raise damaged("it has no trailer")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .card import Card
+from .records import DetectionRecord
 
 MIN_SCORE = 0.001
 _CANDIDATES_PER_KEPT = 10
@@ -38,7 +39,7 @@ class Detections:
         return type(self)(self.boxes[rows], self.scores[rows], self.classes[rows])
 
     def above(self, score: float) -> Self:
-        """Those with at least this score."""
+        """Return the detections with at least this score."""
         return self[self.scores.astype(np.float64) >= score]
 
     def defects(self, good_classes: Collection[str]) -> Self:
@@ -48,7 +49,8 @@ class Detections:
         """Return the score of the highest defect, or 0 if there is none."""
         return float(self.defects(good_classes).scores.max(initial=0))
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[DetectionRecord]:
+        """Return the JSON form of each detection."""
         rows = zip(self.classes.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
         return [{"class": name, "score": score, "box": [round(v, 2) for v in box]} for name, score, box in rows]
 
@@ -66,7 +68,7 @@ class Candidates:
 
 
 def lowest_candidate(floor: float, card: Card) -> np.float32:
-    """The score below which a box can neither become nor move a detection that scores `floor`."""
+    """Return the score below which a box can neither become nor move a detection that scores `floor`."""
     return np.float32(max(floor * _LEEWAY * (_VOTE_SHARE if card.voting else 1), MIN_SCORE))
 
 
@@ -74,11 +76,15 @@ def suppress(candidates: Candidates, card: Card, floor: float = MIN_SCORE) -> De
     """Keep the best of each cluster, class by class. Leaving out scores under `floor` changes none above it."""
     sides = candidates.boxes[:, 2:] - candidates.boxes[:, :2]
     wanted = (candidates.scores >= lowest_candidate(floor, card)) & (sides.min(1, keepdims=True) > 0)
-    boxes, scores, names = [], [], []
+    boxes = []
+    scores = []
+    names = []
     for label in (wanted & (candidates.scores >= floor * _LEEWAY)).any(0).nonzero()[0].tolist():
-        rows, column = wanted[:, label].nonzero()[0], candidates.scores[:, label]
+        rows = wanted[:, label].nonzero()[0]
+        column = candidates.scores[:, label]
         rows = rows[(-column[rows]).argsort(kind="stable")[: _CANDIDATES_PER_KEPT * card.max_per_class]]
-        own, own_scores = candidates.boxes[rows], column[rows]
+        own = candidates.boxes[rows]
+        own_scores = column[rows]
         best, best_scores = _best(np.concatenate([own[:, :2], sides[rows]], 1), own_scores, card, candidates.extent)
         boxes.append(_voted(own, own_scores, best) if card.voting else own[best])
         scores.append(best_scores)
@@ -106,7 +112,8 @@ def _voted(boxes: NDArray[np.float32], scores: NDArray[np.float32], best: NDArra
     x0, y0, x1, y1 = boxes.T
     width = np.minimum(x1, x1[best, None]) - np.maximum(x0, x0[best, None])
     height = np.minimum(y1, y1[best, None]) - np.maximum(y0, y0[best, None])
-    shared, areas = np.maximum(width, 0) * np.maximum(height, 0), (x1 - x0) * (y1 - y0)
+    shared = np.maximum(width, 0) * np.maximum(height, 0)
+    areas = (x1 - x0) * (y1 - y0)
     close = shared >= _VOTE_IOU * (areas + areas[best, None] - shared)
     weights = (close & (scores >= _VOTE_SHARE * scores[best, None])) * scores.astype(np.float64)
     return np.asarray(weights @ boxes / weights.sum(1, keepdims=True), np.float32)

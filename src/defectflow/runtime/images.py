@@ -31,7 +31,7 @@ SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$re
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden, or was left by an operating system."""
+    """Tell whether a file or folder is hidden, or was left by an operating system."""
     return name.startswith(".") or name.lower() in SYSTEM_NAMES
 
 
@@ -87,7 +87,8 @@ def _from_bytes(data: bytes, check_size: SizeCheck | None) -> Pixels:
     announced = encoded_size(data)
     _admit(announced, check_size)
     image = decode(data)
-    if (size := Size(image.shape[1], image.shape[0])) != announced:
+    size = Size(image.shape[1], image.shape[0])
+    if size != announced:
         _admit(size, check_size)
     return image
 

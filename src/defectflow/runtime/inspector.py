@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
 from .likeness import Description, describe
 from .measures import Floats, Survey, regions_touched, survey
 from .preprocess import STRIDE, padded, resized
+from .records import InspectionRecord
 from .tiles import Span, spans
 from .verdict import Signals, Verdict, verdict
 
@@ -36,10 +37,12 @@ class Inspection:
     signals: Signals | None = None
     """What the verdict was made from. None if the image could not be read, or the network failed on it."""
 
-    def record(self) -> dict[str, Any]:
-        """The JSON form."""
-        record = {"verdict": self.verdict, "detections": self.detections.records()}
-        return record if self.error is None else {**record, "error": self.error}
+    def record(self) -> InspectionRecord:
+        """Return the inspection in its JSON form."""
+        record = InspectionRecord(verdict=self.verdict, detections=self.detections.records())
+        if self.error is not None:
+            record["error"] = self.error
+        return record
 
 
 class _Outputs(NamedTuple):

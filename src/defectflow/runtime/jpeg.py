@@ -67,13 +67,15 @@ def decode(data: bytes) -> NDArray[np.generic]:
 def _segments(data: bytes, start: int = 0) -> Iterator[_Segment]:
     """The segments of the picture at `start`, up to its end marker. A thumbnail lies within one of them."""
     at = start + len(_START)
-    while (found := _MARKER.search(data, at)) and found[0] != _START:
+    while True:
+        found = _MARKER.search(data, at)
+        if not found or found[0] == _START:
+            raise damaged("it has no end marker")
         if found[0] == _END:
             yield _Segment(_END[1], b"", found.end())
             return
         at = found.end() + max(2, int.from_bytes(data[found.end() : found.end() + 2]))
         yield _Segment(found[0][1], data[found.end() + 2 : at], at)
-    raise damaged("it has no end marker")
 
 
 def _frame(segments: list[_Segment]) -> _Segment:
@@ -102,13 +104,13 @@ def _coded_data(data: bytes, scan: _Segment) -> bytes:
 
 def _check_alone(data: bytes, segments: list[_Segment]) -> None:
     """Refuse a second picture after the first, as in a stereo pair or a video. A preview or a gain map is none."""
-    end = segments[-1].end
-    while found := _NEXT_PICTURE.match(data, end):
+    found = _NEXT_PICTURE.match(data, segments[-1].end)
+    while found:
         other = list(_segments(data, found.end()))
         is_smaller = _stored_size(other).pixels < _stored_size(segments).pixels
         if not is_smaller and not any(_GAIN_MAP.search(segment.body) for segment in other):
             raise several_pictures("pictures")
-        end = other[-1].end
+        found = _NEXT_PICTURE.match(data, other[-1].end)
 
 
 def _check_scans(segments: list[_Segment]) -> None:
@@ -145,16 +147,16 @@ def _zeros_are_plain_blocks(segments: list[_Segment]) -> bool:
 
 def _without_quirks(data: bytes, segments: list[_Segment]) -> bytes:
     """The picture without what draws a warning but harms nothing: odd metadata, stray bytes, unused fields, padding."""
-    parts = [_START]
+    pieces = [_START]
     is_sequential = _frame(segments).marker in _SEQUENTIAL_FRAMES
     for segment in segments[:-1]:
         if segment.marker in _METADATA:
             continue
         body = segment.body[:-3] + b"\x00\x3f\x00" if segment.marker == _SCAN and is_sequential else segment.body
-        parts.append(struct.pack(">BBH", 0xFF, segment.marker, len(body) + 2) + body)
+        pieces.append(struct.pack(">BBH", 0xFF, segment.marker, len(body) + 2) + body)
         if segment.marker == _SCAN:
-            parts.append(_coded_data(data, segment))
-    return b"".join(parts)
+            pieces.append(_coded_data(data, segment))
+    return b"".join(pieces)
 
 
 def _check_coded_data(picture: bytes) -> None:

@@ -5,23 +5,32 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from numbers import Number
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
+from .images import ChannelOrder
 from .inspector import Inspector
+from .records import InspectionRecord
 
 _FORMS = "Give one image, a list of images, or a table with an 'image' column"
+
+
+class _Params(TypedDict, total=False):
+    min_score: float | None
+    channels: ChannelOrder | None
+    """The order of a colour array's channels."""
 
 
 class _Model:
     def __init__(self, folder: str) -> None:
         self._inspector = Inspector.load(folder)
 
-    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> list[dict[str, Any]]:
-        """Return a record for each image. `params` may hold `min_score`, and `channels` for colour arrays."""
-        min_score = (params or {}).get("min_score")
-        channels = (params or {}).get("channels") or None
+    def predict(self, model_input: Any, params: _Params | None = None) -> list[InspectionRecord]:
+        """Return a record for each image."""
+        params = params or _Params()
+        min_score = params.get("min_score")
+        channels = params.get("channels") or None
         if min_score is not None and not 0 <= min_score <= 1:
             raise ValueError(f"min_score must be from 0 to 1, not {min_score}.")
         if channels not in (None, "rgb", "bgr"):

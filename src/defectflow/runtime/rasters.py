@@ -78,7 +78,8 @@ def _bmp(data: bytes) -> _Layout:
 
 
 def _netpbm(data: bytes) -> _Layout:
-    if not (header := _NETPBM.match(data)):
+    header = _NETPBM.match(data)
+    if not header:
         raise damaged("its header is incomplete")
     kind = header[1]
     size = Size(int(header[2]), int(header[3]))
@@ -87,7 +88,8 @@ def _netpbm(data: bytes) -> _Layout:
         return _Layout(size, following.start() if following else len(data))
     if kind == b"4":
         return _Layout(size, header.end() + 1, 1)
-    if not (highest := _NETPBM_RANGE.match(data, header.end())):
+    highest = _NETPBM_RANGE.match(data, header.end())
+    if not highest:
         raise damaged("its header is incomplete")
     bits = 32 if kind in b"Ff" else 16 if int(highest[1]) > 255 else 8
     return _Layout(size, highest.end() + 1, bits * (3 if kind in b"6F" else 1))
@@ -101,7 +103,8 @@ def _pam(data: bytes) -> _Layout:
 
 
 def _radiance(data: bytes) -> _Layout:
-    if not (header := _RADIANCE_SIZE.search(data)):
+    header = _RADIANCE_SIZE.search(data)
+    if not header:
         raise damaged("its header is incomplete")
     return _Layout(Size(int(header[2]), int(header[1])))
 

@@ -11,12 +11,14 @@ from .survey import left_out, survey
 
 
 def main(model: Path) -> int:
+    """Judge the images that the command line names, and return the exit code."""
     parser = argparse.ArgumentParser(description="Print a line of JSON with the verdict on each image.")
     parser.add_argument("paths", nargs="+", type=Path, help="images, or folders of images")
     parser.add_argument("--min-score", type=float, help="list detections from this score; the verdict stays the same")
     arguments = parser.parse_args()
     surveys = [survey(path) for path in arguments.paths]
-    if note := left_out(surveys):
+    note = left_out(surveys)
+    if note:
         print(note, file=sys.stderr)
     files = [file for found in surveys for file in found.images]
     if not files:

@@ -19,7 +19,7 @@ _NAMED = 3
 
 @dataclass
 class Survey:
-    """What a folder holds."""
+    """The images and the other files that a folder holds."""
 
     images: list[Path] = field(default_factory=list)
     """By suffix or by content, sorted. What cannot be listed is taken as an image, and so gets a verdict."""
@@ -35,7 +35,8 @@ def survey(path: Path) -> Survey:
     waiting = deque([path])
     while waiting:
         folder = waiting.popleft()
-        if (place := os.path.realpath(folder)) in entered:
+        place = os.path.realpath(folder)
+        if place in entered:
             continue
         entered.add(place)
         try:

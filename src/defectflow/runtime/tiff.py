@@ -147,7 +147,8 @@ def _check_strips(data: bytes, main: _Directory) -> None:
     strips = [memoryview(data)[offset : offset + length] for offset, length in zip(offsets, lengths, strict=False)]
     if sum(map(len, strips)) > 2 * len(data):  # a writer may store equal strips once
         strips = []
-    if (compression := main.value(_COMPRESSION, _UNCOMPRESSED)) != _UNCOMPRESSED:
+    compression = main.value(_COMPRESSION, _UNCOMPRESSED)
+    if compression != _UNCOMPRESSED:
         for strip in strips:
             _check_compressed(bytes(strip), compression)
         return

@@ -63,6 +63,7 @@ class _Load:
 
 
 def create_app(watcher: ModelWatcher, token: str | None) -> FastAPI:
+    """Build the application that judges images with the watcher's model."""
     app = FastAPI(title="Defectflow", docs_url=None, redoc_url=None)  # those pages load scripts from outside
     pool = ThreadPoolExecutor(WORKERS)
     load = _Load()
@@ -76,13 +77,13 @@ def create_app(watcher: ModelWatcher, token: str | None) -> FastAPI:
             raise HTTPException(403, f"Without {TOKEN}, only requests to localhost are answered.")
 
     @app.get("/health")
-    async def health() -> dict[str, Any]:
-        """`following` is false while new models cannot be looked for or loaded. The log says why."""
-        return {"status": "ok", **watcher.model.identity, "following": watcher.fault is None}
+    async def health() -> JSONResponse:
+        """Name the model being served. `following` is false while new ones cannot be loaded; the log says why."""
+        return JSONResponse({"status": "ok", **watcher.model.identity, "following": watcher.fault is None})
 
     @app.post("/predict", dependencies=[Depends(admit)])
     async def predict(request: Request, min_score: Annotated[float | None, Query(ge=0, le=1)] = None) -> JSONResponse:
-        """The body is an image file, or a form with one file."""
+        """Judge the image in the body, which is an image file or a form with one file."""
         with load.request() as hold:
             name, image = await _upload(request, hold)
             model = watcher.model
@@ -95,6 +96,7 @@ def create_app(watcher: ModelWatcher, token: str | None) -> FastAPI:
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:
+    """Open the server's socket. Beyond this machine, that takes a token."""
     if token and not (len(token) >= _MIN_TOKEN and token.isascii()):
         raise InputError(f"{TOKEN} must have at least {_MIN_TOKEN} characters, all of them ASCII.")
     if not token and not _is_loopback(host):
@@ -108,7 +110,7 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def serve(app: Callable[..., Any], listener: socket.socket) -> None:
-    """Until Ctrl-C or SIGTERM, which let the requests under way finish."""
+    """Answer requests until Ctrl-C or SIGTERM, which let the requests under way finish."""
     config = uvicorn.Config(
         app, http=TimedConnection, ws="none", log_level="error", access_log=False, timeout_keep_alive=IDLE_SECONDS
     )

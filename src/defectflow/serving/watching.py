@@ -5,6 +5,7 @@ import tempfile
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from defectflow.errors import InputError, without_passwords
 from defectflow.runtime import Card, Inspector, ModelError
@@ -16,8 +17,17 @@ Offer = Card | tuple[int, str] | None
 """What tells a source's model from any other: a folder's card, or a champion's number with its checksum."""
 
 
+class Identity(TypedDict):
+    """The registered name and version of a model. A model that was never registered has neither."""
+
+    model: str | None
+    version: int | None
+
+
 @dataclass(frozen=True)
 class Model:
+    """A loaded model, ready for one request or for many at once."""
+
     alone: Inspector
     """Spreads one image over all cores."""
     beside_others: Inspector
@@ -25,12 +35,12 @@ class Model:
     offer: Offer
 
     @property
-    def identity(self) -> dict[str, object]:
+    def identity(self) -> Identity:
         return {"model": self.alone.card.lineage.get("name"), "version": self.alone.card.lineage.get("version")}
 
 
 class ModelWatcher:
-    """A request takes `model` once and keeps it, so a swap disturbs none."""
+    """Holds the newest sound model of a source. A request takes `model` once and keeps it, so a swap disturbs none."""
 
     def __init__(self, source: Source | Path) -> None:
         self._source = source
@@ -42,14 +52,16 @@ class ModelWatcher:
             raise InputError(str(error)) from error
 
     def look(self) -> None:
-        """Whatever goes wrong, the model that works stays."""
+        """Swap in the source's model if it is a new one. Whatever goes wrong, the model that works stays."""
         try:
-            if (offer := self._offered()) != self.model.offer:
+            offer = self._offered()
+            if offer != self.model.offer:
                 self.model = self._successor(offer)
                 log.warning("Now serving version %s.", self.model.identity["version"])
             self.fault = None
         except Exception as error:
-            if self.fault != (fault := without_passwords(error)):
+            fault = without_passwords(error)
+            if fault != self.fault:
                 log.warning("Keeping version %s: %s", self.model.identity["version"], fault)
             self.fault = fault
 
