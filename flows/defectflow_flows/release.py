@@ -62,14 +62,14 @@ def _run(project: Project, force: bool) -> dict[str, Any]:
 
 def _release(job: Job, step: Steps) -> dict[str, Any]:
     with tracked(job):
-        step(train, job)
-        step(export, job)
+        trained = step(train, job)
+        step(export, job, trained)
         champion = step(evaluate, job)
         decision, test = step(gate, job)
         registration = step(register, job, decision, champion, test)
         if job.project.params.model.publish:
             step(share.publish, job.project)
-        result = step(report, job, registration.decision, registration.version, champion)
+        result = step(report, job, trained, registration.decision, registration.version, champion)
     result |= {"same_as": registration.same_as, "test": test, "seconds": step.seconds}
     if registration.is_unchanged:
         result |= {"outcome": "unchanged", "last_outcome": "promoted"}

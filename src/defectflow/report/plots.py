@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.precision import curve
 from defectflow.evaluation.threshold import share_below, stopping_scores
+from defectflow.training.epochs import Epoch
 
 # Text stays text: the browser draws any script, and a $ in a class name starts no formula.
 _STYLE = {
@@ -26,7 +27,8 @@ CURVES = {"val_map50": "Validation mAP50", "val_map50_95": "Validation mAP50-95"
 History = Sequence[Mapping[str, float]]
 
 
-def plots(own: Evidence, champion: Evidence | None, history: History) -> dict[str, bytes]:
+def plots(own: Evidence, champion: Evidence | None, epochs: Sequence[Epoch]) -> dict[str, bytes]:
+    history = [epoch.figures() for epoch in epochs]
     losses = dict.fromkeys(key for epoch in history for key in epoch if key.endswith("loss"))
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         drawn = {

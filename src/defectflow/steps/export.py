@@ -1,7 +1,7 @@
 """The step that makes the model folder."""
 
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from defectflow.data.dataset import Dataset
@@ -11,13 +11,21 @@ from defectflow.export.accept import best_graph
 from defectflow.export.folder import RUNTIME_PACKAGE, write_model
 from defectflow.project import code_version
 from defectflow.report.galleries import example_pictures
+from defectflow.runtime import Card
 from defectflow.steps.exposure import log_exposure
 from defectflow.steps.job import Job
-from defectflow.steps.train import training_data_of
 from defectflow.stores.flavour import log_model
 from defectflow.stores.tracking import VALIDATED, VALIDATION_FOLDER, Run
-from defectflow.training import loop
 from defectflow.training.plan import TrainingData
+from defectflow.training.trained import TrainedModel
+
+
+@dataclass(frozen=True)
+class ExportedModel:
+    """A model folder that is ready to ship."""
+
+    folder: Path
+    card: Card
 
 
 def log_validation(
@@ -38,21 +46,21 @@ def log_validation(
     run.log_tags({VALIDATED: "true"})
 
 
-def export(job: Job) -> None:
+def export(job: Job, trained: TrainedModel) -> ExportedModel:
+    """Make the model folder, unless an interrupted run has made it, and log it to the job's run."""
     run = job.run()
     if not job.model.exists():
-        training_data, checkpoint = training_data_of(job)
+        training_data = trained.training_data
         lineage = {
             "recipe": training_data.plan.recipe.recipe,
             "dataset": job.dataset_hash,
             "code": code_version(),
             "run_id": run.id,
         }
-        graph, scored = best_graph(
-            loop.best_network(training_data.plan, checkpoint), training_data, job.project.params.gate
-        )
+        graph, scored = best_graph(trained.network(), training_data, job.project.params.gate)
         log_validation(run, scored, training_data, job.folder)
         write_model(graph, replace(scored.card, lineage=lineage), job.model)
     log_model(run, job.model, RUNTIME_PACKAGE)
     run.log_files(*(job.folder / name for name in ("dataset.json", job.project.ledger.name)))
     log_exposure(job)
+    return ExportedModel(job.model, Card.load(job.model))

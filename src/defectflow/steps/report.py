@@ -13,9 +13,12 @@ from defectflow.report.plots import plots
 from defectflow.steps.evaluate import Evaluation
 from defectflow.steps.gate import counted, finite
 from defectflow.steps.job import Job
+from defectflow.training.trained import TrainedModel
 
 
-def report(job: Job, decision: Decision, version: int | None, champion_version: int | None) -> dict[str, Any]:
+def report(
+    job: Job, trained: TrainedModel, decision: Decision, version: int | None, champion_version: int | None
+) -> dict[str, Any]:
     """Write the report and log it. Returns the run's result, but for its figures and times."""
     run = job.run()
     evaluation = Evaluation.load(job)
@@ -24,14 +27,13 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
     examples = evaluation.examples
     if candidate.predictions.card.class_agnostic:
         examples = [example.as_one_class(evaluation.dataset.good_classes) for example in examples]
-    training = json.loads((job.folder / "training.json").read_bytes())
     lineage = {
         "Finished": time.strftime("%Y-%m-%d %H:%M %Z"),
         "Dataset version": job.dataset_hash,
         "Code version": code_version(),
         "MLflow run": run.id,
         "Seed": job.project.params.train.seed,
-        "Recipe": f"{job.project.params.train.recipe}, from {training['start']}",
+        "Recipe": f"{job.project.params.train.recipe}, from {trained.start}",
         "Input size": f"{candidate.predictions.card.input_size} px",
         "Precision": f"{candidate.predictions.card.precision}. {candidate.predictions.card.precision_note}",
         "Model checksum (SHA-256)": candidate.predictions.card.sha256,
@@ -49,7 +51,7 @@ def report(job: Job, decision: Decision, version: int | None, champion_version: 
         uses,
         lineage,
     )
-    drawn = plots(candidate.evidence, champion.evidence if champion else None, training["epochs"])
+    drawn = plots(candidate.evidence, champion.evidence if champion else None, trained.epochs)
     page, path = (render(facts, drawn), job.project.state / "reports" / f"{time.strftime('%Y%m%d')}-{run.id[:8]}.html")
     write_atomically(path, page)
 

@@ -23,9 +23,9 @@ from defectflow.steps.job import Job
 from defectflow.steps.train import train_logged
 from defectflow.stores import dvc_setup, versioning
 from defectflow.stores.tracking import Run
-from defectflow.training import loop
 from defectflow.training.devices import own_gpu
 from defectflow.training.plan import TrainingData
+from defectflow.training.trained import TrainedModel
 from defectflow.training.trainer import torch_network
 
 SCORE = 0.25
@@ -89,20 +89,23 @@ def trial(order: TrialSpec) -> dict[str, Any]:
     with run.running():
         training_data = TrainingData.of(job.dataset, recipe)
         with own_gpu(recipe.device):
-            result = train_logged(training_data, checkpoint, run, pruner)
-        result |= {"seconds": result["epochs"][-1]["seconds"], "rungs": pruner.scores if pruner else []}
+            trained = train_logged(training_data, checkpoint, run, pruner)
+        result: dict[str, Any] = {"start": trained.start, "epochs": [epoch.figures() for epoch in trained.epochs]}
+        result |= {"seconds": trained.epochs[-1].seconds, "rungs": pruner.scores if pruner else []}
         if pruner and pruner.pruned:
             result |= {"state": "pruned", "value": pruner.scores[-1], "too_slow": False}
         else:
-            result |= {"state": "complete", **_score(order, training_data, checkpoint, run)}
+            result |= {"state": "complete", **_score(order, trained, run)}
         run.log_tags({"state": result["state"]})
     remove(checkpoint)
     return result
 
 
-def _score(order: TrialSpec, training_data: TrainingData, checkpoint: Path, run: Run) -> dict[str, Any]:
+def _score(order: TrialSpec, trained: TrainedModel, run: Run) -> dict[str, Any]:
     """Through the exported file and the runtime, as the gate does. A baseline has no export, and runs in torch."""
-    network, params = loop.best_network(training_data.plan, checkpoint), order.job.project.params
+    training_data = trained.training_data
+    network = trained.network()
+    params = order.job.project.params
     parameters, graph = sum(weight.numel() for weight in network.parameters()), b""
     if params.train.recipe in BASELINES:
         outcome = validated(
