@@ -9,6 +9,7 @@ from prefect.artifacts import create_markdown_artifact
 from defectflow.files import remove
 from defectflow.project import Project
 from defectflow.report.summary import markdown
+from defectflow.results import to_json
 from defectflow.steps import share
 from defectflow.steps.evaluate import evaluate
 from defectflow.steps.export import export
@@ -63,13 +64,14 @@ def _run(project: Project, force: bool) -> dict[str, Any]:
 def _release(job: Job, step: Steps) -> dict[str, Any]:
     with tracked(job):
         trained = step(train, job)
-        step(export, job, trained)
-        champion = step(evaluate, job)
-        decision, test = step(gate, job)
-        registration = step(register, job, decision, champion, test)
+        exported = step(export, job, trained)
+        evaluation = step(evaluate, job, exported.folder)
+        gated = step(gate, job, evaluation)
+        test = to_json(gated.figures)
+        registration = step(register, job, gated.decision, evaluation.champion_version, test)
         if job.project.params.model.publish:
             step(share.publish, job.project)
-        result = step(report, job, trained, registration.decision, registration.version, champion)
+        result = step(report, job, trained, evaluation, gated, registration.decision, registration.version)
     result |= {"same_as": registration.same_as, "test": test, "seconds": step.seconds}
     if registration.is_unchanged:
         result |= {"outcome": "unchanged", "last_outcome": "promoted"}

@@ -10,7 +10,8 @@ from benchmarks.gate_simulation import made_up, map_rule, simulate, whole_gate
 from benchmarks.simulated_models import SimulatedModel
 from defectflow.config.gate import GateParams
 from defectflow.evaluation.gate import History, decide
-from defectflow.evaluation.gate.history import LabelChanges, attempt_confidence
+from defectflow.evaluation.gate.history import attempt_confidence
+from defectflow.evaluation.gate.labels import LabelChanges
 from defectflow.evaluation.metrics import Metrics
 from defectflow.runtime import Card
 from tests.evaluation.contests import BESIDE, BOX, GATE, check, failed, line, model, ruling
@@ -131,6 +132,52 @@ def test_swapped_class_names_promote_nothing(classes):
     assert decide(model(now), champion, GATE, History(1)).outcome == "promoted", "if the labels had always been so"
     decision = decide(model(now), champion, GATE, History(1, labels=labels))
     assert decision.outcome == "inconclusive" and "labels have changed" in decision.reasons[0]
+
+
+def test_changed_labels_are_found_on_images_that_were_saved_anew():
+    before = [part([("a", *BOX)], f"old{n}", file=f"lot/{n}.png") for n in range(3)]
+    now = [part([("b", *BOX)], "new0", file="lot/0.png"), part([("b", *BOX)], "new1", file="lot/1.jpg")]
+    now += [part([("a", 20, 20, 60, 60)], "new2", file="lot/2.png", size=(200, 200)), part([], "new3", file="3.png")]
+    labels = LabelChanges.between([replace(each, split="test") for each in before], now)
+    assert labels.known.tolist() == [True, True, True, False] and labels.changed.tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("figure", "cap", "barely", "clearly"), [("latency_ms", 50, 50.1, 80), ("robustness_drop", 0.1, 0.13, 0.6)]
+)
+def test_only_a_clear_failure_of_an_optional_cap_lets_a_weaker_model_in(figure, cap, barely, clearly):
+    parts, params = line(30, 20), GateParams(**{f"max_{figure}": cap})
+    candidate = replace(model(parts, misplaced=[0, 1]), **{figure: 0})
+
+    def against(value):
+        return decide(candidate, replace(model(parts), **{figure: value}), params, History(1))
+
+    assert [against(value).outcome for value in (barely, math.nan)] == ["inconclusive"] * 2
+    assert against(clearly).outcome == "promoted" and not against(clearly).ahead, "nor is the next one held to it"
+
+
+@pytest.mark.parametrize("kind", ["a good class", "class-agnostic"])
+def test_a_class_that_the_champion_passed_hides_no_escapes_of_the_others(kind):
+    parts = line(300, classes="abc")
+
+    def finding(escapes, good=()):
+        names = dict.fromkeys("abc", "defect") if kind == "class-agnostic" else {name: name for name in "abc"}
+        card = Card(tuple(sorted(set(names.values()))), 100, good, class_agnostic=kind == "class-agnostic")
+        rows = [[(names[n], *BOX, 0.3 if row in escapes else 0.9) for n in p.classes] for row, p in enumerate(parts)]
+        return trial(card, rows).evidence(parts, (), one_class_too=card.class_agnostic)
+
+    champion = finding(range(2, 300, 3), good=("c",))
+    assert decide(finding([]), champion, GATE).outcome == "promoted"
+    decision = decide(finding(range(0, 87, 3)), champion, GATE)
+    assert decision.outcome == "inconclusive" and "shown to let more parts escape" in decision.reasons[0]
+
+
+def test_a_clear_loss_against_an_earlier_champion_asks_for_no_more_images():
+    parts = line()
+    weak = model(parts, misplaced=range(30))
+    decision = decide(weak, weak, GATE, History(2, earlier={1: model(parts)}))
+    assert ruling(decision) == ("inconclusive", 5) and decision.more_images is None
+    assert "significantly worse than version 1" in decision.reasons[0]
 
 
 def test_a_few_mended_labels_or_nudged_boxes_stop_nothing():

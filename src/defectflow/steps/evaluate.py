@@ -1,35 +1,29 @@
 """The step that runs the candidate and the champion on the test images."""
 
 import json
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
-from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
 from defectflow.evaluation.predictions import Predictions, ScoredModel
 from defectflow.evaluation.robustness import predict_with_robustness
 from defectflow.evaluation.shipped import ShippedModel
-from defectflow.files import remove, write_atomically
+from defectflow.files import write_atomically
+from defectflow.results import from_json, to_json
 from defectflow.runtime import Card
 from defectflow.steps.exposure import unseen_by
-from defectflow.steps.job import Job
+from defectflow.steps.job import Job, progress
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import Registry
-
-CANDIDATE = "candidate.npz"
-CHAMPION = "champion.npz"
-_RECORD = "compared-with.json"
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What the step found, as the gate and the report read it."""
+    """The candidate and its rivals, scored on the same test images."""
 
-    dataset: Dataset
     examples: list[Example]
-    """The test images that every model was scored on."""
     candidate: ScoredModel
     champion_version: int | None
     champion: ScoredModel | None
@@ -37,76 +31,83 @@ class Evaluation:
     earlier: dict[int, ScoredModel]
     """By version, the earlier champions that scored better than this one."""
 
-    @classmethod
-    def load(cls, job: Job) -> Self:
-        dataset = job.dataset
-        record = json.loads((job.folder / _RECORD).read_bytes())
-        predictions = Predictions.load(job.folder / CANDIDATE)
-        rivals = {
-            version: Predictions.load(_predictions_file(job, version, record["champion"]))
-            for version in record["scored"]
-        }
-        by_file = {example.file: example for example in dataset.examples}
-        examples = [by_file[file] for file in predictions.files]
-        agnostic = any(each.card.class_agnostic for each in (predictions, *rivals.values()))
-        classes = {
-            name
-            for example in dataset.examples
-            if example.split
-            for name in example.defect_classes(dataset.good_classes)
-        }
 
-        def scored(predictions: Predictions) -> ScoredModel:
-            return ScoredModel(
-                predictions, predictions.evidence(examples, dataset.good_classes, agnostic).expecting(classes)
-            )
-
-        earlier = {version: scored(rival) for version, rival in rivals.items()}
-        champion = earlier.pop(record["champion"], None)
-        return cls(dataset, examples, scored(predictions), record["champion"], champion, earlier)
+@dataclass(frozen=True)
+class _Rivals:
+    champion: int | None
+    scored: list[int]
+    """The champion and those ahead of it, as far as the test holds defective parts that they have not seen."""
 
 
-def evaluate(job: Job) -> int | None:
-    """Score the file that ships, and the champion beside it. Returns the champion's version."""
+def evaluate(job: Job, model: Path) -> Evaluation:
+    """Score the model folder that ships, and the champion beside it."""
     registry = Registry(job.project)
-    record = job.folder / _RECORD
+    record = job.folder / "compared-with.json"
     if record.exists() and registry.was_champion(registry.version_of(job.run().id)):
-        compared: int | None = json.loads(record.read_bytes())["champion"]  # an interrupted run got as far as promoting
-        return compared
+        # An interrupted run got as far as promoting. The comparison that it made then still holds.
+        rivals = from_json(_Rivals, json.loads(record.read_bytes()))
+        return _scored(job, rivals, [Predictions.load(file) for file in _files(job, rivals)])
 
-    dataset = job.dataset
-    champion = registry.champion()
-    rivals, examples = _rivals(job, dataset, [] if champion is None else [champion, *registry.ahead_of(champion)])
-    folders = [job.model]
-    remove(job.folder / "rivals")
-    for version in rivals:
-        folders.append(job.folder / "rivals" / str(version))
-        pull(registry, folders[-1], version)
-    names = [*Card.load(job.model).classes, *(name for example in examples for name in example.classes.tolist())]
-    models = [ShippedModel(folder, names) for folder in folders]
-    thorough = job.project.params.gate.max_robustness_drop is not None
-    predicted = predict_with_robustness(models[:2], examples, dataset.good_classes, thorough)
-    predicted += [model.predict(examples) for model in models[2:]]
-    files = [job.folder / CANDIDATE, *(_predictions_file(job, version, champion) for version in rivals)]
+    rivals, examples = _rivals(job, registry)
+    predicted = _predict(job, registry, model, rivals.scored, examples)
+    files = _files(job, rivals)
     for predictions, file in zip(predicted, files, strict=True):
         predictions.save(file)
-    write_atomically(record, json.dumps({"champion": champion, "scored": rivals}))
-    return champion
+    job.run().log_files(*files[:2], folder="detections")
+    write_atomically(record, json.dumps(to_json(rivals)))
+    return _scored(job, rivals, predicted)
 
 
-def _rivals(job: Job, dataset: Dataset, versions: Sequence[int]) -> tuple[list[int], list[Example]]:
+def _rivals(job: Job, registry: Registry) -> tuple[_Rivals, list[Example]]:
     """The versions that can be compared with, and the test images that none of them has seen."""
-    rivals: list[int] = []
-    examples = dataset.split("test")
-    for version in versions:
+    dataset = job.dataset
+    champion = registry.champion()
+    test = dataset.split("test")
+    examples = test
+    scored = []
+    for version in [] if champion is None else [champion, *registry.ahead_of(champion)]:
         unseen = {example.file for example in unseen_by(job, dataset, version)}
         remaining = [example for example in examples if example.file in unseen]
         if not any(example.defect_classes(dataset.good_classes) for example in remaining):
             break
-        rivals.append(version)
+        scored.append(version)
         examples = remaining
-    return rivals, examples
+    if len(examples) < len(test):
+        progress.info(f"{len(test) - len(examples)} test images are left out: a champion learned from them or copies.")
+    return _Rivals(champion, scored), examples
 
 
-def _predictions_file(job: Job, version: int, champion: int | None) -> Path:
-    return job.folder / (CHAMPION if version == champion else f"version-{version}.npz")
+def _predict(
+    job: Job, registry: Registry, candidate: Path, versions: Sequence[int], examples: Sequence[Example]
+) -> list[Predictions]:
+    """The candidate's predictions, then each version's. Only the first two get robustness and latency."""
+    names = [*Card.load(candidate).classes, *(name for example in examples for name in example.classes.tolist())]
+    thorough = job.project.params.gate.max_robustness_drop is not None
+    with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+        models = [ShippedModel(candidate, names)]
+        for version in versions:
+            folder = Path(scratch, str(version))
+            pull(registry, folder, version)
+            models.append(ShippedModel(folder, names))
+        measured = predict_with_robustness(models[:2], examples, job.dataset.good_classes, thorough)
+        return measured + [model.predict(examples) for model in models[2:]]
+
+
+def _scored(job: Job, rivals: _Rivals, predicted: Sequence[Predictions]) -> Evaluation:
+    dataset = job.dataset
+    by_file = {example.file: example for example in dataset.examples}
+    examples = [by_file[file] for file in predicted[0].files]
+    used = (example for example in dataset.examples if example.split)
+    classes = {name for example in used for name in example.defect_classes(dataset.good_classes)}
+    one_class_too = any(predictions.card.class_agnostic for predictions in predicted)
+    candidate, *others = (
+        ScoredModel(predictions, predictions.evidence(examples, dataset.good_classes, one_class_too).expecting(classes))
+        for predictions in predicted
+    )
+    earlier = dict(zip(rivals.scored[1:], others[1:], strict=True))
+    return Evaluation(examples, candidate, rivals.champion, others[0] if others else None, earlier)
+
+
+def _files(job: Job, rivals: _Rivals) -> list[Path]:
+    names = ("champion" if version == rivals.champion else f"version-{version}" for version in rivals.scored)
+    return [job.folder / f"{name}.npz" for name in ("candidate", *names)]

@@ -1,58 +1,58 @@
 """The step that decides on the candidate."""
 
-import math
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from defectflow.data.dataset import Dataset
 from defectflow.evaluation.gate import Decision, History, decide
-from defectflow.evaluation.gate.history import LabelChanges
+from defectflow.evaluation.gate.labels import LabelChanges
 from defectflow.evaluation.metrics import Metrics
-from defectflow.steps.attempts import Count, count_attempt
-from defectflow.steps.evaluate import CANDIDATE, CHAMPION, Evaluation
+from defectflow.results.gate import TestFigures
+from defectflow.steps.attempts import count_attempt
+from defectflow.steps.evaluate import Evaluation
 from defectflow.steps.job import Job
 from defectflow.stores.registry import Registry
 
 
-def gate(job: Job) -> tuple[Decision, dict[str, Any]]:
-    """Return the decision, and the candidate's figures on the test."""
-    evaluation = Evaluation.load(job)
+@dataclass(frozen=True)
+class GateResult:
+    """The gate's decision, with the figures that it rests on."""
+
+    decision: Decision
+    figures: TestFigures
+    test_uses: int
+    """How many runs have been judged on at least half of these test images."""
+
+
+def gate(job: Job, evaluation: Evaluation) -> GateResult:
+    """Decide on the candidate, and log its figures on the test."""
     candidate = evaluation.candidate
-    champion = evaluation.champion.evidence if evaluation.champion else None
-    decision = decide(candidate.evidence, champion, job.project.params.gate, _history(job, evaluation))
+    champion = evaluation.champion
+    run = job.run()
+    # The champion's own model takes no chance of replacing it, so it uses up no attempt.
+    is_champion = champion is not None and champion.card.fingerprint == candidate.card.fingerprint
+    opponent = None if is_champion else evaluation.champion_version
+    count = count_attempt(job.project, run, opponent, candidate.card.sha256, evaluation.examples)
+    history = _history(job, evaluation, 1 if is_champion else count.attempt)
+    decision = decide(candidate.evidence, champion.evidence if champion else None, job.project.params.gate, history)
 
     metrics = Metrics(candidate.evidence)
-    figures = metrics.headlines()
-    precisions = metrics.ap()
+    headlines = metrics.headlines()
     misses = {name: rate.value if rate else None for name, rate in metrics.misses.items()}
-    run = job.run()
-    run.log_metrics({f"test_{key}": value for key, value in figures.items()})
-    run.log_metrics({f"test_ap50_{name}": value for name, value in precisions.items()})
-    run.log_metrics({f"test_miss_rate_{name}": value for name, value in misses.items()})
+    figures = TestFigures(**headlines, images=len(candidate.evidence), ap50=metrics.ap(), miss_rate=misses)
     run.log_metrics(
-        {"threshold": candidate.predictions.card.threshold, "latency_ms_p95": candidate.predictions.latency_ms[1]}
+        {f"test_{key}": value for key, value in headlines.items()}
+        | {f"test_ap50_{name}": value for name, value in figures.ap50.items()}
+        | {f"test_miss_rate_{name}": value for name, value in misses.items()}
+        | {"threshold": candidate.card.threshold, "latency_ms_p95": candidate.evidence.latency_ms}
     )
     run.log_tags({"outcome": decision.outcome})
-    detections = [CANDIDATE, CHAMPION] if evaluation.champion else [CANDIDATE]
-    run.log_files(*(job.folder / name for name in detections), folder="detections")
-    return decision, finite(figures) | {"ap50": precisions, "miss_rate": misses, "images": len(candidate.evidence)}
+    return GateResult(decision, figures, count.test_uses)
 
 
-def counted(job: Job, evaluation: Evaluation) -> Count:
-    """Count the job's attempt. Doing so again changes nothing."""
-    network = evaluation.candidate.predictions.card.sha256
-    return count_attempt(job.project, job.run(), evaluation.champion_version, network, evaluation.examples)
-
-
-def finite(record: dict[str, Any]) -> dict[str, Any]:
-    """Replace NaN and infinity, which JSON lacks, by None."""
-    return {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in record.items()}
-
-
-def _history(job: Job, evaluation: Evaluation) -> History:
+def _history(job: Job, evaluation: Evaluation, attempt: int) -> History:
     version = evaluation.champion_version
-    attempt = counted(job, evaluation).attempt
     if version is None:
         return History()
     earlier = {number: model.evidence for number, model in evaluation.earlier.items()}

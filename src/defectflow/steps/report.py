@@ -10,23 +10,24 @@ from defectflow.files import write_atomically
 from defectflow.project import code_version
 from defectflow.report.page import Facts, render
 from defectflow.report.plots import plots
+from defectflow.results import to_json
 from defectflow.steps.evaluate import Evaluation
-from defectflow.steps.gate import counted, finite
+from defectflow.steps.gate import GateResult
 from defectflow.steps.job import Job
 from defectflow.training.trained import TrainedModel
 
 
 def report(
-    job: Job, trained: TrainedModel, decision: Decision, version: int | None, champion_version: int | None
+    job: Job, trained: TrainedModel, evaluation: Evaluation, gated: GateResult, decision: Decision, version: int | None
 ) -> dict[str, Any]:
     """Write the report and log it. Returns the run's result, but for its figures and times."""
     run = job.run()
-    evaluation = Evaluation.load(job)
+    champion_version = evaluation.champion_version
     candidate = evaluation.candidate
     champion = evaluation.champion
     examples = evaluation.examples
     if candidate.predictions.card.class_agnostic:
-        examples = [example.as_one_class(evaluation.dataset.good_classes) for example in examples]
+        examples = [example.as_one_class(job.dataset.good_classes) for example in examples]
     lineage = {
         "Finished": time.strftime("%Y-%m-%d %H:%M %Z"),
         "Dataset version": job.dataset_hash,
@@ -38,10 +39,10 @@ def report(
         "Precision": f"{candidate.predictions.card.precision}. {candidate.predictions.card.precision_note}",
         "Model checksum (SHA-256)": candidate.predictions.card.sha256,
     }
-    uses = counted(job, evaluation).test_uses
+    uses = gated.test_uses
     facts = Facts(
         job.project.params,
-        evaluation.dataset,
+        job.dataset,
         examples,
         decision,
         version,
@@ -55,7 +56,7 @@ def report(
     page, path = (render(facts, drawn), job.project.state / "reports" / f"{time.strftime('%Y%m%d')}-{run.id[:8]}.html")
     write_atomically(path, page)
 
-    checks = [finite(check.record()) for check in decision.checks]
+    checks = to_json(decision.checks)
     files = {f"plots/{name}.svg": svg.decode() for name, svg in drawn.items()}
     files |= {"report.html": page, "decision.json": json.dumps(asdict(decision) | {"checks": checks}, indent=2)}
     for name, text in files.items():

@@ -5,15 +5,17 @@ from bisect import bisect_left
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from defectflow.config.gate import GateParams
+from defectflow.data.examples import ONE_CLASS
 from defectflow.evaluation.bootstrap import Estimate, estimate_map
 from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.gate.checks import Check, percent
 from defectflow.evaluation.gate.limits import clear_failures
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.paired import RateChange, sign_test
 from defectflow.evaluation.rates import CONFIDENCE
+from defectflow.results.gate import Check
 
 CLASS_TOLERANCE = 0.05
 _GROWTHS = np.geomspace(1.05, 1000, 150)
@@ -32,8 +34,12 @@ class Comparison:
         self.confidence = confidence
         self.candidate = candidate.one_class or candidate
         self.champion = champion.one_class or champion
-        self.common = _common_ground(self.candidate, self.champion)
+        self.common = _common_ground(self.candidate, self.champion, _known_classes(champion))
         self.escapes = _escape_change(self.candidate, self.champion)
+
+    def on(self, images: NDArray[np.intp]) -> "Comparison":
+        """Return the comparison on these images alone."""
+        return Comparison(self.candidate.select(images), self.champion.select(images), self.params, self.confidence)
 
     @property
     def has_common_ground(self) -> bool:
@@ -47,11 +53,11 @@ class Comparison:
         return own - other
 
     @cached_property
-    def _cost_changes(self) -> np.typing.NDArray[np.float64]:
+    def _cost_changes(self) -> NDArray[np.float64]:
         """Each group's share of the rise in verdict cost."""
-        own, other = self.candidate, self.champion
+        own = self.candidate
         changes = np.zeros(own.group.max() + 1)
-        overkill = RateChange.between(own.overkilled, other.overkilled, ~own.defective, own.group)
+        overkill = RateChange.between(own.overkilled, self.champion.overkilled, ~own.defective, own.group)
         for rate, among, weight in (
             (self.escapes, own.defective, self.params.escape_cost),
             (overkill, ~own.defective, 1),
@@ -77,10 +83,20 @@ class Comparison:
                 f"Its verdict cost is shown to be lower than the champion's, by {-self._cost_changes.sum():.3f}, "
                 "with no more escapes and an mAP50 within the margin."
             ]
-        if failures := clear_failures(Metrics(self.common[1]), self.params, self.confidence):
+        if self.champions_failures:
             opening = "It lets no more parts escape than the champion, which clearly fails on the same images:"
-            return [opening, *(check.message for check in failures)]
+            return [opening, *(check.message for check in self.champions_failures)]
         return []
+
+    @cached_property
+    def champions_failures(self) -> list[Check]:
+        """The floors and caps that the champion fails, on its own classes, beyond what chance explains."""
+        return clear_failures(Metrics(self.common[1]), self.params, self.confidence)
+
+    def shows_more_escapes(self) -> bool:
+        """Whether escapes rise by more than the margin at plain 95%, on all parts or on the champion's classes."""
+        changes = (self.escapes, _escape_change(*self.common))
+        return any(change.lower(CONFIDENCE) > self.params.margin for change in changes)
 
     def shows_a_gain(self) -> bool:
         """Whether the candidate seems better at plain 95%, in mAP50 or in verdict cost."""
@@ -88,7 +104,8 @@ class Comparison:
 
     def checks(self) -> list[Check]:
         """Give the two bounds that must lie within the margin."""
-        margin, sure = self.params.margin, percent(self.confidence)
+        margin = self.params.margin
+        sure = _percent(self.confidence)
         lowest = self.gain.lower(self.confidence)
         highest = self.escapes.upper(self.confidence)
         as_good = (
@@ -152,12 +169,26 @@ class Comparison:
         )
 
 
-def _common_ground(candidate: Evidence, champion: Evidence) -> tuple[Evidence, Evidence]:
-    known = set(champion.card.classes)
-    if set().union(*candidate.defects) <= known:
+def _known_classes(champion: Evidence) -> set[str]:
+    """A class-agnostic model's card names none, so they are taken to be those that it mostly finds."""
+    if champion.card.class_agnostic:
+        return {name for name, misses in Metrics(champion).misses.items() if not misses or misses.value <= 0.5}
+    return set(champion.card.classes).difference(champion.card.good_classes)
+
+
+def _common_ground(candidate: Evidence, champion: Evidence, known: set[str]) -> tuple[Evidence, Evidence]:
+    holding = {name: ~np.isnan(scores) for name, scores in candidate.touch_score.items()}
+    if not any(images.any() for name, images in holding.items() if name not in known):
         return candidate, champion
-    shared = np.flatnonzero([not truth or bool(truth & known) for truth in candidate.defects])
-    return candidate.select(shared, known), champion.select(shared, known)
+    shared = np.flatnonzero(np.any([~candidate.defective, *(holding[name] for name in known & holding.keys())], 0))
+    classes = known | {ONE_CLASS} if candidate.card.class_agnostic else known
+    return candidate.select(shared, classes), champion.select(shared, classes)
+
+
+def _percent(confidence: float) -> str:
+    """Write a confidence without rounding it up to 100%."""
+    digits = next(digits for digits in range(12) if round(100 * (1 - confidence), digits) >= 1.5 * 10**-digits)
+    return f"{confidence:.{digits}%}"
 
 
 def _escape_change(candidate: Evidence, champion: Evidence) -> RateChange:

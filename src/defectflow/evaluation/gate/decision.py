@@ -5,15 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
-
 from defectflow.config.gate import GateParams
 from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.gate.checks import Check
 from defectflow.evaluation.gate.comparison import Comparison
 from defectflow.evaluation.gate.history import History, attempt_confidence
 from defectflow.evaluation.gate.limits import floors_and_caps
 from defectflow.evaluation.metrics import Metrics
+from defectflow.results.gate import Check, Shortage
 
 Outcome = Literal["promoted", "rejected", "inconclusive"]
 _FIRST_ATTEMPT = History()
@@ -21,6 +19,8 @@ _FIRST_ATTEMPT = History()
 
 @dataclass(frozen=True)
 class Decision:
+    """What the gate makes of a candidate, and why."""
+
     outcome: Outcome
     rule: int
     """The rule that decided, as numbered in docs/gate.md."""
@@ -50,7 +50,7 @@ def decide(
         decision = Decision("promoted", 3, ["It meets every floor and cap, and there is no champion yet."], checks)
     else:
         decision = _against(candidate, champion, checks, params, history)
-    unproven = [check.message for check in checks if check.groups_short]
+    unproven = [check.message for check in checks if check.shortage]
     return replace(decision, reasons=decision.reasons + unproven) if decision.outcome != "rejected" else decision
 
 
@@ -61,12 +61,14 @@ def _enough_defects(evidence: Evidence, kind: str, params: GateParams) -> list[C
     if found >= needed:
         return []
     message = f"The test shows only {found} distinct defective parts{kind}; gate.min_defective_parts is {needed}."
-    return [Check("defective_parts", "Defective test parts", None, message, found, needed, None, (found, needed))]
+    return [
+        Check("defective_parts", "Defective test parts", None, message, found, needed, None, Shortage(found, needed))
+    ]
 
 
 def _unmeasured(candidate: Evidence, checks: list[Check]) -> Decision:
     unknown = [check for check in checks if check.passed is None]
-    shortages = filter(None, (check.groups_short for check in unknown))
+    shortages = filter(None, (check.shortage for check in unknown))
     more = _more_images(candidate, max(needed / found if found else math.inf for found, needed in shortages))
     advice = [f"About {more:,} more test images of the same mix would settle it."] if more else []
     return Decision("inconclusive", 2, [*(check.message for check in unknown), *advice], checks, more)
@@ -89,7 +91,7 @@ def _against(
     if losses:
         return Decision("rejected", 4, losses, checks)
 
-    for_a_person = lost + _relabelled(comparison, history)
+    for_a_person = lost + (history.labels.doubts(comparison) if history.labels else [])
     if for_a_person:
         return Decision("inconclusive", 5, [*for_a_person, _escape_counts(comparison), "A person must decide."], checks)
     reasons = comparison.reasons_to_replace()
@@ -100,8 +102,12 @@ def _against(
     }
     earlier = {version: other for version, other in earlier.items() if other.has_common_ground}
     for version, other in earlier.items():
+        rival = f"version {version}, which scored better than today's champion"
+        if other.losses():
+            reason = f"It is significantly worse than {rival}. Small losses must not add up, so a person must decide."
+            return Decision("inconclusive", 5, [reason, *(check.message for check in other.checks())], checks)
         if not other.reasons_to_replace():
-            return _undecided(other, f"version {version}, which scored better than today's champion", checks, history)
+            return _undecided(other, rival, checks, history)
     ahead = _ahead({history.version or 0: comparison, **earlier})
     return Decision("promoted", 6, ["It meets every floor and cap.", *reasons], checks, ahead=ahead)
 
@@ -115,34 +121,15 @@ def _lost_classes(candidate: Evidence, champion: Evidence) -> list[str]:
     return [f"The champion finds {_listed(lost)}, which the candidate never learned by that name."] if lost else []
 
 
-def _relabelled(comparison: Comparison, history: History) -> list[str]:
-    """Why a win may come from labels that changed, such as two swapped class names, and not from the model."""
-    labels = history.labels
-    if labels is None or not labels.changed.any():
-        return []
-
-    def failures(images: np.typing.NDArray[np.bool_]) -> set[str]:
-        checks = floors_and_caps(Metrics(comparison.champion.select(np.flatnonzero(images))), comparison.params)
-        return {check.name for check in checks if check.passed is False}
-
-    changed = f"the {labels.changed.sum()} test images whose labels have changed since the champion was trained"
-    everywhere = failures(np.ones_like(labels.known))
-    if (everywhere & failures(labels.known)) - failures(labels.known & ~labels.changed):
-        return [f"The champion fails a floor or cap only on {changed}. Check that the new labels are right."]
-    rest = np.flatnonzero(~labels.changed)
-    without = Comparison(
-        comparison.candidate.select(rest), comparison.champion.select(rest), comparison.params, comparison.confidence
-    )
-    if comparison.reasons_to_replace() and not (without.has_common_ground and without.reasons_to_replace()):
-        return [f"It would be promoted only because of {changed}. Check that the new labels are right."]
-    return []
-
-
 def _undecided(comparison: Comparison, rival: str, checks: list[Check], history: History) -> Decision:
+    doubts = [check.message for check in comparison.checks() if not check.passed]
+    if comparison.shows_more_escapes():
+        reason = f"It is shown to let more parts escape than {rival}. Only a person can weigh that against its gains."
+        return Decision("inconclusive", 5, [reason, *doubts], checks)
     reasons = [f"The test cannot show that it is as good as {rival}, nor that it is worse."]
     if not comparison.shows_a_gain():
         reasons.append("As far as anyone can tell from this test, the champion is as good as the candidate.")
-    reasons += [check.message for check in comparison.checks() if not check.passed]
+    reasons += doubts
     if history.attempt > 1:
         reasons.append(f"This is attempt {history.attempt} against this champion, so its bounds are stricter.")
     more = _more_images(comparison.candidate, comparison.growth_to_decide(attempt_confidence(history.attempt + 1)))
@@ -154,10 +141,11 @@ def _undecided(comparison: Comparison, rival: str, checks: list[Check], history:
 
 
 def _ahead(comparisons: dict[int, Comparison]) -> tuple[int, ...]:
-    """The versions with the best mAP50 and the fewest escapes, if the candidate's are worse."""
-    behind_in_map = {version: -comparison.gain.value for version, comparison in comparisons.items()}
-    behind_in_escapes = {version: comparison.escapes.value for version, comparison in comparisons.items()}
-    leads = (behind for behind in (behind_in_map, behind_in_escapes) if max(behind.values()) > 1e-9)
+    """The versions with the best mAP50 and the fewest escapes, if the candidate's are worse. None that fails a cap."""
+    fit = {version: comparison for version, comparison in comparisons.items() if not comparison.champions_failures}
+    behind_in_map = {version: -comparison.gain.value for version, comparison in fit.items()}
+    behind_in_escapes = {version: comparison.escapes.value for version, comparison in fit.items()}
+    leads = (behind for behind in (behind_in_map, behind_in_escapes) if max(behind.values(), default=0) > 1e-9)
     return tuple(sorted({max(behind, key=behind.__getitem__) for behind in leads}))
 
 

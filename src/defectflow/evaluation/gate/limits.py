@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from defectflow.config.gate import MAX_MISS_RATE, GateParams
 from defectflow.data.formats.entry import fold
 from defectflow.evaluation.bootstrap import estimate_map
-from defectflow.evaluation.gate.checks import Check
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.rates import CONFIDENCE, Rate
+from defectflow.evaluation.rates import CONFIDENCE, Rate, lower_bound
+from defectflow.results.gate import Check, Shortage
 
 MIN_GROUPS = 10
 """Behind the escape or the overkill rate, for its cap to be measured."""
 MIN_CLASS_GROUPS = 5
+_TIMING_NOISE = 1.2  # a latency may differ by this factor from one measurement to the next
 _ROUNDING = 1e-9  # so that 17 right of 20 meets a floor of 0.85
 
 
@@ -99,15 +100,25 @@ def clear_failures(metrics: Metrics, params: GateParams, confidence: float) -> l
     """Return the floors and caps that a model fails beyond what chance can explain."""
     rates = {"escape_rate": metrics.escapes, "overkill_rate": metrics.overkill}
     rates |= {f"miss_rate {name}": misses for name, misses in metrics.misses.items()}
-    at_least = {name: rate.at_least(confidence) for name, rate in rates.items() if rate}
     map50 = estimate_map(metrics.evidence)
-    at_most = {"map50": map50.upper(confidence) if map50 else 1}
-    at_most["accuracy"] = 1 - metrics.mistakes.at_least(confidence) if metrics.mistakes else 1
+    fewest = min((rate.groups for rate in (metrics.escapes, metrics.overkill) if rate), default=1)
 
     def is_clear(check: Check) -> bool:
+        """Whether it fails even at the favourable bound. A check that is not known here never does."""
         name = check.name.removesuffix("_by_group")
+        value = check.value or 0
         limit = check.limit or 0
-        return at_least.get(name, math.inf) > limit and at_most.get(name, -math.inf) < limit
+        if rate := rates.get(name):
+            return rate.at_least(confidence) > limit
+        if name == "accuracy" and metrics.mistakes:
+            return 1 - metrics.mistakes.at_least(confidence) < limit
+        if name == "map50" and map50:
+            return map50.upper(confidence) < limit
+        if name == "robustness_drop":
+            return lower_bound(value, fewest, confidence) > limit
+        if name == "latency_ms":
+            return value > _TIMING_NOISE * limit
+        return name == "verdicts"
 
     return [check for check in floors_and_caps(metrics, params) if check.passed is False and is_clear(check)]
 
@@ -122,7 +133,7 @@ def _verdict_cap(cap: _Limit, kind: str, rate: Rate | None, on_bound: bool) -> l
             return [Check(cap.name, cap.title, True, message, value, cap.limit)]
         message += f" {MIN_GROUPS - groups} more {kind} parts in the test would settle it."
         message += f" To go without that cap, set gate.{cap.setting} to 1."
-        return [Check(cap.name, cap.title, None, message, value, cap.limit, None, (groups, MIN_GROUPS))]
+        return [Check(cap.name, cap.title, None, message, value, cap.limit, None, Shortage(groups, MIN_GROUPS))]
     check, *others = cap.check_rate(rate, f"{kind} images", on_bound)
     if rate.bound > cap.limit and cap.is_met(rate.cautious):
         needed = rate.parts_to_prove(cap.limit)
@@ -143,7 +154,7 @@ def _class_cap(name: str, misses: Rate | None, params: GateParams) -> list[Check
     if not passed:
         message += f" {MIN_CLASS_GROUPS - groups} more in the test would settle it."
         message += " To go without that, give the class a cap of 1 in gate.max_miss_rate."
-    short = (groups, MIN_CLASS_GROUPS)
+    short = Shortage(groups, MIN_CLASS_GROUPS)
     return [Check(cap.name, cap.title, passed, message, misses.value if misses else None, cap.limit, None, short)]
 
 
@@ -153,11 +164,12 @@ def _optional_caps(metrics: Metrics, params: GateParams) -> list[Check]:
         ("robustness_drop", "The worst change on disturbed images", evidence.robustness_drop, ".3f"),
         ("latency_ms", "The p95 latency in ms", evidence.latency_ms, ".1f"),
     )
-    return [
-        _Limit(name, title, f"max_{name}", limit, style).check(math.nan if value is None else value)
-        for name, title, value, style in figures
-        if (limit := getattr(params, f"max_{name}")) is not None
-    ]
+    checks = []
+    for name, title, value, style in figures:
+        limit = getattr(params, f"max_{name}")
+        if limit is not None:
+            checks.append(_Limit(name, title, f"max_{name}", limit, style).check(math.nan if value is None else value))
+    return checks
 
 
 def _parts(count: int, kind: str) -> str:
