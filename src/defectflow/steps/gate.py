@@ -1,5 +1,6 @@
 """The step that decides on the candidate."""
 
+import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,8 @@ def gate(job: Job, evaluation: Evaluation) -> GateResult:
     metrics = Metrics(candidate.evidence)
     headlines = metrics.headlines()
     misses = {name: rate.value if rate else None for name, rate in metrics.misses.items()}
-    figures = TestFigures(**headlines, images=len(candidate.evidence), ap50=metrics.ap(), miss_rate=misses)
+    numbers = {key: None if value is None or math.isnan(value) else value for key, value in headlines.items()}
+    figures = TestFigures(**numbers, images=len(candidate.evidence), ap50=metrics.ap(), miss_rate=misses)
     run.log_metrics(
         {f"test_{key}": value for key, value in headlines.items()}
         | {f"test_ap50_{name}": value for name, value in figures.ap50.items()}
