@@ -84,7 +84,7 @@ class Peer:
 
     @property
     def _classes(self) -> list[str]:
-        return list(self.bench.dataset.summary()["classes"])
+        return list(self.bench.dataset.summary().classes)
 
     def _trial(self, name: str, split: str) -> Predictions:
         examples, good = self.bench.dataset.split(split), self.bench.dataset.good_classes

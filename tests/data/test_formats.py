@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from defectflow.data.dataset import Dataset
+from defectflow.results import to_json
 from defectflow.runtime.images import read_image
 from tests.making import WRITERS, boxes_of, errors, found, picture, plenty, read, voc, write, write_coco, write_dataset
 
@@ -100,7 +101,7 @@ def test_entities_are_not_expanded(tmp_path):
     doctype = f'<!DOCTYPE a [<!ENTITY e SYSTEM "{secret.as_uri()}">]>'
     dataset = one_image(tmp_path / "d", "a.xml", doctype + voc([("NAME", 1, 1, 9, 9)]).replace("NAME", "&e;"))
     assert "entities are not expanded" in found(dataset, "unreadable-label")[0].message
-    assert "hidden" not in json.dumps(dataset.summary())
+    assert "hidden" not in json.dumps(to_json(dataset.summary()))
 
 
 def test_no_path_is_followed_out_of_the_dataset(tmp_path):
@@ -118,7 +119,7 @@ def test_one_class_in_three_encodings(tmp_path):
     for index, content in enumerate([text, f"\ufeff{text}", gbk]):
         write(tmp_path / f"{index}.png", picture(index))
         write(tmp_path / f"{index}.xml", content)
-    assert read(tmp_path).summary()["classes"] == {"气孔": 3}
+    assert read(tmp_path).summary().classes == {"气孔": 3}
 
 
 def test_odd_names_twin_names_and_clutter(tmp_path):
@@ -196,7 +197,7 @@ def test_shapes_become_their_enclosing_boxes(tmp_path, shape, corners):
     ],
 )
 def test_class_lists(tmp_path, files, name):
-    assert one_image(tmp_path, "a.txt", "1 0.5 0.5 0.2 0.2", **files).summary()["classes"] == {name: 1}
+    assert one_image(tmp_path, "a.txt", "1 0.5 0.5 0.2 0.2", **files).summary().classes == {name: 1}
 
 
 def test_class_lists_that_disagree_stop(tmp_path):

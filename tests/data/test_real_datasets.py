@@ -10,15 +10,15 @@ def test_neu_det(datasets):
     (pair,) = found(dataset, "duplicate-image")
     assert "patches_101" in str(pair) and "patches_105" in str(pair)
     assert len(found(dataset, "duplicate-box")) == 3
-    assert (dataset.summary()["boxes"], len(dataset.split("test"))) == (4186, 360)
+    assert (dataset.summary().boxes, len(dataset.split("test"))) == (4186, 360)
     assert sum(part.ignored.sum() for part in dataset.examples) == 81
     assert not errors(dataset)
 
 
 def test_deeppcb(datasets):
     dataset = read(datasets / "deeppcb")
-    assert dataset.summary()["splits"] == {"train": 1000, "val": 300, "test": 1000}
-    assert dataset.summary()["good_images"] == 800
+    assert dataset.summary().splits == {"train": 1000, "val": 300, "test": 1000}
+    assert dataset.summary().good_images == 800
     boards = Counter(group for group, _ in {(part.group, part.path.name[:8]) for part in dataset.examples})
     assert sum(count for count in boards.values() if count > 1) < 0.01 * 1500
 

@@ -43,7 +43,7 @@ def test_a_late_group_by_names_resplit_which_mends_it(project):
     assert "removed" not in found(stopped, "changes")[0].message
     assert "left out" in found(stopped, "changes")[0].message
     anew = resplit(Project.open(project.root, [LOTS]))
-    assert anew.summary()["splits"] == {"train": 36, "val": 12, "test": 12}
+    assert anew.summary().splits == {"train": 36, "val": 12, "test": 12}
     assert len({(part.part, part.split) for part in anew.examples}) == 15
     write_dataset(project.data, lots(18, start=15))
     assert splits(anew).items() <= splits(validated(LOTS)).items()
@@ -62,7 +62,7 @@ def test_a_new_ratio_names_resplit_and_the_test_keeps_what_no_model_has_seen(pro
     before = splits(validated())
     assert "defectflow resplit" in found(validated("data.split=8:1:1"), "split-ratio")[0].message
     anew = resplit(project.changed({"data.split": "8:1:1"}))
-    assert anew.summary()["splits"] == {"train": 48, "val": 6, "test": 6}
+    assert anew.summary().splits == {"train": 48, "val": 6, "test": 6}
     assert {before[part.path.stem] for part in anew.split("test")} == {"test"}
 
 

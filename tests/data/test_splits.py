@@ -146,4 +146,4 @@ def test_a_defect_too_small_for_the_thumbnail_does_not_join_a_whole_product(tmp_
         image[100:102, 100 + 10 * index : 102 + 10 * index] = 0
         write(tmp_path / f"{index}.png", image)
         write(tmp_path / f"{index}.xml", voc(CRACK, (768, 512)))
-    assert read(tmp_path).summary()["splits"] == {"train": 24, "val": 8, "test": 8}
+    assert read(tmp_path).summary().splits == {"train": 24, "val": 8, "test": 8}

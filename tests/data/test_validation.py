@@ -24,7 +24,7 @@ def reason(dataset, stem):
 def test_a_clean_dataset_has_no_findings(root):
     dataset = read(root)
     assert dataset.findings == []
-    assert dataset.summary()["splits"] == {"train": 18, "val": 6, "test": 6}
+    assert dataset.summary().splits == {"train": 18, "val": 6, "test": 6}
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_dropped_boxes_never_make_a_good_part(root):
 def test_spellings(root):
     write_voc(root, {"p0": [("Crack", 1, 1, 9, 9)], "p3": [("crack ", 1, 1, 9, 9)], "p6": [("carck", 1, 1, 9, 9)]})
     dataset = read(root)
-    assert dataset.summary()["classes"] == {"carck": 1, "crack": 9, "dent": 10}
+    assert dataset.summary().classes == {"carck": 1, "crack": 9, "dent": 10}
     assert len(found(dataset, "class-spelling")) == 2
     assert "'carck' a misspelling of 'crack'" in found(dataset, "misspelt-class")[0].message
     assert found(dataset, "rare-class") and found(dataset, "class-missing-from-split")
@@ -84,9 +84,9 @@ def test_spellings(root):
 def test_a_class_that_sounds_good_stops_until_answered(root, name, stops):
     write_voc(root, {"p2": [(name, 1, 1, 50, 50)]})
     assert (errors(read(root)) == {"good-class"}) == stops
-    assert read(root, "data.good_classes=[]").summary()["good_images"] == 9
+    assert read(root, "data.good_classes=[]").summary().good_images == 9
     answered = read(root, f"data.good_classes=[{name.upper()}]")
-    assert not errors(answered) and answered.summary()["good_images"] == 10
+    assert not errors(answered) and answered.summary().good_images == 10
 
 
 def test_damaged_images_are_set_aside_up_to_a_share(root):
@@ -126,7 +126,7 @@ def test_an_unlabelled_image_stops_the_run(root):
     with pytest.raises(InputError, match=r"images/p0\.png.*data\.unlabelled"):
         read(root).require_no_errors()
     assert reason(read(root, "data.unlabelled=skip"), "p0") == "unlabelled"
-    assert read(root, "data.unlabelled=good").summary()["good_images"] == 11
+    assert read(root, "data.unlabelled=good").summary().good_images == 11
 
 
 def test_a_lost_label_stops_every_run_even_if_unlabelled_is_good(root):

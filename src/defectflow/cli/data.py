@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, print_json, print_table, say
-from defectflow.data.findings import Finding, by_rule
 from defectflow.errors import InputError
+from defectflow.results import to_json
+from defectflow.results.data import Finding, by_rule
 
 if TYPE_CHECKING:
     from defectflow.data.dataset import Dataset
@@ -39,11 +40,11 @@ def check(
     summary = dataset.summary()
     errors = sum(finding.severity == "error" for finding in dataset.findings)
     if as_json:
-        print_json(summary)
+        print_json(to_json(summary))
     else:
-        say(f"{summary['images']} images ({summary['good_images']} usable good parts) and {summary['boxes']} boxes.")
+        say(f"{summary.images} images ({summary.good_images} usable good parts) and {summary.boxes} boxes.")
         _print_splits(dataset)
-        print_table(["Class", "Boxes"], summary["classes"].items())
+        print_table(["Class", "Boxes"], summary.classes.items())
         _print_findings(dataset.findings)
         say(
             "Mend the errors above before a run; --json lists every finding."
@@ -68,7 +69,7 @@ def convert(
     dataset.require_no_errors({"rival-annotations", "unreadable-annotations", "ambiguous-image"})
     dataset.save(out)
     _print_findings([finding for finding in dataset.findings if finding.severity != "info"])
-    say(f"Wrote {len(dataset.examples)} images and {dataset.summary()['boxes']} boxes to {out}.")
+    say(f"Wrote {len(dataset.examples)} images and {dataset.summary().boxes} boxes to {out}.")
 
 
 def resplit(
@@ -87,7 +88,7 @@ def resplit(
 
     dataset = step.resplit(project, keep_declared)
     if as_json:
-        print_json(dataset.summary())
+        print_json(to_json(dataset.summary()))
         return
     _print_splits(dataset)
     _print_findings([finding for finding in dataset.findings if finding.rule in ("splits-overruled", "split-leak")])
@@ -97,7 +98,7 @@ def resplit(
 
 def _print_splits(dataset: "Dataset") -> None:
     summary = dataset.summary()
-    counts = summary["splits"] | {"left out": sum(summary["left_out"].values())}
+    counts = summary.splits | {"left out": sum(summary.left_out.values())}
     say(", ".join(f"{count} {name}" for name, count in counts.items()) + ".")
 
 

@@ -3,47 +3,64 @@
 import json
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypedDict
 
 import numpy as np
 
 from defectflow.data.examples import Example
-from defectflow.data.findings import Finding, by_rule
 from defectflow.data.formats.paths import SPLITS
 from defectflow.errors import InputError
 from defectflow.files import write_atomically
+from defectflow.results import to_json
+from defectflow.results.data import DatasetSummary, Finding, by_rule
 
 _IMAGE_FIELDS = ("width", "height", "split", "reason", "group", "digest", "bits", "part", "original")
 
 
+class CocoAnnotation(TypedDict):
+    """One box of a COCO file."""
+
+    id: int
+    image_id: int
+    category_id: int
+    bbox: list[float]
+    """x, y, width, height."""
+    area: float
+    iscrowd: int
+
+
 @dataclass(frozen=True)
 class Dataset:
+    """The examples of one dataset version, with their splits and what validation found."""
+
     examples: list[Example]
     """Every readable image, those that are left out included."""
     good_classes: tuple[str, ...]
     findings: list[Finding]
 
     def split(self, name: str) -> list[Example]:
+        """Return the examples of the split `name`."""
         return [example for example in self.examples if example.split == name]
 
     def as_one_class(self) -> "Dataset":
+        """Return the dataset as a class-agnostic model sees it."""
         return Dataset([example.as_one_class(self.good_classes) for example in self.examples], (), self.findings)
 
-    def summary(self) -> dict[str, Any]:
-        """`images`, `boxes` and `classes` count all that was read; `splits`, what is used."""
+    def summary(self) -> DatasetSummary:
+        """Count the dataset's images and boxes."""
         used = [example for example in self.examples if example.split]
         classes = Counter(name for example in self.examples for name in example.classes.tolist())
-        return {
-            "images": len(self.examples),
-            "good_images": sum(not example.defect_classes(self.good_classes) for example in used),
-            "boxes": classes.total(),
-            "classes": dict(sorted(classes.items())),
-            "splits": {split: len(self.split(split)) for split in SPLITS},
-            "left_out": dict(Counter(example.reason for example in self.examples if example.reason)),
-            "findings": [asdict(finding) for finding in self.findings],
-        }
+        return DatasetSummary(
+            images=len(self.examples),
+            good_images=sum(not example.defect_classes(self.good_classes) for example in used),
+            boxes=classes.total(),
+            classes=dict(sorted(classes.items())),
+            splits={split: len(self.split(split)) for split in SPLITS},
+            left_out=dict(Counter(example.reason for example in self.examples if example.reason)),
+            findings=self.findings,
+        )
 
     def require_no_errors(self, rules: Collection[str] | None = None) -> None:
         """Raise if any rule, or any of `rules`, found an error."""
@@ -53,10 +70,11 @@ class Dataset:
             raise InputError("\n  ".join(["The data cannot be used as it is ('defectflow check' lists all):", *lines]))
 
     def save(self, path: Path) -> None:
+        """Write the dataset as a COCO file."""
         names = sorted({name for example in self.examples for name in example.classes.tolist()})
         ids = {name: index for index, name in enumerate(names, 1)}
         document = {
-            "info": {"good_classes": self.good_classes, "findings": [asdict(f) for f in self.findings]},
+            "info": {"good_classes": self.good_classes, "findings": to_json(self.findings)},
             "categories": [{"id": index, "name": name} for name, index in ids.items()],
             "images": [
                 {"id": index, "file_name": example.file, **{key: getattr(example, key) for key in _IMAGE_FIELDS}}
@@ -90,8 +108,8 @@ class Dataset:
         return cls(examples, tuple(info["good_classes"]), [Finding(**finding) for finding in info["findings"]])
 
 
-def coco_annotations(examples: list[Example], class_ids: dict[str, int]) -> list[dict[str, Any]]:
-    """Images and annotations are numbered from 1, since pycocotools scores annotation 0 as a miss."""
+def coco_annotations(examples: list[Example], class_ids: dict[str, int]) -> list[CocoAnnotation]:
+    """List the examples' boxes in COCO form. Numbers start at 1, since pycocotools scores annotation 0 as a miss."""
     rows = [
         (image, class_ids[name], [round(v, 3) for v in (x0, y0, x1 - x0, y1 - y0)], int(ignored))
         for image, example in enumerate(examples, 1)

@@ -10,13 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from defectflow.data.findings import Finding
 from defectflow.data.formats.declared import declared_splits
 from defectflow.data.formats.discovery import Labels, read_labels
 from defectflow.data.formats.entry import Corners, Entry, fold
 from defectflow.data.formats.paths import SPLITS, ImageIndex
 from defectflow.data.listing import list_files
 from defectflow.data.probe import probe_images
+from defectflow.results.data import Finding
 from defectflow.runtime.images import is_image
 
 CORNERS = ["x0", "y0", "x1", "y1"]

@@ -14,12 +14,12 @@ from defectflow.config.loading import flatten
 from defectflow.config.schema import Params
 from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
-from defectflow.data.findings import by_rule
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate import Decision
 from defectflow.evaluation.metrics import AP75, Metrics
 from defectflow.evaluation.predictions import ScoredModel
 from defectflow.report.galleries import galleries
+from defectflow.results.data import by_rule
 
 
 @dataclass(frozen=True)

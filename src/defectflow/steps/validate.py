@@ -32,7 +32,7 @@ def validate(job: Job) -> None:
         _push_earlier_versions(job.project)
 
     dataset = job.dataset
-    sizes = ", ".join(f"{count} {split}" for split, count in dataset.summary()["splits"].items())
+    sizes = ", ".join(f"{count} {split}" for split, count in dataset.summary().splits.items())
     warnings = sum(finding.severity == "warning" for finding in dataset.findings)
     progress.info(f"Images: {sizes}." + (f" Warnings: {warnings}, listed in the report." if warnings else ""))
     for finding in dataset.findings:

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from defectflow.data.checks.rules import Rule, apply_rules
-from defectflow.data.findings import Finding
 from defectflow.data.formats.entry import fold
 from defectflow.data.tables import CORNERS, Tables
 from defectflow.errors import InputError
+from defectflow.results.data import Finding
 
 MAX_CLASSES = 1000
 _ROUNDING = 0.5  # pixels outside the image that are clipped without a word

@@ -9,10 +9,10 @@ from defectflow.config.data import DataParams
 from defectflow.data.checks.pairs import Boxes, Pair, pair_images
 from defectflow.data.checks.relabelling import check_labels
 from defectflow.data.checks.rules import Rule, apply_rules
-from defectflow.data.findings import Finding
 from defectflow.data.splits.assignment import REGROUPED
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
+from defectflow.results.data import Finding
 
 _MIN_CLASS_BOXES = 20  # a rarer class may come and go
 

@@ -4,9 +4,9 @@ import pandas as pd
 
 from defectflow.config.data import DataParams
 from defectflow.data.checks.rules import Rule, apply_rules
-from defectflow.data.findings import Finding
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
+from defectflow.results.data import Finding
 
 SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies")
 """The reasons that count towards `data.max_set_aside`."""

@@ -13,8 +13,8 @@ from scipy.optimize import linear_sum_assignment
 from defectflow.config.data import DataParams
 from defectflow.data.checks.pairs import ROUNDING, Boxes, Pair
 from defectflow.data.checks.rules import Rule, apply_rules
-from defectflow.data.findings import Finding
 from defectflow.data.formats.entry import fold
+from defectflow.results.data import Finding
 
 _MANY = ((3, 1 / 3), (5, 0.1), (100, 0.0))
 """Changed images are many from this count on, if they are also over this share."""

@@ -9,7 +9,7 @@ import great_expectations as gx
 import pandas as pd
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
-from defectflow.data.findings import Finding, Severity
+from defectflow.results.data import Finding, Severity
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from defectflow.data.findings import Finding
 from defectflow.data.formats import coco, cvat, labelme, rows, voc, yolo_config
 from defectflow.data.formats.documents import load_json, load_xml
 from defectflow.data.formats.entry import Entry, LabelError, fold, read_lines
 from defectflow.data.formats.paths import ImageIndex, pieces
 from defectflow.errors import InputError
+from defectflow.results.data import Finding
 
 FORMATS = {"coco": ".json", "labelme": ".json", "voc": ".xml", "cvat": ".xml", "yolo": ".txt", "corners": ".txt"}
 

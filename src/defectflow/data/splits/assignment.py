@@ -7,10 +7,10 @@ import pandas as pd
 
 from defectflow.config.data import DataParams
 from defectflow.data.checks.rules import Rule, apply_rules
-from defectflow.data.findings import Finding
 from defectflow.data.formats.paths import SPLITS
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
+from defectflow.results.data import Finding
 
 REGROUPED = "regrouped"
 

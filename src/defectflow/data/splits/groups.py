@@ -6,9 +6,9 @@ import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
 from defectflow.data.checks.rules import Rule, apply_rules
-from defectflow.data.findings import Finding
 from defectflow.data.splits.copies import find_copies
 from defectflow.data.tables import Tables
+from defectflow.results.data import Finding
 
 _SIBLING = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")
 _RENAMED_SIBLING = re.compile(r"([^/]+?)(?:\.rf\.\w+|[._-][0-9a-f]{32})\.\w+$")
