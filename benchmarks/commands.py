@@ -4,7 +4,8 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+
+from defectflow.results import JsonObject
 
 
 def defectflow(folder: Path, *arguments: str | Path) -> str:
@@ -19,6 +20,6 @@ def overrides(*settings: str) -> list[str]:
     return [word for setting in settings for word in ("--set", setting)]
 
 
-def run(project: Path, *settings: str) -> dict[str, Any]:
-    result: dict[str, Any] = json.loads(defectflow(project, "run", "--json", *overrides(*settings)))
+def run(project: Path, *settings: str) -> JsonObject:
+    result: JsonObject = json.loads(defectflow(project, "run", "--json", *overrides(*settings)))
     return result

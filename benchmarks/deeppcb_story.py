@@ -7,9 +7,9 @@ import json
 import shutil
 import sys
 from pathlib import Path
-from typing import Any
 
 from benchmarks.commands import defectflow, run
+from defectflow.results import JsonObject
 
 EPOCHS = "train.epochs=30"
 CRIPPLED = ("train.epochs=5", "train.input_size=256")
@@ -28,7 +28,7 @@ def step(project: Path, title: str, expected: tuple[str, ...], *settings: str) -
 
 def halve(data: Path) -> None:
     labels = data / "annotations/instances_train.json"
-    document: dict[str, list[dict[str, Any]]] = json.loads(labels.read_bytes())
+    document: dict[str, list[JsonObject]] = json.loads(labels.read_bytes())
     removed = {image["id"]: image["file_name"] for image in document["images"][len(document["images"]) // 2 :]}
     for name in removed.values():
         (data / "train" / name).unlink()

@@ -20,10 +20,8 @@ from defectflow.training.plan import build_network
 
 def main() -> None:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level, options.intra_op_num_threads = (
-        onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
-        1,
-    )
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
     for name in sys.argv[1:]:
         torch.manual_seed(0)
         recipe = TrainParams.model_validate({"recipe": name})

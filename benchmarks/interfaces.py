@@ -19,7 +19,7 @@ _CALLS = 200
 
 
 def timed(project: Path, made: Path, *arguments: str | Path) -> None:
-    """What the command has `made` is removed before each round."""
+    """Time a command. What it has `made` is removed before each round."""
     seconds = []
     for _ in range(_ROUNDS):
         remove(made)
@@ -30,11 +30,14 @@ def timed(project: Path, made: Path, *arguments: str | Path) -> None:
 
 
 def main() -> None:
-    project, settings = Path(sys.argv[1]).resolve(), overrides(*sys.argv[2:])
-    images = find_images(data := project / "data")
+    project = Path(sys.argv[1]).resolve()
+    settings = overrides(*sys.argv[2:])
+    data = project / "data"
+    images = find_images(data)
     print(f"{len(images)} images, {sum(image.stat().st_size for image in images) / 1e6:.0f} MB")
     with tempfile.TemporaryDirectory() as scratch:
-        made, model = Path(scratch, "made.json"), Path(scratch, "model")
+        made = Path(scratch, "made.json")
+        model = Path(scratch, "model")
         timed(project, model, "pull", model)
         commands: list[tuple[str | Path, ...]] = [
             ("init", made, "--data", data),
@@ -49,8 +52,10 @@ def main() -> None:
         ]
         for arguments in commands:
             timed(project, made, *arguments)
-        inspector, start = Inspector.load(model), time.perf_counter()
-        for image in (sample := images[:: max(len(images) // _CALLS, 1)]):
+        inspector = Inspector.load(model)
+        start = time.perf_counter()
+        sample = images[:: max(len(images) // _CALLS, 1)]
+        for image in sample:
             inspector.inspect(image)
         print(f"| Inspector.inspect | {1000 * (time.perf_counter() - start) / len(sample):.1f} ms |")
 

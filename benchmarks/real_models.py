@@ -29,7 +29,7 @@ def pair_with_gap(project: Path, wanted: float) -> Pair:
     examples = [by_file[file] for file in predicted[0].files]
 
     def mixture(source: NDArray[np.intp]) -> Evidence:
-        """Each image keeps the verdict that its own model gave. A class is missed as at the lower threshold."""
+        """Mix the models. Each image keeps the verdict that its own model gave. Misses are at the lower threshold."""
         inspections = [predicted[model].inspections[row] for row, model in enumerate(source)]
         card = replace(predicted[0].card, threshold=min(predictions.card.threshold for predictions in predicted))
         return Evidence.gather(examples, dataset.good_classes, card, inspections)

@@ -9,18 +9,19 @@ import math
 import statistics
 import sys
 from pathlib import Path
-from typing import Any
 
 from benchmarks.commands import defectflow, overrides
 from defectflow.files import write_atomically
+from defectflow.results import JsonObject
 
 SHORT_TRIALS = ("train.input_size=64", "train.batch_size=32", "train.epochs=6", "search.share=1")
 RANDOM = ("search.sampler=random", "search.pruning=false", "search.trials=10")
 PRUNED = ("search.trials=16",)
 
 
-def trials(dataset: Path, folder: Path, *settings: str) -> list[dict[str, Any]]:
-    if not (kept := folder / "result.json").exists():
+def trials(dataset: Path, folder: Path, *settings: str) -> list[JsonObject]:
+    kept = folder / "result.json"
+    if not kept.exists():
         if not (folder / "data.dvc").exists():
             defectflow(Path(), "init", folder, "--data", dataset)
         write_atomically(kept, defectflow(folder, "search", "--json", *overrides(*SHORT_TRIALS, *settings)))
@@ -34,7 +35,8 @@ def main() -> None:
     for seed in sys.argv[3:]:
         random = trials(dataset, work / f"random-{seed}", f"train.seed={seed}", *RANDOM)
         pruned = trials(dataset, work / f"pruned-{seed}", f"train.seed={seed}", *PRUNED)
-        target, spent = max(trial["value"] for trial in random), sum(trial["seconds"] for trial in random)
+        target = max(trial["value"] for trial in random)
+        spent = sum(trial["seconds"] for trial in random)
         ends = list(itertools.accumulate(trial["seconds"] for trial in pruned))
         complete = [(end, t["value"]) for end, t in zip(ends, pruned, strict=True) if t["state"] == "complete"]
         reached = next((end for end, value in complete if value >= target), math.inf)

@@ -20,22 +20,27 @@ from defectflow.files import staged
 from defectflow.runtime import Card, Inspector
 from defectflow.runtime.batch import find_images, inspect_each
 
-CLIENTS, SWAPS = 8, 5
+CLIENTS = 8
+SWAPS = 5
 
 
 def in_process(model: Path, images: list[bytes], seconds: float) -> float:
-    inspector, end = Inspector.load(model, threads=1), time.monotonic() + seconds
+    inspector = Inspector.load(model, threads=1)
+    end = time.monotonic() + seconds
     offered = itertools.takewhile(lambda _: time.monotonic() < end, itertools.cycle(images))
     return sum(1 for _ in inspect_each(inspector.inspect, offered)) / seconds
 
 
 def client(address: str, images: list[bytes], seconds: float) -> list[float]:
     """The time of each request."""
-    link, end, times = http.client.HTTPConnection(address), time.monotonic() + seconds, []
+    link = http.client.HTTPConnection(address)
+    end = time.monotonic() + seconds
+    times = []
     for image in itertools.takewhile(lambda _: time.monotonic() < end, itertools.cycle(images)):
         start = time.perf_counter()
         link.request("POST", "/predict", image)
-        if (response := link.getresponse()).status != 200 or not response.read():
+        response = link.getresponse()
+        if response.status != 200 or not response.read():
             raise SystemExit(f"A request failed with {response.status}.")
         times.append(time.perf_counter() - start)
     return times
@@ -48,11 +53,13 @@ def install(model: Path, line: Path, version: int) -> None:
 
 
 def main() -> None:
-    model, seconds = Path(sys.argv[1]), float(sys.argv[3]) if sys.argv[3:] else 60
+    model = Path(sys.argv[1])
+    seconds = float(sys.argv[3]) if sys.argv[3:] else 60
     images = [file.read_bytes() for file in find_images(Path(sys.argv[2]))[:200]]
     direct = in_process(model, images, seconds / 6)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(CLIENTS) as pool:
-        install(model, line := Path(scratch, "model"), 0)
+        line = Path(scratch, "model")
+        install(model, line, 0)
         command = [sys.executable, "-m", "defectflow", "serve", str(line), "--port=0", "--poll=1"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:

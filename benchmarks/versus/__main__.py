@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.versus import ours
-from benchmarks.versus.cases import CASES, Bench, Result
+from benchmarks.versus.cases import CASES, Bench
 from benchmarks.versus.peer import EXPORTS, Peer, install
 from defectflow.evaluation.latency import latency, sample_rows
+from defectflow.results import JsonObject
 from defectflow.runtime import Inspector
 
 _FIGURES = ("map50", "map50_95", "accuracy")
@@ -22,7 +23,8 @@ def row(*cells: object) -> None:
 
 def accuracy(bench: Bench, peer: Peer, seeds: int) -> None:
     """The peer's figures are those of its float ONNX export. Ours are medians over the seeds."""
-    theirs, scores = peer.trained(), peer.figures("ONNX Runtime")
+    theirs = peer.trained()
+    scores = peer.figures("ONNX Runtime")
     row("Tool", "Whole process", "mAP50", "mAP50-95", "Accuracy", "Not training")
     row(f"{peer.model}, {theirs['epochs']} epochs", f"{theirs['seconds']:.0f} s", *(scores[k] for k in _FIGURES), "")
     for minutes in bench.case.minutes:
@@ -33,10 +35,11 @@ def accuracy(bench: Bench, peer: Peer, seeds: int) -> None:
         row(f"Defectflow, train.minutes={minutes:g}", share, *figures, f"{rest:.0f} s")
 
 
-def timing(bench: Bench, peer: Peer) -> Result:
+def timing(bench: Bench, peer: Peer) -> JsonObject:
     """Median and p95 in ms, from file to verdict. The tools take turns, and each figure is the median of its rounds."""
     test = bench.dataset.split("test")
-    parts, model = [test[row] for row in sample_rows(test)], ours.trained(bench, bench.case.minutes[-1], 0)["model"]
+    parts = [test[row] for row in sample_rows(test)]
+    model = ours.trained(bench, bench.case.minutes[-1], 0)["model"]
     rounds = [
         {"Defectflow": latency(Inspector.load(model), parts), **{name: peer.latency(name, parts) for name in EXPORTS}}
         for _ in range(_ROUNDS)
@@ -52,7 +55,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peer", default="yolo11n.yaml", help="an architecture, for random weights, or a weights file")
     options = parser.parse_args()
-    work, is_file = options.work.resolve(), Path(options.peer).is_file()
+    work = options.work.resolve()
+    is_file = Path(options.peer).is_file()
     model = str(Path(options.peer).resolve()) if is_file else options.peer
     install(work / "peer")
     for name in options.only:

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from benchmarks.commands import defectflow, overrides
 from defectflow.data.dataset import Dataset
 from defectflow.files import write_atomically
-
-Result = dict[str, Any]
+from defectflow.results import JsonObject
 
 
 @dataclass(frozen=True)
@@ -52,10 +50,10 @@ class Bench:
             defectflow(self.folder, "convert", self.source, path, *overrides(*self.case.settings))
         return Dataset.load(path, self.source)
 
-    def kept(self, name: str, measure: Callable[[], Result]) -> Result:
+    def kept(self, name: str, measure: Callable[[], JsonObject]) -> JsonObject:
         """Measured once, so that an interrupted benchmark goes on where it was."""
         path = self.folder / f"{name}.json"
         if not path.exists():
             write_atomically(path, json.dumps(measure(), indent=2))
-        result: Result = json.loads(path.read_bytes())
+        result: JsonObject = json.loads(path.read_bytes())
         return result

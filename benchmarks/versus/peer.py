@@ -14,18 +14,19 @@ from typing import Any
 import matplotlib
 import numpy as np
 
-from benchmarks.versus.cases import Bench, Result
+from benchmarks.versus.cases import Bench
 from defectflow.config.gate import GateParams
 from defectflow.data.examples import Example
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.predictions import Predictions
 from defectflow.evaluation.threshold import fit_threshold
 from defectflow.files import staged
+from defectflow.results import JsonObject
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.verdict import Signals
 
 PACKAGES = ("ultralytics", "openvino", "nncf", "onnx", "onnxslim", "onnxruntime")
-EXPORTS: dict[str, dict[str, Any]] = {
+EXPORTS: dict[str, JsonObject] = {
     "ONNX Runtime": {"format": "onnx"},
     "OpenVINO": {"format": "openvino"},
     "OpenVINO int8": {"format": "openvino", "int8": True, "fraction": 0.5},
@@ -46,11 +47,12 @@ class Peer:
     model: str
     """An architecture such as `yolo11n.yaml`, which starts from random weights, or a file of weights."""
 
-    def trained(self) -> Result:
-        """`seconds` is its whole process, as ours is."""
+    def trained(self) -> JsonObject:
+        """Train the peer. `seconds` is its whole process, as ours is."""
 
-        def measure() -> Result:
-            data, case = self._data(), self.bench.case
+        def measure() -> JsonObject:
+            data = self._data()
+            case = self.bench.case
             start = time.monotonic()
             where = {"data": data, "project": str(self._folder), "name": "training"}
             result = self._job("train", model=self.model, imgsz=case.peer_size, **where, **case.peer_budget)
@@ -63,19 +65,19 @@ class Peer:
         settings = {"weights": self.trained()["weights"], "imgsz": size, "data": self._data(), **EXPORTS[name]}
         return str(self.bench.kept(f"peer export {name}", partial(self._job, "export", **settings))["path"])
 
-    def figures(self, name: str) -> Result:
-        """Of an export on the test split, by our scorer, with a threshold chosen on validation as ours is."""
+    def figures(self, name: str) -> JsonObject:
+        """Score an export on the test split, by our scorer, with a threshold chosen on validation as ours is."""
 
-        def measure() -> Result:
+        def measure() -> JsonObject:
             dataset = self.bench.dataset
-            card = fit_threshold(self._trial(name, "val"), dataset.split("val"), GateParams()).card
-            test = self._trial(name, "test").with_card(card)
+            card = fit_threshold(self._predictions(name, "val"), dataset.split("val"), GateParams()).card
+            test = self._predictions(name, "test").with_card(card)
             return Metrics(test.evidence(dataset.split("test"), dataset.good_classes)).headlines()
 
         return self.bench.kept(f"peer figures {name}", measure)
 
     def latency(self, name: str, examples: list[Example]) -> list[float]:
-        """Median and 95th percentile in ms."""
+        """Return the median and the 95th percentile in ms."""
         return list(np.percentile(self._on_images("latency", name, examples)["seconds"], [50, 95]) * 1000)
 
     @property
@@ -86,8 +88,9 @@ class Peer:
     def _classes(self) -> list[str]:
         return list(self.bench.dataset.summary().classes)
 
-    def _trial(self, name: str, split: str) -> Predictions:
-        examples, good = self.bench.dataset.split(split), self.bench.dataset.good_classes
+    def _predictions(self, name: str, split: str) -> Predictions:
+        examples = self.bench.dataset.split(split)
+        good = self.bench.dataset.good_classes
         tables = (
             np.array(rows, np.float32).reshape(-1, 6) for rows in self._on_images("detect", name, examples)["rows"]
         )
@@ -97,13 +100,14 @@ class Peer:
         inspections = [Inspection("OK", each, signals=Signals(each.top_defect(good))) for each in found]
         return Predictions(card, [example.file for example in examples], inspections).with_card(card)
 
-    def _on_images(self, function: str, name: str, examples: list[Example]) -> Result:
+    def _on_images(self, function: str, name: str, examples: list[Example]) -> JsonObject:
         files = [str(example.path) for example in examples]
         return self._job(function, path=self.export(name), imgsz=self.bench.case.peer_size, files=files)
 
     def _data(self) -> str:
         """The training and validation splits, in the peer's layout."""
-        root, classes = self._folder / "data", self._classes
+        root = self._folder / "data"
+        classes = self._classes
         if not root.exists():
             with staged(root) as draft:
                 for split in ("train", "val"):
@@ -116,19 +120,20 @@ class Peer:
                 (draft / "data.yaml").write_text(json.dumps(description))
         return str(root / "data.yaml")
 
-    def _job(self, function: str, **arguments: Any) -> Result:
+    def _job(self, function: str, **arguments: Any) -> JsonObject:
         settings = self._folder / "settings"
         (settings / "Ultralytics").mkdir(parents=True, exist_ok=True)
         font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
         shutil.copyfile(font, settings / "Ultralytics/Arial.ttf")  # or it tries to download one
-        question, answer = self._folder / "job.json", self._folder / "result.json"
+        question = self._folder / "job.json"
+        answer = self._folder / "result.json"
         question.write_text(json.dumps(arguments))
         script = Path(__file__).with_name("peer_job.py")
         variables = os.environ | _OFFLINE | {"YOLO_CONFIG_DIR": str(settings), "OMP_NUM_THREADS": str(os.cpu_count())}
         with (self._folder / "log.txt").open("a") as log:
             command = [self.environment / "bin/python", "-P", script, function, question, answer]
             subprocess.run(list(map(str, command)), cwd=self._folder, env=variables, stdout=log, stderr=log, check=True)
-        result: Result = json.loads(answer.read_bytes())
+        result: JsonObject = json.loads(answer.read_bytes())
         return result
 
 

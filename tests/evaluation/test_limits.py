@@ -25,7 +25,7 @@ def test_a_model_that_finds_nothing_is_rejected_at_95_percent_accuracy():
     assert ruling(decide(blind, None, GATE)) == ("rejected", 1)
     decision = decide(evidence(line(10, 190), [[]] * 200), None, GATE)
     assert failed(decision) == ["map50", "escape_rate", "miss_rate a", "miss_rate b"]
-    assert "90.0% above gate.max_escape_rate" in decision.reasons[1]
+    assert "90.0 points above gate.max_escape_rate" in decision.reasons[1]
 
 
 def test_a_cap_is_met_at_its_value_and_not_past_it():

@@ -15,7 +15,7 @@ from defectflow.runtime.verdict import Verdict
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """One model's results on labelled images. Each array has a row for each image, and good classes take no part."""
+    """A model's results on labelled images. Each array has a row for each image, and good classes take no part."""
 
     card: Card
     matches: dict[str, Matches]

@@ -11,7 +11,9 @@ from defectflow.data.examples import Example
 from defectflow.runtime import Detections
 
 IOUS = np.linspace(0.5, 0.95, 10)
-HIT, MISS, IGNORED = 1, 0, -1
+HIT = 1
+MISS = 0
+IGNORED = -1
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Matches:
     """How many boxes of the class count in each image."""
 
     def select(self, images: NDArray[np.intp]) -> Self:
-        """For these images, renumbered. An image may be asked for more than once."""
+        """Return the matches in these images, renumbered. An image may be asked for more than once."""
         order = np.argsort(images, kind="stable")
         times = np.bincount(images, minlength=len(self.truths))
         repeats = times[self.image]
@@ -39,13 +41,16 @@ class Matches:
 
 
 def match(examples: Sequence[Example], detections: Sequence[Detections]) -> dict[str, Matches]:
-    """By class name, for every class that is labelled or detected."""
+    """Match detections to labelled boxes. Returns them by name, for every class that is labelled or detected."""
     results, ious = zip(*map(match_image, examples, detections), strict=True)
     image = np.repeat(np.arange(len(examples)), [len(found) for found in detections])
-    score, name = (np.concatenate([d.scores for d in detections]), np.concatenate([d.classes for d in detections]))
-    result, iou = np.concatenate(results), np.concatenate(ious)
+    score = np.concatenate([d.scores for d in detections])
+    name = np.concatenate([d.classes for d in detections])
+    result = np.concatenate(results)
+    iou = np.concatenate(ious)
     counted = [example.classes[~example.ignored] for example in examples]
-    truth_image, truth_name = (np.repeat(np.arange(len(examples)), list(map(len, counted))), np.concatenate(counted))
+    truth_image = np.repeat(np.arange(len(examples)), list(map(len, counted)))
+    truth_name = np.concatenate(counted)
 
     matches = {}
     for label in np.union1d(np.unique(name), truth_name).tolist():
@@ -57,16 +62,18 @@ def match(examples: Sequence[Example], detections: Sequence[Detections]) -> dict
 
 
 def overlaps(boxes: NDArray[np.float32], example: Example) -> NDArray[np.float64]:
-    """IoU [boxes, labelled]. With an ignored box, it is the share of the detection that lies inside."""
-    a, b = boxes.astype(np.float64)[:, None], example.boxes.astype(np.float64)[None]
+    """Return the IoU [boxes, labelled]. With an ignored box, it is the share of the detection that lies inside."""
+    a = boxes.astype(np.float64)[:, None]
+    b = example.boxes.astype(np.float64)[None]
     shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(-1)
     own, other = ((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
     return np.asarray(shared / np.where(example.ignored, own, own + other - shared).clip(min=1e-12))
 
 
 def match_image(example: Example, found: Detections) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
-    """`Matches.result` and `Matches.iou`: each detection in turn takes the free box that it overlaps most."""
-    result, best = np.zeros((len(found), len(IOUS)), np.int8), np.zeros(len(found))
+    """Give each detection in turn the free box that it overlaps most. Returns `Matches.result` and `Matches.iou`."""
+    result = np.zeros((len(found), len(IOUS)), np.int8)
+    best = np.zeros(len(found))
     if not len(example.boxes) or not len(found):
         return result, best
     iou = overlaps(found.boxes, example) * (found.classes[:, None] == example.classes)
@@ -80,5 +87,6 @@ def match_image(example: Example, found: Detections) -> tuple[NDArray[np.int8], 
         highest = offers.max(1)
         hit = highest >= IOUS
         free[hit, offers.argmax(1)[hit]] = False
-        result[row, hit], best[row] = HIT, highest[0]
+        result[row, hit] = HIT
+        best[row] = highest[0]
     return result, best

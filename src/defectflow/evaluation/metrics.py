@@ -41,7 +41,7 @@ class Counts:
 
 
 class Metrics:
-    """Each figure is computed when it is first asked for. If the model failed on an image, headlines are NaN."""
+    """A model's figures, each computed when first asked for. If it failed on an image, the headlines are NaN."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -49,7 +49,7 @@ class Metrics:
         self.failures = int(evidence.failed.sum())
 
     def ap(self, level: int = 0) -> dict[str, float]:
-        """For each labelled class, at the IoU `IOUS[level]`."""
+        """Return the AP of each labelled class, at the IoU `IOUS[level]`."""
         return {name: float(average_precision(matches, level)[0]) for name, matches in self.labelled.items()}
 
     def mean_ap(self, *levels: int) -> float | None:
@@ -78,15 +78,16 @@ class Metrics:
 
     @cached_property
     def misses(self) -> dict[str, Rate | None]:
-        """By defect class, the images on which no detection at the model's threshold touches it."""
-        threshold, group = self.evidence.card.threshold, self.evidence.group
+        """The miss rate of each defect class: the images on which no detection at the threshold touches it."""
+        threshold = self.evidence.card.threshold
+        group = self.evidence.group
         return {
             name: rate((scores < threshold) | (scores == 0), ~np.isnan(scores), group)
             for name, scores in self.evidence.touch_score.items()
         }
 
     def counts(self, name: str | None = None) -> Counts:
-        """Of one class, or of all."""
+        """Count the true, false and missed boxes of one class, or of all."""
         chosen = [m for label, m in self.evidence.matches.items() if name in (None, label)]
         tp, fp, truths, iou = sum((_tally(m, self.evidence.card.threshold) for m in chosen), np.zeros(4))
         return Counts(int(tp), int(fp), int(truths - tp), float(iou))

@@ -14,7 +14,7 @@ _RECALLS = np.linspace(0, 1, 101)
 def curve(
     matches: Matches, level: int = 0, weights: NDArray[np.float32] | None = None
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The number of hits so far and the precision, both [hits, R], at each hit at the IoU `IOUS[level]`.
+    """Return the number of hits so far and the precision, both [hits, R], at each hit at the IoU `IOUS[level]`.
 
     `weights` [images, R] is each image's weight, a whole number, in each of R resamples.
     """
@@ -30,7 +30,7 @@ def curve(
 
 
 def average_precision(matches: Matches, level: int = 0, weights: NDArray[np.float32] | None = None) -> NDArray[Any]:
-    """One value for each resample: NaN where it holds no box of the class."""
+    """Return the AP of each resample: NaN where it holds no box of the class."""
     found, precision = curve(matches, level, weights)
     truths = matches.truths.sum(keepdims=True) if weights is None else matches.truths.astype(np.float32) @ weights
     envelope = np.maximum.accumulate(precision[::-1])[::-1]

@@ -55,7 +55,7 @@ class Scorecard:
 
 
 def _precisions(evidence: Evidence) -> dict[str, Estimate]:
-    levels = [estimate for level in range(len(IOUS)) if (estimate := estimate_map(evidence, level))]
+    levels = list(filter(None, (estimate_map(evidence, level) for level in range(len(IOUS)))))
     if not levels:
         return {}
     map50 = levels[0]

@@ -45,7 +45,8 @@ class _Case(NamedTuple):
 def galleries(
     examples: Sequence[Example], predictions: Predictions, own: Evidence, champion: Evidence | None
 ) -> list[Gallery]:
-    card, found = predictions.card, [inspection.detections for inspection in predictions.inspections]
+    card = predictions.card
+    found = [inspection.detections for inspection in predictions.inspections]
 
     def gallery(title: str, about: str, cases: Iterable[_Case]) -> Gallery:
         ranked = sorted(cases, key=lambda case: -case.urgency)
@@ -78,15 +79,13 @@ def galleries(
         captions = [f"Labelled {truth}; {verdict}" for truth, verdict in zip(truths, verdicts, strict=True)]
         differing = cases(own.verdict != champion.verdict, 2.0 * own.escaped + own.overkilled, captions)
         shown.append(gallery("Verdicts that differ from the champion's", "New mistakes come first.", differing))
-    doubts = (
-        case for row, example in enumerate(examples) if (case := _doubt(row, example, found[row], card.threshold))
-    )
+    doubts = filter(None, (_doubt(row, example, found[row], card.threshold) for row, example in enumerate(examples)))
     about = "A confident detection far from any label, or a label with no detection near it. The label may be wrong."
     return [*shown, gallery("Labels that the model doubts", about, doubts)]
 
 
 def example_pictures(examples: Sequence[Example], predictions: Predictions) -> list[Picture]:
-    """A few images with their labels and detections, the same ones for every model."""
+    """Draw a few images with their labels and detections, the same ones for every model."""
     rows = sorted(range(len(examples)), key=lambda row: (not len(examples[row].boxes), examples[row].digest))[:_SHOWN]
     cases = (_Case(0, row, "", examples[row].boxes) for row in rows)
     return [
@@ -109,7 +108,8 @@ def _doubt(row: int, example: Example, found: Detections, threshold: float) -> _
 
 
 def _picture(example: Example, found: Detections, card: Card, case: _Case) -> Picture:
-    size, view = np.array([example.width, example.height]), None
+    size = np.array([example.width, example.height])
+    view = None
     if len(case.focus):  # in a large image, a small defect would vanish
         first, last = case.focus[0].reshape(2, 2)
         window = np.minimum(max(_SIDE, 3 * (last - first).max()), size)

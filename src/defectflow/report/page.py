@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
@@ -37,6 +37,14 @@ class Facts:
     lineage: Mapping[str, object]
 
 
+class _Confusion(NamedTuple):
+    """Images by true and by top detected class. "" is a good part, or the verdict OK; None is the verdict ERROR."""
+
+    classes: list[str]
+    called: list[str | None]
+    counts: Counter[tuple[str | None, str | None]]
+
+
 def template(name: str) -> Template:
     pages = Environment(loader=PackageLoader("defectflow.report"), autoescape=True, undefined=StrictUndefined)
     pages.filters.update(figure=_figure, base64=lambda data: base64.b64encode(data).decode())
@@ -44,9 +52,11 @@ def template(name: str) -> Template:
 
 
 def render(facts: Facts, plots: Mapping[str, bytes]) -> str:
-    own, other = facts.candidate, facts.champion
+    own = facts.candidate
+    other = facts.champion
     models = {"Candidate": own, **({f"Champion (version {facts.champion_version})": other} if other else {})}
-    gate, defaults = facts.params.gate, GateParams()
+    gate = facts.params.gate
+    defaults = GateParams()
     return template("report.html").render(
         **vars(facts),
         models=[(title, model.predictions, Metrics(model.evidence)) for title, model in models.items()],
@@ -67,8 +77,7 @@ def _figure(value: float | None, style: str = ".3f") -> str:
     return "not measurable" if value is None else "not a number" if math.isnan(value) else format(value, style)
 
 
-def _confusion(evidence: Evidence) -> dict[str, Any]:
-    """Images by true and by top detected class. "" is a good part, or the verdict OK; None is the verdict ERROR."""
+def _confusion(evidence: Evidence) -> _Confusion:
     rows = zip(evidence.top_class.tolist(), evidence.verdict.tolist(), strict=True)
     called = [{"NG": name, "OK": "", "ERROR": None}[verdict] for name, verdict in rows]
     pairs = [
@@ -76,4 +85,4 @@ def _confusion(evidence: Evidence) -> dict[str, Any]:
         for name, truth in zip(called, evidence.defects, strict=True)
     ]
     classes = [*sorted({name for pair in pairs for name in pair if name}), ""]
-    return {"classes": classes, "called": [*classes, None] if None in called else classes, "counts": Counter(pairs)}
+    return _Confusion(classes, [*classes, None] if None in called else [*classes], Counter(pairs))

@@ -41,7 +41,7 @@ def plots(own: Evidence, champion: Evidence | None, epochs: Sequence[Epoch]) -> 
 
 
 def search_history(values: Mapping[int, float], pruned: Mapping[int, float]) -> bytes:
-    """Both are by trial number."""
+    """Plot the values of complete and of pruned trials, both by trial number."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         axes = _axes("Search history", "Trial", "Validation mAP50")
         best = np.maximum.accumulate(list(values.values()))
@@ -64,7 +64,7 @@ def importance(shares: Mapping[str, float]) -> bytes:
 
 
 def curves(runs: Sequence[tuple[str, History]]) -> dict[str, bytes]:
-    """By title, the runs' figures by epoch. Runs with one label share a colour."""
+    """Plot the runs' figures by epoch, and return the plots by title. Runs with one label share a colour."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         return {
             title: _svg(_by_epoch(title, [(label, history, key) for label, history in runs]))
@@ -88,7 +88,8 @@ def _axes(title: str, x: str, y: str = "") -> Axes:
 
 
 def _svg(axes: Axes) -> bytes:
-    if lines := {str(line.get_label()): line for line in axes.lines if line.get_gid()}:
+    lines = {str(line.get_label()): line for line in axes.lines if line.get_gid()}
+    if lines:
         axes.legend(lines.values(), lines, frameon=False, fontsize=8)
     svg = io.BytesIO()
     axes.figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))  # type: ignore[union-attr]
@@ -105,7 +106,8 @@ def _precision_recall(own: Evidence, champion: Evidence | None) -> Axes:
     for index, name in enumerate(sorted(name for name in commonest if own.matches[name].truths.any())):
         for evidence in (own, champion) if champion and name in champion.matches else (own,):
             found, precision = curve(evidence.matches[name])
-            recall, envelope = (found / own.matches[name].truths.sum(), np.maximum.accumulate(precision[::-1])[::-1])
+            recall = found / own.matches[name].truths.sum()
+            envelope = np.maximum.accumulate(precision[::-1])[::-1]
             if evidence is own:
                 _line(axes, recall, envelope, name, color=f"C{index}")
             else:
@@ -128,7 +130,8 @@ def _trade_off(own: Evidence) -> Axes:
 
 
 def _by_epoch(title: str, curves: Sequence[tuple[str, History, str]]) -> Axes:
-    axes, labels = _axes(title, "Epoch"), list(dict.fromkeys(label for label, _, _ in curves))
+    axes = _axes(title, "Epoch")
+    labels = list(dict.fromkeys(label for label, _, _ in curves))
     for label, history, key in curves:
         known = [epoch for epoch in history if key in epoch]
         _line(

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +42,13 @@ class Comparison:
         """Return the comparison on these images alone."""
         return Comparison(self.candidate.select(images), self.champion.select(images), self.params, self.confidence)
 
+    @cached_property
+    def same_network(self) -> bool:
+        """Whether the two give the same detections on any image, and differ only in what they make of them."""
+        own = self.candidate.card
+        other = replace(self.champion.card, threshold=own.threshold, frame_check=own.frame_check)
+        return bool(own.sha256) and own.fingerprint == other.fingerprint
+
     @property
     def has_common_ground(self) -> bool:
         return estimate_map(self.common[0]) is not None
@@ -75,6 +83,8 @@ class Comparison:
     def reasons_to_replace(self) -> list[str]:
         """Say why the candidate may take the champion's place. Empty if nothing shows that it may."""
         if self._proves_map(self.confidence) and self._proves_escapes(self.confidence):
+            if self.same_network:
+                return [check.message for check in self.checks()]
             return ["It is shown to be as good as the champion, within the margin."]
         if not all(_no_more_escapes(*pair) for pair in ((self.candidate, self.champion), self.common)):
             return []
@@ -119,8 +129,15 @@ class Comparison:
             f"gate.margin allows a bound of {margin:+.1%}."
         )
         if self.common[0] is not self.candidate:
-            own, other = (evidence.escaped.sum() for evidence in self.common)
-            as_safe += f" Of the champion's classes alone, it lets {own} escape and the champion {other}."
+            counts = [evidence.escaped.sum() for evidence in self.common]
+            as_safe += f" Of the champion's classes alone, it lets {counts[0]} escape and the champion {counts[1]}."
+        if self.same_network:
+            own, other = (evidence.card.threshold for evidence in (self.candidate, self.champion))
+            as_good = f"It is the champion's own network, at a threshold of {own:.3f} in place of {other:.3f}."
+            lowest = 0
+        if self._only_stricter:
+            as_safe = "Its threshold is no higher, so it stops every defective part that the champion finds."
+            highest = 0
         proves_map = self._proves_map(self.confidence)
         proves_escapes = self._proves_escapes(self.confidence)
         return [
@@ -158,11 +175,19 @@ class Comparison:
         by_class = [(f"AP of {name}", (self.gain.of(name), -CLASS_TOLERANCE)) for name in self.gain.classes]
         return [("mAP50", (self.gain, 0.0)), *by_class]
 
+    @property
+    def _only_stricter(self) -> bool:
+        """Whether it is the champion's network at no higher a threshold, which stops all that the champion finds."""
+        no_higher = self.candidate.card.threshold <= self.champion.card.threshold
+        return self.same_network and no_higher and _no_more_escapes(self.candidate, self.champion)
+
     def _proves_map(self, confidence: float, growth: float = 1) -> bool:
-        return self.gain.lower(confidence, growth) > -self.params.margin
+        return self.same_network or self.gain.lower(confidence, growth) > -self.params.margin
 
     def _proves_escapes(self, confidence: float, growth: float = 1) -> bool:
         """On every part; and what it catches of a new class must not hide a rise on the champion's own."""
+        if self._only_stricter:
+            return True
         margin = self.params.margin
         return self.escapes.upper(confidence, growth) <= margin and (
             _no_more_escapes(*self.common) or _escape_change(*self.common).upper(confidence, growth) <= margin

@@ -37,7 +37,8 @@ def decide(
 ) -> Decision:
     """Apply the rules of docs/gate.md. The first that applies decides."""
     checks = floors_and_caps(Metrics(candidate), params)
-    if failures := [check.message for check in checks if check.passed is False]:
+    failures = [check.message for check in checks if check.passed is False]
+    if failures:
         return Decision("rejected", 1, failures, checks)
     checks += _enough_defects(candidate, "", params)
     if any(check.passed is None for check in checks):

@@ -44,7 +44,8 @@ class _Limit:
             message += f" (at {'least' if self.is_floor else 'most'} {bound:{self.style}}, with 95% confidence)"
         message += "; that bound" if on_bound else ", which"
         side = "below" if self.is_floor else "above"
-        relation = "meets" if self.is_met(judged) else f"is {self.shortfall(judged):{self.style}} {side}"
+        by = format(self.shortfall(judged), self.style).replace("%", " points")
+        relation = "meets" if self.is_met(judged) else f"is {by} {side}"
         message += f" {relation} gate.{self.setting} of {self.limit:{self.style}}."
         return Check(self.name, self.title, self.is_met(judged), message, value, self.limit, bound)
 
