@@ -1,12 +1,12 @@
 """Recipes side by side, on validation data."""
 
 from pathlib import Path
-from typing import Any
 
 from prefect import flow
 
 from defectflow.files import remove
 from defectflow.project import Project
+from defectflow.results import JsonObject, to_json
 from defectflow.steps.ablate import Ablation
 from defectflow.steps.preflight import require_ablatable
 from defectflow.steps.validate import validate
@@ -20,9 +20,10 @@ from defectflow_flows.support.tasks import Steps
 @flow(name="defectflow-ablate", persist_result=False)
 def ablate(
     recipes: list[str], seeds: int = 1, folder: str | Path = ".", overrides: list[str] | None = None
-) -> dict[str, Any]:
+) -> JsonObject:
     """Train each recipe with each seed, under one MLflow parent run. Returns what `ablate --json` prints."""
-    project, step = Project.open(folder, overrides or ()), Steps()
+    project = Project.open(folder, overrides or ())
+    step = Steps()
     require_ablatable(project, recipes, overrides or ())
     resolved = [project.with_recipe(entry).params.train.model_dump() for entry in recipes]
     require_shared_stores(project)
@@ -34,7 +35,7 @@ def ablate(
         with parent.running():
             ablation = Ablation(job, parent, recipes, seeds)
             run_trials(job, parent, ablation)
-            summary = step(ablation.summarise)
+            result = step(ablation.summarise)
         remove(job.folder)
         name_run(project.params.model.name, f"compared {', '.join(recipes):.100}")
-        return summary
+        return dict(to_json(result))

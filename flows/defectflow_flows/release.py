@@ -23,7 +23,7 @@ from defectflow.steps.train import train
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
 from defectflow.stores.registry import Registry
-from defectflow_flows.searching import searched
+from defectflow_flows.searching import run_search
 from defectflow_flows.support.housekeeping import holding
 from defectflow_flows.support.naming import named
 from defectflow_flows.support.tasks import Steps
@@ -53,8 +53,8 @@ def _run(project: Project, force: bool) -> dict[str, Any]:
     share.prepare_run(project)
     if force:
         forget_training(job)
-    found = searched(job, step) if project.params.search.trials else None
-    result = _release(with_winner(job, found) if found else job, step) | {"search": found}
+    found = run_search(job, step) if project.params.search.trials else None
+    result = _release(with_winner(job, found) if found else job, step) | {"search": to_json(found)}
     create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result['outcome']}")
     project.remember(status, result)
     remove(job.folder)

@@ -1,15 +1,16 @@
 """Looking for better training settings, on validation data."""
 
 from pathlib import Path
-from typing import Any
 
 from prefect import flow
 
 from defectflow.files import remove
 from defectflow.project import Project
+from defectflow.results import JsonObject, to_json
+from defectflow.results.research import SearchResult
 from defectflow.steps.job import Job
 from defectflow.steps.preflight import require_trainable
-from defectflow.steps.search import Searching, search_job
+from defectflow.steps.search import Search, search_job
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
 from defectflow_flows.support.cluster import require_shared_stores, run_trials
@@ -19,27 +20,29 @@ from defectflow_flows.support.tasks import Steps
 
 
 @flow(name="defectflow-search", persist_result=False)
-def search(folder: str | Path = ".", overrides: list[str] | None = None) -> dict[str, Any]:
+def search(folder: str | Path = ".", overrides: list[str] | None = None) -> JsonObject:
     """Run the trials under one MLflow parent run. Returns what `search --json` prints."""
-    project, step = Project.open(folder, overrides or ()), Steps()
+    project = Project.open(folder, overrides or ())
+    step = Steps()
     require_trainable(project, searching=True)
     with holding(project):
         job = step(version, project, "prepare")
         step(validate, job)
         job.abandon_others()
-        found = searched(job, step)
+        found = run_search(job, step)
         remove(job.folder)
-        winner = f"trial {found['best']['number']} won" if found["best"] else "no trial won"
+        winner = f"trial {found.best.number} won" if found.best else "no trial won"
         name_run(project.params.model.name, f"search, {winner}")
-        return found
+        return dict(to_json(found))
 
 
-def searched(validated: Job, step: Steps) -> dict[str, Any]:
+def run_search(validated: Job, step: Steps) -> SearchResult:
+    """Search on a validated job's data, or go on from the journal of an earlier search with the same inputs."""
     require_shared_stores(validated.project)
     job = search_job(validated)
     parent = job.tracked_run("search")
     with parent.running():
-        searching = Searching(job, parent)
+        trials = Search(job, parent)
         with step.timing("search"):
-            run_trials(job, parent, searching)
-        return step(searching.summarise)
+            run_trials(job, parent, trials)
+        return step(trials.summarise)

@@ -25,15 +25,15 @@ def perfect_run(project, parts, dataset="one"):
 def test_runs_that_are_not_alike_are_scored_on_what_they_share_and_say_so(project, tmp_path):
     parts = marked_parts(tmp_path / "marks")
     first = perfect_run(project, parts[:6])
-    assert compare(project, [first, perfect_run(project, parts[:6])])["comparable"]
+    assert compare(project, [first, perfect_run(project, parts[:6])]).comparable
 
     moved = replace(parts[2], boxes=parts[2].boxes + 20)
     result = compare(project, [first, perfect_run(project, [moved, *parts[3:]], "two")])
-    assert not result["comparable"] and result["shared_images"] == 4
-    versions, shared, relabelled = result["notes"]
+    assert not result.comparable and result.shared_images == 4
+    versions, shared, relabelled = result.notes
     assert "different dataset versions" in versions and "only 4 of up to 6" in shared and "1 shared" in relabelled
-    scores = [run["figures"]["map50"] for run in result["runs"]]
+    scores = [run.figures["map50"] for run in result.runs]
     assert scores[0] == pytest.approx(1) and scores[1] < 0.8, "both are held to the first run's labels"
 
     apart = compare(project, [first, perfect_run(project, parts[6:])])
-    assert "share no validation image" in apart["notes"][0] and not any(run["figures"] for run in apart["runs"])
+    assert "share no validation image" in apart.notes[0] and not any(run.figures for run in apart.runs)

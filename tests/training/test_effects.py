@@ -14,7 +14,7 @@ from defectflow.config.recipes import BASELINES, RECIPES
 from defectflow.config.train import TrainParams
 from defectflow.errors import InputError
 from defectflow.project import Project
-from defectflow.steps import search
+from defectflow.steps import trial_settings
 from defectflow.steps.preflight import require_ablatable, require_trainable
 from defectflow.steps.train import training_digest
 from defectflow.training import loop
@@ -222,7 +222,7 @@ def test_an_ablation_refuses_what_no_entry_would_use(tmp_path, entries, override
 def test_a_winners_lines_are_accepted_when_they_are_set(tmp_path):
     project = project_with(tmp_path, "train.nms_iou=0.3")
     drawn = {"box_loss": "giou", "alpha": 2.0, "nms": "gaussian", "nms_sigma": 0.2}
-    lines = yaml.safe_load(search._lines(project, search._adoptable(project, drawn)))
+    lines = yaml.safe_load(trial_settings.yaml_lines(project, trial_settings.adoptable(project, drawn)))
     assert lines == {"train.box_loss": "giou", "train.nms": "gaussian", "train.nms_sigma": 0.2, "train.nms_iou": None}
     require_trainable(project.changed(lines))
 
@@ -231,6 +231,6 @@ def test_a_champion_that_differs_only_in_settings_without_effect_costs_no_trial(
     project = project_with(tmp_path)
     stored = flatten(project.changed({"train.depth": 2, "train.anchors": 5}).params)
     registry = SimpleNamespace(versions=lambda: [{"aliases": ["champion"], "settings": stored}])
-    monkeypatch.setattr(search, "Registry", lambda project: registry)
+    monkeypatch.setattr(trial_settings, "Registry", lambda project: registry)
     current = project.params.train.model_dump(mode="json")
-    assert search._champion(project).items() < current.items()
+    assert trial_settings.champion_settings(project).items() < current.items()

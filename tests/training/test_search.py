@@ -13,26 +13,28 @@ from defectflow.config.loading import load_params
 from defectflow.config.train import TrainParams
 from defectflow.errors import InputError
 from defectflow.runtime import Card, Inspector
+from defectflow.search.outcomes import Complete, Failed, Pruned, TunedNms
 from defectflow.search.pruning import Pruner
-from defectflow.search.study import Search
+from defectflow.search.study import Study
 from defectflow.search.suppression import tune
 from defectflow.training.augment import Augmenter
 from defectflow.training.devices import first_free
+from defectflow.training.epochs import Epoch, ValidationScores
 from tests.making import part, picture, write
 
 CURRENT = TrainParams().model_dump(mode="json")
 
 
 def search(journal, *settings, seed=0, champion=None):
-    return Search(journal, load_params(None, [f"search.{s}" for s in settings]).search, seed, CURRENT, champion)
+    return Study(journal, load_params(None, [f"search.{s}" for s in settings]).search, seed, CURRENT, champion)
 
 
 def play(study, reward, count=10**6, too_slow=lambda _: False):
     asked = []
     while len(asked) < count and (proposal := study.ask()):
         asked.append(proposal.settings)
-        result = {"value": reward(proposal.settings), "rungs": [], "too_slow": too_slow(proposal.settings)}
-        study.tell(proposal.number, {"state": "complete", **result})
+        outcome = Complete(reward(proposal.settings), 1, [], latency_ms=1, too_slow=too_slow(proposal.settings))
+        study.tell(proposal.number, "run", outcome)
     return asked
 
 
@@ -54,11 +56,26 @@ def test_a_killed_search_goes_on_without_repeating_a_trial(tmp_path, sampler):
         journal.write('{"half a li')
     after = play(resumed := search(*settings), lambda _: 0.5)
     assert after[0] == under_way.settings and len({json.dumps(each) for each in before + after}) == 7
-    assert [trial["number"] for trial in resumed.trials()] == list(range(7)) and resumed.best()["number"] == 0
+    assert [trial.number for trial in resumed.trials()] == list(range(7)) and resumed.best().number == 0
+
+
+def test_every_kind_of_outcome_comes_back_from_the_journal(tmp_path):
+    outcomes = [
+        Complete(0.5, 9, [0.2, 0.4], latency_ms=3, tuned=TunedNms({"nms": "linear"}, 0.6)),
+        Complete(0.9, 9, [0.7, 0.8], latency_ms=300, too_slow=True),
+        Pruned(2, [0.1]),
+        Failed("It ran out of memory."),
+    ]
+    killed = search(tmp_path / "j")
+    for outcome in outcomes:
+        killed.tell(killed.ask().number, "run", outcome)
+    resumed = search(tmp_path / "j")
+    assert [trial.outcome for trial in resumed.trials()] == outcomes
+    assert resumed.best().number == 0 and resumed.rung_scores() == [[0.2, 0.4], [0.1]]
 
 
 def test_a_trial_that_keeps_killing_the_search_is_given_up(tmp_path):
-    assert [search(tmp_path / "j").ask().hopeless for _ in range(4)] == [False, False, False, True]
+    assert [search(tmp_path / "j").ask().given_up for _ in range(4)] == [False, False, False, True]
 
 
 def test_a_budget_of_minutes_starts_no_trial_after_it(tmp_path):
@@ -68,7 +85,7 @@ def test_a_budget_of_minutes_starts_no_trial_after_it(tmp_path):
 def test_tpe_finds_what_matters_and_the_winner_keeps_the_latency_limit(tmp_path):
     study = search(tmp_path / "j", "trials=30")
     play(study, lambda s: s["zoom"], too_slow=lambda s: s["zoom"] > 1.6)
-    assert 1.5 < study.best()["value"] <= 1.6 < max(trial["value"] for trial in study.trials())
+    assert 1.5 < study.best().outcome.map50 <= 1.6 < max(trial.outcome.map50 for trial in study.trials())
     assert next(iter(study.importances())) == "zoom"
 
 
@@ -104,8 +121,8 @@ def test_a_policy_names_the_operations_that_are_drawn():
 def test_only_the_best_third_passes_a_rung(scores):
     own, *rivals = scores
     pruner = Pruner([[rival] for rival in rivals])
-    assert not pruner.should_stop({"progress": 0.1})
-    stops = pruner.should_stop({"progress": 0.2, "val_map50": own})
+    assert not pruner.should_stop(Epoch(1, 0.1, 1, 0.01, {}, ValidationScores(0, 0)))
+    stops = pruner.should_stop(Epoch(2, 0.2, 2, 0.01, {}, ValidationScores(own, 0)))
     assert stops == (sorted(scores, reverse=True).index(own) >= len(scores) // 3) and pruner.scores == [own]
 
 
@@ -119,7 +136,7 @@ def test_nms_is_tuned_without_running_the_network_again(tmp_path):
     write(tmp_path / "x.png", picture(0, 96, 96))
     overlapping = part([("a", *box) for box in boxes[0].tolist()], root=tmp_path, size=(96, 96))
     space = load_params(None, ["search.space={nms_iou: [0.3, 0.5, 0.7]}"]).search.space
-    assert tune(Inspector(Card(("a",), 96), network), [overlapping], space) == ({"nms_iou": 0.7}, 1.0)
+    assert tune(Inspector(Card(("a",), 96), network), [overlapping], space) == TunedNms({"nms_iou": 0.7}, 1.0)
     assert len(calls) == 1
 
 

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
 from prefect.futures import PrefectFuture, wait
 
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
-from defectflow.steps import trials
 from defectflow.steps.job import Job, progress
+from defectflow.steps.remote_trials import download_inputs, upload_inputs
+from defectflow.steps.trials import TrialReport, TrialSpec, run_trial
 from defectflow.stores.connection import explaining_failures, is_embedded, tracking_uri
 from defectflow.stores.tracking import Run
 from defectflow_flows.support.tasks import as_task
@@ -21,19 +22,22 @@ from defectflow_flows.support.tasks import as_task
 if TYPE_CHECKING:
     from distributed import Client, LocalCluster
 
-_PATIENCE = 60  # seconds without any worker
-_GLANCE = 0.25
+_WORKER_TIMEOUT = 60  # seconds without any worker
+_POLL_SECONDS = 0.25
 
 
-class Campaign(Protocol):
-    """A search or an ablation."""
+class TrialSource(Protocol):
+    """Hands out trials and records what they gave: a search or an ablation."""
 
-    def next_order(self) -> trials.TrialSpec | None: ...
+    def next_trial(self) -> TrialSpec | None:
+        """Start the next trial, or return None if there is no other."""
 
-    def take(self, order: trials.TrialSpec, result: Callable[[], dict[str, Any]]) -> None: ...
+    def record(self, spec: TrialSpec, get_report: Callable[[], TrialReport]) -> None:
+        """Record a trial. `get_report` waits for its report, and raises what the trial raised."""
 
 
 def require_shared_stores(project: Project) -> None:
+    """Refuse a remote cluster whose workers could neither get the data nor report."""
     if project.params.dask.scheduler and (is_embedded() or not project.params.data.remote):
         raise InputError(
             "The workers of dask.scheduler share no disk with this machine. "
@@ -41,30 +45,31 @@ def require_shared_stores(project: Project) -> None:
         )
 
 
-def run_trials(job: Job, parent: Run, campaign: Campaign) -> None:
+def run_trials(job: Job, parent: Run, source: TrialSource) -> None:
+    """Run all of the trials of `source`, where the `dask` settings say."""
     settings = job.project.params.dask
     if not settings.workers and not settings.scheduler:
-        while order := campaign.next_order():
-            progress.info(order.key, extra={"step": "trial"})
-            campaign.take(order, partial(as_task(trial), order))
+        for spec in iter(source.next_trial, None):
+            progress.info(spec.key, extra={"step": "trial"})
+            source.record(spec, partial(as_task(trial), spec))
         return
     progress.info("trials", extra={"step": "trials"})
     if settings.scheduler:
-        trials.share_inputs(job, parent)
+        upload_inputs(job, parent)
     with _connected(job.project) as client:
-        _keep_busy(client, campaign, _without_secrets(tracking_uri(job.project)) if settings.scheduler else None)
+        _keep_busy(client, source, _without_secrets(tracking_uri(job.project)) if settings.scheduler else None)
 
 
-def trial(order: trials.TrialSpec, tracking_uri: str | None = None) -> dict[str, Any]:
-    """With a `tracking_uri`, it runs on a worker that has a disk of its own."""
+def trial(spec: TrialSpec, tracking_uri: str | None = None) -> TrialReport:
+    """Run one trial in this process. A `tracking_uri` says that this is a worker with a disk of its own."""
     with explaining_failures():
         if tracking_uri is None:
-            return trials.trial(order)
+            return run_trial(spec)
         from distributed import get_worker
 
         home = Path(get_worker().local_directory, "defectflow")
         with Project.of(home, {}).lock("trial", seconds=-1):  # torch's seed and threads are the process's
-            return trials.trial(trials.brought_to(home, order, tracking_uri))
+            return run_trial(download_inputs(spec, home, tracking_uri))
 
 
 def _without_secrets(uri: str) -> str:
@@ -73,40 +78,40 @@ def _without_secrets(uri: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}" if parts.scheme else uri
 
 
-def _keep_busy(client: "Client", campaign: Campaign, tracking_uri: str | None) -> None:
-    """One trial for each worker, so that each new trial can learn from the finished ones.
+def _keep_busy(client: "Client", source: TrialSource, tracking_uri: str | None) -> None:
+    """Keep one trial on each worker and no more, so that each new trial can learn from the finished ones.
 
     Dask itself moves the trial of a worker that dies to another.
     """
-    running: list[tuple[trials.TrialSpec, PrefectFuture[dict[str, Any]]]] = []
+    running: list[tuple[TrialSpec, PrefectFuture[TrialReport]]] = []
     while True:
         try:
-            client.wait_for_workers(1, _PATIENCE)
+            client.wait_for_workers(1, _WORKER_TIMEOUT)
         except TimeoutError as error:
-            raise ServiceError(f"The Dask cluster has had no worker for {_PATIENCE} s.") from error
+            raise ServiceError(f"The Dask cluster has had no worker for {_WORKER_TIMEOUT} s.") from error
         while len(running) < max(_workers(client), 1):
-            order = campaign.next_order()
-            if order is None:
+            spec = source.next_trial()
+            if spec is None:
                 break
-            running.append((order, _submit(client, order, tracking_uri)))
+            running.append((spec, _submit(client, spec, tracking_uri)))
         if not running:
             return
-        finished, _ = wait([future for _, future in running], timeout=_GLANCE)
-        for order, future in running:
+        finished, _ = wait([future for _, future in running], timeout=_POLL_SECONDS)
+        for spec, future in running:
             if future in finished:
-                campaign.take(order, future.result)
-        running = [(order, future) for order, future in running if future not in finished]
+                source.record(spec, future.result)
+        running = [(spec, future) for spec, future in running if future not in finished]
 
 
-def _submit(client: "Client", order: trials.TrialSpec, tracking_uri: str | None) -> PrefectFuture[dict[str, Any]]:
+def _submit(client: "Client", spec: TrialSpec, tracking_uri: str | None) -> PrefectFuture[TrialReport]:
     """Send a trial to Dask. Its Prefect task stays here and waits: a task takes Prefect's password where it goes."""
-    sent = client.submit(trial, order, tracking_uri, pure=False)
+    sent = client.submit(trial, spec, tracking_uri, pure=False)
 
-    def outcome() -> dict[str, Any]:
-        result: dict[str, Any] = sent.result()
+    def report() -> TrialReport:
+        result: TrialReport = sent.result()
         return result
 
-    return as_task(outcome, name="trial").submit()
+    return as_task(report, name="trial").submit()
 
 
 @contextmanager

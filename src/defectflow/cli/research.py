@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, print_json, print_table, say
+from defectflow.results import from_json, to_json
+from defectflow.results.research import AblationResult, RecipeSize, SearchResult
 
 _CLASSES = 5
 
@@ -20,15 +22,17 @@ def search(overrides: Overrides = None, as_json: AsJson = False) -> None:
     with project.lock("run"), running_flow(project):
         from defectflow_flows import searching
 
-        result = searching.search(project.root, overrides)
+        result = from_json(SearchResult, searching.search(project.root, overrides))
     if as_json:
-        print_json(result)
+        print_json(to_json(result))
         return
-    from defectflow.report.search import conclusion, table
+    from defectflow.report.search import HEADER, conclusion, rows
 
-    header, *rows = table(result["trials"])
-    print_table(header, rows)
-    say("\n".join([conclusion(result), *filter(None, [result["lines"]]), f"Plots: {result['report']}"]))
+    print_table(HEADER, rows(result.trials))
+    say(conclusion(result))
+    if result.lines:
+        say(result.lines)
+    say(f"Plots: {result.report}")
 
 
 def compare(
@@ -50,12 +54,12 @@ def compare(
     with explaining_failures():
         result = compare_runs(project, runs or [])
     if as_json:
-        print_json(result)
+        print_json(to_json(result))
         return
-    print_table(["", *(run["name"] for run in result["runs"])], lines(result))
-    for note in result["notes"]:
+    print_table(["", *(run.name for run in result.runs)], lines(result))
+    for note in result.notes:
         say(note, "yellow")
-    say(f"Differences are from the first run, with 95% intervals.\nCurves: {result['report']}")
+    say(f"Differences are from the first run, with 95% intervals.\nCurves: {result.report}")
 
 
 def ablate(
@@ -76,16 +80,16 @@ def ablate(
     with project.lock("run"), running_flow(project):
         from defectflow_flows import ablation
 
-        result = ablation.ablate(recipes, seeds, project.root, overrides)
+        result = from_json(AblationResult, ablation.ablate(recipes, seeds, project.root, overrides))
     if as_json:
-        print_json(result)
+        print_json(to_json(result))
         return
     from defectflow.report.ablation import lines
 
-    print_table(["Validation", *(row["recipe"] for row in result["rows"])], lines(result["rows"]))
-    for row in result["rows"]:
-        say(f"{row['recipe']} started from {row['start']}.")
-    say(f"Curves: {result['report']}\nTable: {result['table']}")
+    print_table(["Validation", *(row.recipe for row in result.rows)], lines(result.rows))
+    for row in result.rows:
+        say(f"{row.recipe} started from {row.start}.")
+    say(f"Curves: {result.report}\nTable: {result.table}")
 
 
 def recipes(as_json: AsJson = False) -> None:
@@ -94,16 +98,15 @@ def recipes(as_json: AsJson = False) -> None:
     from defectflow.config.train import TrainParams
     from defectflow.training.plan import count_parameters
 
-    rows = {name: TrainParams.model_validate({"recipe": name}) for name in RECIPES}
-    counts = {name: count_parameters(recipe, _CLASSES) for name, recipe in rows.items()}
+    settings = {name: TrainParams.model_validate({"recipe": name}) for name in RECIPES}
+    sizes = [RecipeSize(name, count_parameters(recipe, _CLASSES)) for name, recipe in settings.items()]
     if as_json:
-        print_json([{"name": name, "parameters": count} for name, count in counts.items()])
+        print_json(to_json(sizes))
         return
-    print_table(
-        ["Recipe", "Parameters", "Backbone", "Neck", "Box loss"],
-        (
-            [name, f"{counts[name]:,}", row.backbone, *(["-", "-"] if name in BASELINES else [row.neck, row.box_loss])]
-            for name, row in rows.items()
-        ),
-    )
+    rows = []
+    for size in sizes:
+        recipe = settings[size.name]
+        neck_and_loss = ["-", "-"] if size.name in BASELINES else [recipe.neck, recipe.box_loss]
+        rows.append([size.name, f"{size.parameters:,}", recipe.backbone, *neck_and_loss])
+    print_table(["Recipe", "Parameters", "Backbone", "Neck", "Box loss"], rows)
     say(f"{' and '.join(BASELINES)} are for ablate only. Next: defectflow ablate RECIPE RECIPE --seeds 3")

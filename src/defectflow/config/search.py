@@ -13,6 +13,8 @@ Sampler = Literal["tpe", "random", "ppo"]
 
 
 class SearchParams(Section):
+    """The settings under `search`: how many trials there are, and how they are drawn and stopped."""
+
     trials: int = setting(0, "above 0, run searches first; search itself takes 0 as 20", ge=0, le=10_000)
     minutes: Positive | None = setting(None, "no trial starts after this long")
     share: float = setting(0.33, "of the full schedule, that a trial trains for", gt=0, le=1)
@@ -28,11 +30,12 @@ class SearchParams(Section):
 
     @property
     def dimensions(self) -> Space:
-        """The space, or the sampler's default one."""
+        """The space that is searched: the user's, or else the sampler's default."""
         return self.space or parse_space(_POLICIES if self.sampler == "ppo" else _SPACE, TrainParams)
 
     @property
     def most_trials(self) -> float:
+        """How many trials may start. A search that only has a time limit may start any number."""
         return self.trials or (math.inf if self.minutes else _TRIALS)
 
 
@@ -55,6 +58,8 @@ _POLICIES = {
 
 
 class DaskParams(Section):
+    """The settings under `dask`: where trials run."""
+
     workers: int = setting(0, "local processes for trials and ablations; 0 needs no cluster", ge=0, le=256)
     scheduler: str | None = setting(None, "or the address of a running scheduler, such as tcp://host:8786")
 

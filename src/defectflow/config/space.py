@@ -18,6 +18,8 @@ _FIXED = {
 
 
 class Range(BaseModel):
+    """The numbers from `low` to `high`, both included."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     low: int | float
@@ -27,6 +29,8 @@ class Range(BaseModel):
 
 
 class Subset(BaseModel):
+    """Every subset of a list, for a setting whose value is a list."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     subset: tuple[Any, ...]
@@ -34,15 +38,18 @@ class Subset(BaseModel):
 
 Dimension = tuple[Any, ...] | Range | Subset
 Space = dict[str, Dimension]
+Settings = dict[str, Any]
+"""Values of `train` settings by name. Which of them there are is up to the user's space."""
 
 
 def parse_space(declared: Any, schema: type[BaseModel]) -> Space:
-    """Each value is converted and checked as the setting of that name in `schema` would be."""
+    """Read a declared space. Each value is converted and checked as its setting in `schema` would be."""
     if not isinstance(declared, dict) or not declared:
         raise ValueError("Give settings with their values, such as {zoom: [1, 1.5]}")
     space: Space = {}
     for written, values in declared.items():
-        if (key := str(written).removeprefix("train.")) not in schema.model_fields:
+        key = str(written).removeprefix("train.")
+        if key not in schema.model_fields:
             nearest = difflib.get_close_matches(key, schema.model_fields, 1, 0)[0]
             raise ValueError(f"{key:.60} is not a train setting. Did you mean {nearest}")
         if key in _FIXED or key in space:
@@ -54,7 +61,7 @@ def parse_space(declared: Any, schema: type[BaseModel]) -> Space:
             space[key] = _recipes(values) if key == "recipe" else _dimension(values, adapter)
         except ValidationError as error:
             fault = error.errors()[0]
-            where = "".join(f" {part}" for part in fault["loc"] if isinstance(part, str))
+            where = "".join(f" {name}" for name in fault["loc"] if isinstance(name, str))
             raise ValueError(f"{key}{where} is {fault['input']!r:.60}: {fault['msg']}") from error
         except ValueError as error:
             raise ValueError(f"{key} {error}") from error
@@ -63,11 +70,12 @@ def parse_space(declared: Any, schema: type[BaseModel]) -> Space:
 
 def _dimension(values: Any, setting: TypeAdapter[Any]) -> Dimension:
     if not isinstance(values, dict):
-        return tuple(dict.fromkeys(map(setting.validate_python, choices(values))))
+        return tuple(dict.fromkeys(map(setting.validate_python, _choices(values))))
     if "subset" in values:
-        return Subset(subset=setting.validate_python(choices(Subset(**values).subset)))
+        return Subset(subset=setting.validate_python(_choices(Subset(**values).subset)))
     written = Range(**values)
-    low, high = (setting.validate_python(end) for end in (written.low, written.high))
+    low = setting.validate_python(written.low)
+    high = setting.validate_python(written.high)
     if isinstance(low, bool) or not low < high:
         raise ValueError("needs numbers, with low below high")
     if written.log and (low <= 0 or written.step):
@@ -77,14 +85,14 @@ def _dimension(values: Any, setting: TypeAdapter[Any]) -> Dimension:
     return written.model_copy(update={"low": low, "high": high})
 
 
-def choices(values: Any) -> list[Any]:
+def _choices(values: Any) -> list[Any]:
     if not isinstance(values, list | tuple) or not 0 < len(values) <= MAX_CHOICES:
         raise ValueError(f"needs a list of up to {MAX_CHOICES} choices, or a range such as {{low: 1, high: 2}}")
     return list(values)
 
 
 def _recipes(values: Any) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys(str(name).strip().lower() for name in choices(values)))
+    names = tuple(dict.fromkeys(str(name).strip().lower() for name in _choices(values)))
     for name in names:
         if name not in RECIPES or name in BASELINES:
             raise ValueError(f"{name:.60} is not one that can ship; 'defectflow recipes' lists them")

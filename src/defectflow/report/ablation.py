@@ -1,18 +1,14 @@
-"""An ablation's table, as rows, a spreadsheet and a page."""
+"""An ablation's table, as lines, a spreadsheet and a page."""
 
 import csv
 import io
-import math
-import statistics
 from collections.abc import Sequence
-from typing import Any
 
 from defectflow.report.page import template
-from defectflow.report.plots import curves
+from defectflow.report.plots import History, curves
+from defectflow.results.research import AblationRow, SeedStatistics
 
-Row = dict[str, Any]
-"""`recipe`, `seeds`, `start`, and under `figures` the `mean` and `spread` of each figure."""
-
+_NOT_MEASURED = SeedStatistics(None, None)
 _TITLES = {
     "tp": ("TP", ".0f"),
     "fp": ("FP", ".0f"),
@@ -30,51 +26,39 @@ _TITLES = {
 }
 
 
-def summarise(results: Sequence[dict[str, Any]]) -> list[Row]:
-    """The spread is the standard deviation over seeds, or None with one seed."""
-    rows = []
-    for recipe in dict.fromkeys(result["recipe"] for result in results):
-        own = [result for result in results if result["recipe"] == recipe]
-        figures = {}
-        for key in own[0]["figures"]:
-            values = [v for result in own if (v := result["figures"][key]) is not None and not math.isnan(v)]
-            spread = statistics.stdev(values) if len(values) > 1 else None
-            figures[key] = {"mean": statistics.fmean(values) if values else None, "spread": spread}
-        rows.append({"recipe": recipe, "seeds": len(own), "start": own[0]["start"], "figures": figures})
-    return rows
+def lines(rows: Sequence[AblationRow]) -> list[list[str]]:
+    """Return the table for people: a line for each figure, with a cell for each recipe."""
+    table = []
+    for key in _keys(rows):
+        title, style = _TITLES.get(key, (key.replace("ap50", "AP50", 1), ".3f"))
+        table.append([title, *(_cell(row.figures.get(key, _NOT_MEASURED), style) for row in rows)])
+    return table
 
 
-def lines(rows: Sequence[Row]) -> list[list[str]]:
-    """For people: a line for each figure, with a cell for each recipe."""
-
-    def cell(figure: dict[str, float | None] | None, style: str) -> str:
-        if figure is None or figure["mean"] is None:
-            return "not measurable"
-        return f"{figure['mean']:{style}}" + (f" ± {figure['spread']:{style}}" if figure["spread"] else "")
-
-    titled = ((key, *_TITLES.get(key, (key.replace("ap50", "AP50", 1), ".3f"))) for key in _keys(rows))
-    return [[title, *(cell(row["figures"].get(key), style) for row in rows)] for key, title, style in titled]
-
-
-def spreadsheet(rows: Sequence[Row]) -> str:
-    """No cell starts with a user's text, so none can be taken for a formula."""
-    columns, text = [(key, kind) for key in _keys(rows) for kind in ("mean", "spread")], io.StringIO()
-    csv.writer(text).writerows(
-        [
-            ["recipe", "seeds", "start", *(f"{key} {kind}" for key, kind in columns)],
-            *(
-                [r["recipe"], r["seeds"], r["start"], *(r["figures"].get(k, {}).get(kind) for k, kind in columns)]
-                for r in rows
-            ),
-        ]
-    )
+def spreadsheet(rows: Sequence[AblationRow]) -> str:
+    """Return the table as CSV. No cell starts with a user's text, so none can be taken for a formula."""
+    keys = _keys(rows)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["recipe", "seeds", "start", *(f"{key} {kind}" for key in keys for kind in ("mean", "spread"))])
+    for row in rows:
+        figures = [row.figures.get(key, _NOT_MEASURED) for key in keys]
+        numbers = [number for figure in figures for number in (figure.mean, figure.spread)]
+        writer.writerow([row.recipe, row.seeds, row.start, *numbers])
     return text.getvalue()
 
 
-def page(rows: Sequence[Row], results: Sequence[dict[str, Any]], dataset: str, score: float) -> str:
-    plots = curves([(result["recipe"], result["epochs"]) for result in results])
+def page(rows: Sequence[AblationRow], histories: Sequence[tuple[str, History]], dataset: str, score: float) -> str:
+    """Render an ablation as an HTML page. `histories` has each trial's recipe and epochs."""
+    plots = curves(histories)
     return template("ablation.html").render(rows=rows, lines=lines(rows), plots=plots, dataset=dataset, score=score)
 
 
-def _keys(rows: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(key for row in rows for key in row["figures"]))
+def _keys(rows: Sequence[AblationRow]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row.figures))
+
+
+def _cell(figure: SeedStatistics, style: str) -> str:
+    if figure.mean is None:
+        return "not measurable"
+    return f"{figure.mean:{style}}" + (f" ± {figure.spread:{style}}" if figure.spread else "")

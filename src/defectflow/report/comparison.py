@@ -1,10 +1,10 @@
 """Runs side by side, as lines of a table and as a page."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from defectflow.report.page import template
 from defectflow.report.plots import History, curves
+from defectflow.results.research import ComparedRun, ComparisonResult
 
 _TITLES = {
     "map50": "mAP50",
@@ -13,32 +13,35 @@ _TITLES = {
     "escape_rate": "Escapes",
     "overkill_rate": "Overkill",
 }
-_COSTS = {"megabytes": ("MB", ".1f"), "latency_ms": ("Latency, ms", ".1f"), "training_seconds": ("Training, s", ".0f")}
 
 
-def lines(result: Mapping[str, Any]) -> list[list[str]]:
-    """A line for each fact, with a cell for each run."""
-    runs = result["runs"]
-    figures = dict.fromkeys(key for run in runs for key in run["figures"])
+def lines(result: ComparisonResult) -> list[list[str]]:
+    """Return the table: a line for each fact, with a cell for each run."""
+    runs = result.runs
+    figures = dict.fromkeys(key for run in runs for key in run.figures)
     return [
-        ["Run id", *(run["run_id"][:8] for run in runs)],
-        ["Dataset", *(run["dataset"][:8] for run in runs)],
-        *([key, *(run["settings"][key] for run in runs)] for key in runs[0]["settings"]),
+        ["Run id", *(run.run_id[:8] for run in runs)],
+        ["Dataset", *(run.dataset[:8] for run in runs)],
+        *([key, *(run.settings[key] for run in runs)] for key in runs[0].settings),
         *([_TITLES.get(key, key.replace("ap50", "AP50", 1)), *(_cell(run, key) for run in runs)] for key in figures),
-        *([title, *(format(run[key], style) for run in runs)] for key, (title, style) in _COSTS.items()),
+        ["MB", *(f"{run.megabytes:.1f}" for run in runs)],
+        ["Latency, ms", *(f"{run.latency_ms:.1f}" for run in runs)],
+        ["Training, s", *(f"{run.training_seconds:.0f}" for run in runs)],
     ]
 
 
-def page(result: Mapping[str, Any], histories: Sequence[History]) -> str:
-    plots = curves([(run["name"], history) for run, history in zip(result["runs"], histories, strict=True)])
-    return template("comparison.html").render(**result, lines=lines(result), plots=plots)
+def page(result: ComparisonResult, histories: Sequence[History]) -> str:
+    """Render a comparison as an HTML page. `histories` has each run's epochs."""
+    plots = curves([(run.name, history) for run, history in zip(result.runs, histories, strict=True)])
+    return template("comparison.html").render(result=result, lines=lines(result), plots=plots)
 
 
-def _cell(run: Mapping[str, Any], key: str) -> str:
-    if (value := run["figures"].get(key)) is None:
+def _cell(run: ComparedRun, key: str) -> str:
+    if key not in run.figures:
         return "not measurable"
-    if not (change := run["differences"].get(key)):
+    value = run.figures[key]
+    if key not in run.differences:
         return f"{value:.3f}"
-    low, high = change["low"], change["high"]
-    interval = f"{low:+.3f} to {high:+.3f}{'*' if low > 0 or high < 0 else ''}"
-    return f"{value:.3f} ({change['value']:+.3f}: {interval})"
+    change = run.differences[key]
+    star = "*" if change.low > 0 or change.high < 0 else ""
+    return f"{value:.3f} ({change.value:+.3f}: {change.low:+.3f} to {change.high:+.3f}{star})"

@@ -1,30 +1,32 @@
 """The results of `search`, `ablate`, `compare` and `recipes`. Their fields are those that `--json` prints."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
+
+from defectflow.results.conversion import JsonObject
 
 TrialState = Literal["complete", "pruned", "failed"]
 TrialOrigin = Literal["current", "champion", "drawn"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrialResult:
     """One trial of a search. A figure that it did not get far enough to measure is None."""
 
-    params: dict[str, Any]
+    params: JsonObject
     """Its settings, by `section.key`."""
     number: int
     state: TrialState
-    value: float | None
+    value: float | None = None
     """Validation mAP50. A pruned trial's is from when it stopped."""
     origin: TrialOrigin
-    seconds: float | None
-    latency_ms: float | None
+    seconds: float | None = None
+    latency_ms: float | None = None
     """The 95th percentile, from file to verdict."""
-    too_slow: bool | None
-    tuned_value: float | None
+    too_slow: bool | None = None
+    tuned_value: float | None = None
     """Validation mAP50 with the best NMS settings, if the trial took the lead and tried them."""
-    error: str | None
+    error: str | None = None
     run_id: str
 
 

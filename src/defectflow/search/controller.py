@@ -34,7 +34,8 @@ class _Controller(nn.Module):
     def forward(self, choices: Tensor | torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Follow `choices` [B, steps], or draw one row. Gives them, their log-probabilities, and the entropy."""
         fed = torch.zeros(len(choices) if isinstance(choices, Tensor) else 1, _WIDTH)
-        state, steps = None, []
+        state = None
+        steps = []
         for step, (chooser, embedding) in enumerate(zip(self.choosers, self.embeddings, strict=True)):
             state = self.cell(fed, state)
             logs = chooser(state[0]).log_softmax(1)
@@ -46,11 +47,12 @@ class _Controller(nn.Module):
 
 
 class PpoSampler(RandomSampler):
-    """It learns from the study's finished trials, in order, so a resumed search rebuilds its controller."""
+    """Draws trials from a controller that learns from the finished ones, in order, so a resumed search rebuilds it."""
 
     def __init__(self, space: Mapping[str, BaseDistribution], seed: int) -> None:
         super().__init__(seed)
-        self._space, self._seed = dict(space), seed
+        self._space = dict(space)
+        self._seed = seed
         self._options = {name: _options(distribution) for name, distribution in space.items()}
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
@@ -64,7 +66,9 @@ class PpoSampler(RandomSampler):
     def sample_relative(self, study: Study, trial: FrozenTrial, search_space: Any) -> dict[str, Any]:
         states = (TrialState.COMPLETE, TrialState.PRUNED)
         finished = [each for each in study.get_trials(False, states) if self._could_have_drawn(each)]
-        while len(batch := [each for each in finished if each.number not in self._learned][:_BATCH]) == _BATCH:
+        new = [each for each in finished if each.number not in self._learned]
+        for end in range(_BATCH, len(new) + 1, _BATCH):
+            batch = new[end - _BATCH : end]
             self._learned.update(each.number for each in batch)
             self._learn(batch, [each for each in finished if each.number in self._learned])
         with torch.no_grad():
@@ -76,8 +80,8 @@ class PpoSampler(RandomSampler):
 
     def _learn(self, batch: list[FrozenTrial], seen: list[FrozenTrial]) -> None:
         """A trial's advantage is its rank among the recent ones, which a pruned trial has too."""
-        recent = list(map(_standing, seen[-4 * _BATCH :]))
-        ranks = [np.mean([(own > other) - (own < other) for other in recent]) for own in map(_standing, batch)]
+        recent = list(map(_sort_key, seen[-4 * _BATCH :]))
+        ranks = [np.mean([(own > other) - (own < other) for other in recent]) for own in map(_sort_key, batch)]
         advantage = torch.tensor(ranks, dtype=torch.float32)[:, None]
         choices = torch.tensor([[o.index(each.params[name]) for name, o in self._options.items()] for each in batch])
         before = self._controller(choices)[1].detach()
@@ -90,8 +94,9 @@ class PpoSampler(RandomSampler):
             self._optimiser.step()
 
 
-def _standing(trial: FrozenTrial) -> tuple[bool, bool, int, float]:
-    allowed, complete = max(trial.constraints.values(), default=0) <= 0, trial.state == TrialState.COMPLETE
+def _sort_key(trial: FrozenTrial) -> tuple[bool, bool, int, float]:
+    allowed = max(trial.constraints.values(), default=0) <= 0
+    complete = trial.state == TrialState.COMPLETE
     return allowed, complete, 0 if complete else trial.last_step or 0, trial.value or 0
 
 
@@ -99,7 +104,9 @@ def _options(distribution: BaseDistribution) -> list[Any]:
     if isinstance(distribution, CategoricalDistribution):
         return list(distribution.choices)
     assert isinstance(distribution, IntDistribution | FloatDistribution)
-    low, high, step = distribution.low, distribution.high, distribution.step
+    low = distribution.low
+    high = distribution.high
+    step = distribution.step
     levels = (np.geomspace if distribution.log else np.linspace)(low, high, _LEVELS)
     on_steps = low + ((levels - low) / step).round() * step if step else levels
     return list(np.unique(on_steps.clip(low, high).astype(type(low))).tolist())

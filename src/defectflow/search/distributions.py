@@ -1,18 +1,16 @@
 """Between a declared space, Optuna's distributions, and values for `train` settings."""
 
 import json
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
 
 from optuna import Trial
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from defectflow.config.space import Range, Space, Subset
+from defectflow.config.space import Range, Settings, Space, Subset
+from defectflow.results import JsonObject
 
 
 def distributions(space: Space) -> dict[str, BaseDistribution]:
-    """Choices are held as JSON, since some are lists. A subset is a yes or no for each member."""
+    """Translate a space for Optuna. Choices become JSON, since some are lists, and a subset a yes or no per member."""
     found: dict[str, BaseDistribution] = {}
     for key, values in space.items():
         if isinstance(values, Subset):
@@ -27,6 +25,7 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
 
 
 def suggest(trial: Trial, name: str, distribution: BaseDistribution) -> None:
+    """Have the sampler draw one parameter into `trial.params`."""
     if isinstance(distribution, CategoricalDistribution):
         trial.suggest_categorical(name, distribution.choices)
     elif isinstance(distribution, IntDistribution):
@@ -35,9 +34,9 @@ def suggest(trial: Trial, name: str, distribution: BaseDistribution) -> None:
         trial.suggest_float(name, **vars(distribution))
 
 
-def decode(params: Mapping[str, Any], space: Space) -> dict[str, Any]:
-    """Drawn numbers keep three digits, so that the value that is shown is the one that was used."""
-    settings: dict[str, Any] = {}
+def decode(params: JsonObject, space: Space) -> Settings:
+    """Turn Optuna's parameters into settings. Drawn numbers keep three digits, so what is shown is what was used."""
+    settings: Settings = {}
     for key, values in space.items():
         if isinstance(values, Subset):
             settings[key] = [member for member in values.subset if params[f"{key}.{member}"]]
@@ -50,17 +49,23 @@ def decode(params: Mapping[str, Any], space: Space) -> dict[str, Any]:
     return settings
 
 
-def encode(settings: Mapping[str, Any], space: Space) -> dict[str, Any]:
-    """The parameters of those `settings` that lie in the space."""
-    params: dict[str, Any] = {}
+def encode(settings: Settings, space: Space) -> JsonObject:
+    """Turn settings into Optuna's parameters, leaving out those that are unset or lie outside the space."""
+    params: JsonObject = {}
     for key, values in space.items():
         value = settings[key]
         if isinstance(values, Subset):
-            params |= {f"{key}.{member}": member in value for member in values.subset} if value is not None else {}
+            if value is not None:
+                params |= {f"{key}.{member}": member in value for member in values.subset}
         elif isinstance(values, Range):
-            with suppress(TypeError):  # it may be unset
-                on_a_step = not values.step or round((value - values.low) / values.step, 8).is_integer()
-                params |= {key: value} if values.low <= value <= values.high and on_a_step else {}
+            if _lies_in(values, value):
+                params[key] = value
         elif json.dumps(value) in map(json.dumps, values):
             params[key] = json.dumps(value)
     return params
+
+
+def _lies_in(values: Range, value: object) -> bool:
+    if not isinstance(value, int | float) or not values.low <= value <= values.high:
+        return False
+    return not values.step or round((value - values.low) / values.step, 8).is_integer()

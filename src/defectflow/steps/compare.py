@@ -4,8 +4,8 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
@@ -17,6 +17,7 @@ from defectflow.files import write_atomically
 from defectflow.project import Project
 from defectflow.report import comparison
 from defectflow.report.plots import CURVES
+from defectflow.results.research import ComparedRun, ComparisonResult, FigureDifference
 from defectflow.stores.registry import CHALLENGER, CHAMPION, Registry
 from defectflow.stores.tracking import PARENT, VALIDATED, VALIDATION_FOLDER, Listing, Run, list_runs
 
@@ -27,51 +28,55 @@ _SETTINGS = ("train.", "data.", "plan.input_size", "gate.escape_cost", "code")
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _StoredRun:
     listing: Listing
     predictions: Predictions
     labels: Dataset
     history: list[dict[str, float]]
 
-    @property
+    @cached_property
     def examples(self) -> dict[str, Example]:
+        """The run's validation examples, by the digests of their images."""
         return {example.digest: example for example in self.labels.examples}
 
 
-def compare(project: Project, names: Sequence[str]) -> dict[str, Any]:
-    """Returns what `compare --json` prints, and writes the page."""
-    entries = [_load(project, listing) for listing in _choose(project, names)]
-    shared = sorted(set.intersection(*(set(entry.examples) for entry in entries)))
+def compare(project: Project, names: Sequence[str]) -> ComparisonResult:
+    """Score the named runs on the validation images that they share, and write the comparison's page."""
+    runs = [_load(project, listing) for listing in _choose(project, names)]
+    shared = sorted(set.intersection(*(set(run.examples) for run in runs)))
     # Labels are the first run's, unless it has merged the classes and another has not.
-    reference = min(entries, key=lambda entry: entry.predictions.card.class_agnostic)
-    one_class = any(entry.predictions.card.class_agnostic for entry in entries)
+    reference = min(runs, key=lambda run: run.predictions.card.class_agnostic)
+    one_class = any(run.predictions.card.class_agnostic for run in runs)
     scorecards = [
-        Scorecard.of(_evidence(e, reference.labels, shared, one_class)) if shared else Scorecard({}, {})
-        for e in entries
+        Scorecard.of(_evidence(run, reference, shared, one_class)) if shared else Scorecard({}, {}) for run in runs
     ]
-    keys = sorted({key for entry in entries for key in entry.listing.params if key.startswith(_SETTINGS)})
-    differing = [key for key in keys if len({e.listing.params[key] for e in entries if key in e.listing.params}) > 1]
-    runs = [
-        {
-            "name": entry.listing.name,
-            "run_id": entry.listing.id,
-            "dataset": entry.listing.tags["dataset"],
-            "settings": {key: entry.listing.params.get(key, "") for key in differing},
-            "figures": own.figures(),
-            "differences": {}
-            if own is scorecards[0]
-            else {key: d._asdict() for key, d in own.minus(scorecards[0]).items()},
-            "megabytes": entry.predictions.megabytes,
-            "latency_ms": entry.predictions.latency_ms[0],
-            "training_seconds": entry.listing.metrics["seconds"],
-        }
-        for entry, own in zip(entries, scorecards, strict=True)
-    ]
-    notes = _notes(entries, reference, shared)
-    result = {"runs": runs, "shared_images": len(shared), "comparable": not notes, "notes": notes}
+    differing = _differing_settings([run.listing for run in runs])
+    compared = [_compared(run, own, scorecards[0], differing) for run, own in zip(runs, scorecards, strict=True)]
+    notes = _notes(runs, reference, shared)
     path = project.state / "reports" / f"compare-{time.strftime('%Y%m%d-%H%M%S')}.html"
-    write_atomically(path, comparison.page(result, [entry.history for entry in entries]))
-    return result | {"report": str(path)}
+    result = ComparisonResult(compared, len(shared), comparable=not notes, notes=notes, report=str(path))
+    write_atomically(path, comparison.page(result, [run.history for run in runs]))
+    return result
+
+
+def _differing_settings(listings: list[Listing]) -> list[str]:
+    keys = sorted({key for listing in listings for key in listing.params if key.startswith(_SETTINGS)})
+    return [key for key in keys if len({listing.params[key] for listing in listings if key in listing.params}) > 1]
+
+
+def _compared(run: _StoredRun, own: Scorecard, first: Scorecard, settings: list[str]) -> ComparedRun:
+    differences = {} if own is first else own.minus(first)
+    return ComparedRun(
+        name=run.listing.name,
+        run_id=run.listing.id,
+        dataset=run.listing.tags["dataset"],
+        settings={key: run.listing.params.get(key, "") for key in settings},
+        figures=own.figures(),
+        differences={key: FigureDifference(each.value, each.low, each.high) for key, each in differences.items()},
+        megabytes=run.predictions.megabytes,
+        latency_ms=run.predictions.latency_ms[0],
+        training_seconds=run.listing.metrics["seconds"],
+    )
 
 
 def _choose(project: Project, names: Sequence[str]) -> list[Listing]:
@@ -97,8 +102,8 @@ def _aliased(project: Project, runs: list[Listing], alias: str) -> list[Listing]
 
 def _named(project: Project, runs: list[Listing], name: str) -> list[Listing]:
     """A search or an ablation stands for its complete trials."""
-    if (alias := name.lower()) in (CHAMPION, CHALLENGER):
-        found = _aliased(project, runs, alias)
+    if name.lower() in (CHAMPION, CHALLENGER):
+        found = _aliased(project, runs, name.lower())
     else:
         found = [run for run in runs if run.name == name or (len(name) >= _MIN_ID and run.id.startswith(name.lower()))]
     if not found:
@@ -112,52 +117,49 @@ def _named(project: Project, runs: list[Listing], name: str) -> list[Listing]:
     return family
 
 
-def _load(project: Project, listing: Listing) -> _Entry:
+def _load(project: Project, listing: Listing) -> _StoredRun:
     run = Run(project, listing.id)
     points = {key: run.history(key) for key in CURVES}
     steps = sorted({step for history in points.values() for step in history})
     history = [{"epoch": step, **{key: h[step] for key, h in points.items() if step in h}} for step in steps]
     with tempfile.TemporaryDirectory() as scratch:
         folder = run.download(VALIDATION_FOLDER, Path(scratch))
-        return _Entry(
-            listing, Predictions.load(folder / "detections.npz"), Dataset.load(folder / "labels.json", folder), history
-        )
+        predictions = Predictions.load(folder / "detections.npz")
+        labels = Dataset.load(folder / "labels.json", folder)
+    return _StoredRun(listing, predictions, labels, history)
 
 
-def _evidence(entry: _Entry, labels: Dataset, shared: list[str], one_class: bool) -> Evidence:
-    found, examples = (
-        dict(zip(entry.examples, entry.predictions.inspections, strict=True)),
-        {p.digest: p for p in labels.examples},
-    )
-    predictions = replace(entry.predictions, inspections=[found[digest] for digest in shared])
-    evidence = predictions.evidence([examples[digest] for digest in shared], labels.good_classes, one_class)
+def _evidence(run: _StoredRun, reference: _StoredRun, shared: list[str], one_class: bool) -> Evidence:
+    inspections = dict(zip(run.examples, run.predictions.inspections, strict=True))
+    predictions = replace(run.predictions, inspections=[inspections[digest] for digest in shared])
+    examples = [reference.examples[digest] for digest in shared]
+    evidence = predictions.evidence(examples, reference.labels.good_classes, one_class)
     return evidence.one_class or evidence
 
 
-def _notes(entries: list[_Entry], reference: _Entry, shared: list[str]) -> list[str]:
-    """Why the runs cannot be compared like for like."""
+def _notes(runs: list[_StoredRun], reference: _StoredRun, shared: list[str]) -> list[str]:
+    """Say why the runs cannot be compared like for like."""
     if not shared:
         return ["These runs are not comparable: they share no validation image."]
-    notes, cards = [], [entry.predictions.card for entry in entries]
-    if len({entry.listing.tags["dataset"] for entry in entries}) > 1:
+    notes = []
+    if len({run.listing.tags["dataset"] for run in runs}) > 1:
         notes.append("The runs learned from different dataset versions, so a difference may come from the data.")
-    if (most := max(len(entry.examples) for entry in entries)) > len(shared):
+    most = max(len(run.examples) for run in runs)
+    if most > len(shared):
         notes.append(f"They share only {len(shared)} of up to {most} validation images.")
+    cards = [run.predictions.card for run in runs]
     if len({card.class_agnostic for card in cards}) > 1:
         notes.append("Not all of them name classes, so all are scored as if there were one class of defect.")
     elif len({card.classes for card in cards}) > 1:
         notes.append("They learned different classes. A class that a run never learned has an AP of 0 there.")
-    alike = [
-        entry.examples
-        for entry in entries
-        if entry.predictions.card.class_agnostic == reference.predictions.card.class_agnostic
-    ]
-    if relabelled := sum(len({_boxes(examples[digest]) for examples in alike}) > 1 for digest in shared):
+    alike = [run for run in runs if run.predictions.card.class_agnostic == reference.predictions.card.class_agnostic]
+    relabelled = sum(len({_boxes(run.examples[digest]) for run in alike}) > 1 for digest in shared)
+    if relabelled:
         notes.append(
             f"{relabelled} shared images were relabelled. All are scored on the labels of {reference.listing.name}."
         )
     return notes
 
 
-def _boxes(example: Example) -> frozenset[tuple[Any, ...]]:
+def _boxes(example: Example) -> frozenset[tuple[str, tuple[float, ...]]]:
     return frozenset(zip(example.classes.tolist(), map(tuple, example.boxes.round(1).tolist()), strict=True))

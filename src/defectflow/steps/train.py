@@ -64,7 +64,7 @@ def train_logged(training_data: TrainingData, checkpoint: Path, run: Run, pruner
         if epoch.validation:
             latest = f" (validation mAP50 {epoch.validation.map50:.3f} at epoch {epoch.number})"
         progress.info(f"epoch {epoch.number}{latest}", extra={"done": epoch.progress})
-        if pruner and pruner.should_stop(epoch.figures()):
+        if pruner and pruner.should_stop(epoch):
             break
     return TrainedModel(training_data, checkpoint, start, tuple(epochs))
 
