@@ -11,7 +11,7 @@ TrialOrigin = Literal["current", "champion", "drawn"]
 
 @dataclass(frozen=True, kw_only=True)
 class TrialResult:
-    """One trial of a search. A figure that it did not get far enough to measure is None."""
+    """A finished trial of a search. A figure that it did not get far enough to measure is None."""
 
     params: JsonObject
     """Its settings, by `section.key`."""
@@ -46,7 +46,7 @@ class SearchResult:
 
 @dataclass(frozen=True)
 class SeedStatistics:
-    """One figure of a recipe, over its seeds."""
+    """The mean and spread of one figure over a recipe's seeds."""
 
     mean: float | None
     spread: float | None
@@ -55,7 +55,7 @@ class SeedStatistics:
 
 @dataclass(frozen=True)
 class AblationRow:
-    """One recipe of an ablation."""
+    """A recipe's figures in an ablation."""
 
     recipe: str
     seeds: int
@@ -87,7 +87,7 @@ class FigureDifference:
 
 @dataclass(frozen=True)
 class ComparedRun:
-    """One run of a comparison, scored on the validation images that all of the runs share."""
+    """A run in a comparison, scored on the validation images that all of the runs share."""
 
     name: str
     run_id: str
@@ -116,7 +116,7 @@ class ComparisonResult:
 
 @dataclass(frozen=True)
 class RecipeSize:
-    """One row of the result of `recipes`."""
+    """A recipe's number of parameters, as `recipes` lists it."""
 
     name: str
     parameters: int
