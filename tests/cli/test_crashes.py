@@ -84,7 +84,7 @@ def test_the_run_after_a_kill_finishes(templates, tmp_path, seed):
 
     result, registry = defectflow(folder, "run", "--json", *settings).json, Registry(Project.open(folder))
     expected = [1, 2][: 1 + is_second]
-    assert [version["version"] for version in registry.versions()] == expected
+    assert [version.version for version in registry.versions()] == expected
     assert [event.version for event in registry.history()] == expected
     assert registry.champion() == result["version"] == pulling.pull(registry, tmp_path / "model")
     assert Inspector.load(tmp_path / "model").card.lineage["run_id"] == result["run_id"]

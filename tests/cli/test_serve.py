@@ -16,6 +16,7 @@ from defectflow import Inspector
 from defectflow.evaluation.gate import Decision
 from defectflow.files import staged
 from defectflow.project import Project
+from defectflow.results.models import VersionFacts
 from defectflow.runtime import Card
 from defectflow.serving.app import MAX_BODY
 from defectflow.stores.registry import Registry
@@ -78,7 +79,7 @@ def test_it_follows_the_champion_and_keeps_its_model_when_the_new_one_or_the_reg
     def promote(folder):
         run = Run.start(registry.project, "test", {})
         run.log_folder(folder, "model")
-        registry.register(run.id, Decision("promoted", 5, [], []), registry.champion(), {})
+        registry.register(run.id, Decision("promoted", 5, [], []), registry.champion(), VersionFacts())
 
     damaged = shutil.copytree(model, tmp_path / "damaged")
     (damaged / "model.onnx").write_bytes(b"damaged")

@@ -8,7 +8,9 @@ import pytest
 from defectflow.data.dataset import Dataset
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.validation import validate
+from defectflow.errors import InputError
 from defectflow.project import Project
+from defectflow.results import to_json
 from defectflow.steps.exposure import unseen_by
 from defectflow.steps.job import Job
 from defectflow.stores.pulling import pull
@@ -31,12 +33,19 @@ def test_the_registry_opens_whole_and_its_champion_gives_the_same_verdicts(plant
     registry = Registry(Project.open(plant / "welds"))
     recorded = json.loads((plant / "models.json").read_text())
     assert registry.champion() == recorded["champion"] == 1
-    assert recorded["versions"][0].items() <= registry.versions()[0].items()
+    assert recorded["versions"][0].items() <= to_json(registry.versions()[0]).items()
     assert [(event.time, event.who, event.reason) for event in registry.history()] == [
         (event["time"], "operator", event["reason"]) for event in recorded["history"]
     ]
     pull(registry, plant / "pulled")
     assert_same_verdicts(plant, plant / "pulled")
+
+
+def test_its_version_has_no_trained_weights_and_says_why(plant):
+    registry = Registry(Project.open(plant / "welds"))
+    assert to_json(registry.versions()[0])["has_weights"] is False
+    with pytest.raises(InputError, match=r"Version 1 of .* has no trained weights\. Defectflow 0\.1\.0 kept only"):
+        registry.fetch_training(1, plant / "training")
 
 
 def test_the_data_keeps_its_version_its_splits_and_its_labels(plant):

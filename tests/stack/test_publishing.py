@@ -129,5 +129,5 @@ def test_on_a_server_too_a_version_outlives_its_experiment(member, tmp_path):
     promote(member)
     client = connect(member)
     client.delete_experiment(client.get_run(run.id).info.experiment_id)
-    assert [version["files"] for version in registry.versions()] == ["1", "source"]
+    assert [version.files for version in registry.versions()] == ["1", "source"]
     assert [pull(registry, tmp_path / "line", version) for version in (1, 2)] == [1, 2]

@@ -8,6 +8,7 @@ import pytest
 
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
+from defectflow.results.models import VersionFacts
 from defectflow.stores import backup, versioning
 from defectflow.stores.ingesting import ingest
 from defectflow.stores.published import Published
@@ -80,7 +81,7 @@ def promote(folder, champion, barrier):
     registry, run = Registry(project), Run.start(project, "race", {})
     barrier.wait()
     try:
-        return registry.register(run.id, decided("promoted"), champion, {}).version
+        return registry.register(run.id, decided("promoted"), champion, VersionFacts()).version
     except ServiceError as error:
         assert "The champion changed" in str(error)
         return None

@@ -5,13 +5,14 @@ import shutil
 import pytest
 
 from defectflow.project import Project
+from defectflow.results.models import VersionFacts
 from defectflow.steps.exposure import log_exposure, unseen_by
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
 from defectflow.stores import backup
 from defectflow.stores.connection import connect, tracking_uri
+from defectflow.stores.experiments import list_runs
 from defectflow.stores.registry import Registry
-from defectflow.stores.tracking import list_runs
 from tests.making import picture, plenty, write, write_dataset, write_voc
 from tests.stores.versions import collect_garbage, decided, write_tiny_model
 
@@ -47,7 +48,7 @@ def promoted(blank, tmp_path_factory):
     job.run().log_folder(write_tiny_model(job.model), "model")
     job.run().log_files(job.folder / "dataset.json")
     log_exposure(job)
-    Registry(project).register(job.run().id, decided("promoted"), None, {"dataset": job.dataset_hash})
+    Registry(project).register(job.run().id, decided("promoted"), None, VersionFacts(dataset=job.dataset_hash))
     return project.root
 
 

@@ -12,8 +12,9 @@ from defectflow.errors import InputError
 from defectflow.project import Project
 from defectflow.steps.create import create_project
 from defectflow.stores.connection import artifact_root
+from defectflow.stores.experiments import list_runs
 from defectflow.stores.redundancy import single_copy_warning
-from defectflow.stores.tracking import Run, list_runs
+from defectflow.stores.tracking import Run
 from defectflow.stores.versioning import add_version, freeze
 from tests.making import contents, write
 

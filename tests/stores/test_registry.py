@@ -10,18 +10,20 @@ from mlflow import MlflowClient
 
 from defectflow.errors import InputError, ServiceError
 from defectflow.project import Project
+from defectflow.results import to_json
+from defectflow.results.models import Event, VersionFacts
 from defectflow.stores import lock
 from defectflow.stores.champion import current_champion
 from defectflow.stores.connection import connect, tracking_uri
-from defectflow.stores.history import Event, Succession
+from defectflow.stores.history import Succession
 from defectflow.stores.registry import Registry
 from defectflow.stores.tracking import Run
 from tests.making import contents
-from tests.stores.versions import decided, submit
+from tests.stores.versions import decided, promote, submit
 
 
 def aliases(registry):
-    return {alias: version["version"] for version in registry.versions() for alias in version["aliases"]}
+    return {alias: version.version for version in registry.versions() for alias in version.aliases}
 
 
 def story(registry):
@@ -53,12 +55,12 @@ def test_rollbacks_go_further_back_and_skip_what_was_rolled_back(project):
 
 def test_a_challenger_becomes_champion_only_with_a_reason(project):
     registry, version = Registry(project), submit(project, "inconclusive").version
-    assert registry.champion() is None and registry.versions()[0]["aliases"] == ["challenger"]
+    assert registry.champion() is None and registry.versions()[0].aliases == ["challenger"]
     for number, reason, cause in [(version, " ", "needs a reason"), (7, "why not", "no version 7")]:
         with pytest.raises(InputError, match=cause):
             registry.approve(number, reason)
     registry.approve(version, "Checked on 500 parts")
-    assert registry.versions()[0]["aliases"] == ["champion"]
+    assert registry.versions()[0].aliases == ["champion"]
     assert story(registry) == [("approved", 1, "Checked on 500 parts")]
 
 
@@ -81,7 +83,7 @@ def test_a_promotion_checks_that_the_champion_is_the_one_it_was_compared_with(pr
     submit(project, "promoted")
     registry = Registry(project)
     with pytest.raises(ServiceError, match="changed from version 1 to 2"):
-        registry.register(Run.start(project, "test", {}).id, decided("promoted"), 1, {})
+        registry.register(Run.start(project, "test", {}).id, decided("promoted"), 1, VersionFacts())
     assert (registry.champion(), len(registry.versions())) == (2, 2)
 
 
@@ -159,7 +161,7 @@ def test_one_model_has_one_version(project):
     rejected = submit(project, "rejected", model="a")
     assert (rejected.is_unchanged, rejected.version, rejected.same_as) == (False, None, 1)
     assert [submit(project, outcome, model="b").version for outcome in ("inconclusive", "promoted")] == [2, 2]
-    assert [version["outcome"] for version in registry.versions()] == ["promoted"] * 2
+    assert [version.outcome for version in registry.versions()] == ["promoted"] * 2
     assert aliases(registry) == {"champion": 2} and len(registry.history()) == 2
 
 
@@ -176,6 +178,44 @@ def test_the_history_keeps_every_move_by_hand(project):
     client.delete_model_version("welds", "3")
     assert registry.rollback("3 is gone") == 1
     assert [event.version for event in registry.history()] == [1, 2, 1, 3, None, 1]
+
+
+def test_approving_an_earlier_champion_is_going_back(project):
+    submit(project, "promoted", model="a")
+    submit(project, "promoted", model="b")
+    registry = Registry(project)
+    registry.approve(1, "Version 2 lets pores through")
+    assert "withdrew version 2" in submit(project, "promoted", model="b").decision.reasons[0]
+    assert submit(project, "promoted", model="c").decision.outcome == "inconclusive"
+    assert registry.champion() == 1
+
+
+def test_a_rollback_does_not_undo_a_move_back_by_hand(project):
+    for _ in range(3):
+        submit(project, "promoted")
+    connect(project).set_registered_model_alias("welds", "champion", "2")
+    assert Registry(project).rollback("") == 1
+
+
+def test_a_deleted_champion_is_replaced_by_a_person_while_an_earlier_one_exists(project):
+    client = connect(project)
+    submit(project, "promoted")
+    submit(project, "promoted")
+    client.delete_model_version("welds", "2")
+    held = submit(project, "promoted")
+    assert held.decision.outcome == "inconclusive" and "champion was deleted" in held.decision.reasons[0]
+    client.delete_model_version("welds", "1")
+    assert submit(project, "promoted").version == Registry(project).champion() == 4
+
+
+def test_tags_that_people_add_or_spoil_do_no_harm(project):
+    promote(project)
+    client = connect(project)
+    client.set_model_version_tag("welds", "1", "line", "north")
+    client.set_model_version_tag("welds", "1", "test", "looks good")
+    (listed,) = to_json(Registry(project).versions())
+    assert (listed["line"], listed["dataset"], listed["has_weights"]) == ("north", "d", False)
+    assert "test" not in listed
 
 
 def test_a_history_from_the_first_release_gains_its_moves_by_hand_and_loses_its_crashes(project):
@@ -204,4 +244,4 @@ def test_a_rollback_never_returns_to_what_an_earlier_one_withdrew(steps):
             events.append(Event("t", "rollback", earlier[0], champion, "", ""))
         else:
             events.append(Event("t", "approved", number, champion, "", ""))
-        assert bool(Succession.of(events).objection(None)) == (events[-1].action == "rollback")
+        assert bool(Succession.of(events).objection(None, [])) == (events[-1].action == "rollback")

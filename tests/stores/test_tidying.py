@@ -12,10 +12,18 @@ from defectflow.serving.watching import ModelWatcher
 from defectflow.steps.job import Job, tracked
 from defectflow.steps.register import register
 from defectflow.stores.connection import connect
+from defectflow.stores.experiments import list_runs
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import Registry
-from defectflow.stores.tracking import list_runs
-from tests.stores.versions import collect_garbage, decided, promote, promote_as_first_release, write_tiny_model
+from tests.stores.versions import (
+    collect_garbage,
+    decided,
+    promote,
+    promote_as_first_release,
+    run_with_model,
+    submit,
+    write_tiny_model,
+)
 
 
 def job_in(project, name="a"):
@@ -51,6 +59,21 @@ def test_versions_outlive_their_runs_also_in_a_moved_project(project, tmp_path, 
     assert ["exposure.npz" in registry.files(n) for n in (1, 2)] == [True, False]
     promote(moved)
     assert pull(registry, tmp_path / "model", 3) == 3 and not project.root.exists()
+
+
+def test_a_version_keeps_its_weights_and_plan_outside_the_folder_that_ships(project, tmp_path):
+    run = run_with_model(project)
+    run.log_text("the weights", "training/weights.safetensors")
+    run.log_text("the plan", "training/plan.json")
+    submit(project, "promoted", run)
+    delete(project, run, "run")
+    collect_garbage(project)
+    registry = Registry(project)
+    kept = registry.fetch_training(1, tmp_path / "kept")
+    assert (kept.weights.read_text(), kept.plan.read_text()) == ("the weights", "the plan")
+    assert registry.versions()[0].has_weights
+    pull(registry, tmp_path / "model")
+    assert not {"weights.safetensors", "plan.json"} & {path.name for path in (tmp_path / "model").rglob("*")}
 
 
 def test_a_rollback_passes_over_versions_that_are_deleted_or_have_lost_their_files(project, tmp_path):

@@ -12,6 +12,7 @@ from mlflow.cli import gc
 from onnx import TensorProto, helper, numpy_helper
 
 from defectflow.evaluation.gate import Decision
+from defectflow.results.models import VersionFacts
 from defectflow.runtime import Card
 from defectflow.stores.connection import connect, tracking_uri
 from defectflow.stores.registry import Registry
@@ -27,7 +28,7 @@ def submit(project, outcome, run=None, model=None):
     """Register a candidate. Candidates with one `model` are the same model."""
     registry = Registry(project)
     run = run or Run.start(project, "test", {})
-    facts = {"dataset": "d", "fingerprint": model or run.id}
+    facts = VersionFacts(dataset="d", fingerprint=model or run.id)
     return registry.register(run.id, decided(outcome), registry.champion(), facts)
 
 

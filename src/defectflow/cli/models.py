@@ -2,15 +2,15 @@
 
 import shlex
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, figures, print_json, print_table, say
 from defectflow.cli.sources import Name, Origin, opened_registry, opened_source
 from defectflow.errors import InputError, ServiceError
+from defectflow.results.models import ModelsResult, RegisteredVersion
 
 if TYPE_CHECKING:
     from defectflow.stores.registry import Registry
@@ -23,19 +23,18 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder to write
 def models(name: Name = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """List the registered versions, and who was champion when and why."""
     with opened_registry(overrides, name) as registry:
-        champion, versions, history = registry.champion(), registry.versions(), registry.history()
+        result = ModelsResult(registry.name, registry.champion(), registry.versions(), registry.history())
     if as_json:
-        print_json(
-            {"name": registry.name, "champion": champion, "versions": versions, "history": list(map(asdict, history))}
-        )
-    elif not versions:
-        say(f"{registry.name} has no versions yet. Next: defectflow run")
+        print_json(result)
+    elif not result.versions:
+        say(f"{result.name} has no versions yet. Next: defectflow run")
     else:
-        say(f"{registry.name}: " + (f"version {champion} is champion." if champion else "there is no champion."))
-        _print_versions(versions)
+        state = f"version {result.champion} is champion" if result.champion else "there is no champion"
+        say(f"{result.name}: {state}.")
+        _print_versions(result.versions)
         print_table(
             ["When (UTC)", "Champion", "How", "Who", "Why"],
-            ([e.time[:16].replace("T", " "), e.version or "none", e.action, e.who, e.reason] for e in history),
+            ([e.time[:16].replace("T", " "), e.version or "none", e.action, e.who, e.reason] for e in result.history),
         )
 
 
@@ -79,7 +78,8 @@ def restore(version: Version, folder: Folder, name: Name = None, overrides: Over
     with opened_registry(overrides, name) as registry:
         from defectflow.stores import versioning
 
-        dataset, project = registry.dataset_of(version), registry.project
+        dataset = registry.dataset_of(version)
+        project = registry.project
         if not project.params.data.remote:
             project = project.changed({"data.remote": registry.settings_of(version).get("data.remote")})
         versioning.restore(project, dataset, folder)
@@ -94,7 +94,7 @@ def verify(
     with opened_registry(overrides) as registry:
         from defectflow.stores import backup
 
-        datasets = dict.fromkeys(version["dataset"] for version in registry.versions() if "dataset" in version)
+        datasets = dict.fromkeys(version.dataset for version in registry.versions() if version.dataset)
         check = backup.push if mend else backup.verify
         faults = [(d[:8], file, fault) for d in datasets for file, fault in sorted(check(registry.project, d).items())]
     if faults:
@@ -120,13 +120,10 @@ def pull(
     say(f"Pulled version {version} of {source.name}. Next: defectflow predict {shlex.quote(str(folder))} IMAGES")
 
 
-def _print_versions(versions: list[dict[str, Any]]) -> None:
+def _print_versions(versions: list[RegisteredVersion]) -> None:
     print_table(
         ["Version", "Alias", "Dataset", *figures({})],
-        (
-            [v["version"], ", ".join(v["aliases"]), v.get("dataset", "")[:8], *figures(v.get("test", {})).values()]
-            for v in versions
-        ),
+        ([v.version, ", ".join(v.aliases), (v.dataset or "")[:8], *figures(v.test or {}).values()] for v in versions),
     )
 
 
@@ -134,7 +131,7 @@ def _show_for_approval(registry: "Registry", number: int) -> None:
     """Print a version's figures beside the champion's, and what the gate said of it. Refuse one that does not load."""
     from defectflow.stores import pulling
 
-    versions = {version["version"]: version for version in registry.versions()}
+    versions = {version.version: version for version in registry.versions()}
     champion = registry.champion()
     if number == champion:
         return
@@ -142,8 +139,8 @@ def _show_for_approval(registry: "Registry", number: int) -> None:
     _print_versions([version, versions[champion]] if champion in versions else [version])
     if champion in versions:
         say("Each row is from that version's own test, so the two may be of different images.")
-    say(f"The gate's outcome for version {number}: {version.get('outcome', 'unknown')}.")
-    for reason in version.get("reasons", ()):
+    say(f"The gate's outcome for version {number}: {version.outcome or 'unknown'}.")
+    for reason in version.reasons or ():
         say(f"  {reason}")
     with tempfile.TemporaryDirectory() as scratch:
         pulling.pull(registry, Path(scratch, "model"), number)

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated
 
 import typer
+
+from defectflow.results import to_json
 
 Overrides = Annotated[
     list[str] | None,
@@ -15,19 +17,22 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON only.")]
 
 
 def plain(text: object) -> str:
-    """Without the control characters through which a file or class name could command the terminal."""
+    """Return a text without the control characters through which a name could command the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(text))
 
 
 def say(text: str = "", colour: str | None = None) -> None:
+    """Print a line for people."""
     typer.secho(plain(text), fg=colour)
 
 
-def print_json(value: Any) -> None:
-    print(json.dumps(value, allow_nan=False), flush=True)
+def print_json(result: object) -> None:
+    """Print a record, or a list of records, as one line of JSON."""
+    print(json.dumps(to_json(result), allow_nan=False), flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table for people. Nothing in it is read as markup."""
     from rich.console import Console
     from rich.table import Column, Table
 
@@ -37,8 +42,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(markup=False, emoji=False, highlight=False).print("", table, "")
 
 
-def figures(test: dict[str, Any]) -> dict[str, str]:
-    """The headline figures under their titles."""
+def figures(test: Mapping[str, float | None]) -> dict[str, str]:
+    """Format a test's headline figures, and return them by their titles."""
     styles = {
         "map50": ("mAP50", ".3f"),
         "map50_95": ("mAP50-95", ".3f"),

@@ -31,7 +31,7 @@ def ui(
     project = Project.open(".")
 
     from defectflow.stores.connection import is_embedded, tracking_uri
-    from defectflow.stores.tracking import experiment_page
+    from defectflow.stores.experiments import experiment_page
     from defectflow_flows.support import server
 
     environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | server.environment(project.state / "prefect")

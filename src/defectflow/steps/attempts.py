@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from defectflow.data.examples import Example
 from defectflow.project import Project, digest
-from defectflow.stores.tracking import Run, list_runs
+from defectflow.stores.experiments import list_runs
+from defectflow.stores.tracking import Run
 
 _TAG = "gate_attempt"
 _SAMPLE = 64  # image digests, which stand for a test of any size

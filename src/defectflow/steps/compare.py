@@ -19,7 +19,8 @@ from defectflow.report import comparison
 from defectflow.report.plots import CURVES
 from defectflow.results.research import ComparedRun, ComparisonResult, FigureDifference
 from defectflow.stores.registry import CHALLENGER, CHAMPION, Registry
-from defectflow.stores.tracking import PARENT, VALIDATED, VALIDATION_FOLDER, Listing, Run, list_runs
+from defectflow.stores.experiments import Listing, list_runs
+from defectflow.stores.tracking import PARENT, VALIDATED, VALIDATION_FOLDER, Run
 
 MAX_RUNS = 12
 _LATEST = 4
@@ -96,7 +97,7 @@ def _choose(project: Project, names: Sequence[str]) -> list[Listing]:
 
 def _aliased(project: Project, runs: list[Listing], alias: str) -> list[Listing]:
     """The run of the version with this alias, unless that run was deleted."""
-    ids = [version["run_id"] for version in Registry(project).versions() if alias in version["aliases"]]
+    ids = [version.run_id for version in Registry(project).versions() if alias in version.aliases]
     return [run for run in runs if run.id in ids]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from defectflow.config.loading import flatten
 from defectflow.evaluation.gate import Decision
 from defectflow.project import code_version
+from defectflow.results.models import VersionFacts
 from defectflow.runtime import Card
 from defectflow.steps import share
 from defectflow.steps.job import Job
@@ -14,13 +15,13 @@ from defectflow.stores.registry import Registration, Registry
 
 def register(job: Job, decision: Decision, champion: int | None, test: dict[str, Any]) -> Registration:
     """Register the candidate, unless it is rejected or registered already. Returns the final decision and version."""
-    facts = {
-        "dataset": job.dataset_hash,
-        "code": code_version(),
-        "settings": flatten(job.project.params),
-        "test": {key: value for key, value in test.items() if not isinstance(value, dict)},
-        "fingerprint": Card.load(job.model).fingerprint,
-    }
+    facts = VersionFacts(
+        dataset=job.dataset_hash,
+        code=code_version(),
+        settings=flatten(job.project.params),
+        test={key: value for key, value in test.items() if not isinstance(value, dict)},
+        fingerprint=Card.load(job.model).fingerprint,
+    )
     if decision.outcome == "promoted":
         share.prepare_promotion(job.project, job.dataset_hash)
     run = job.run()

@@ -27,8 +27,8 @@ def with_settings(project: Project, settings: Settings) -> Project:
 
 def champion_settings(project: Project) -> Settings | None:
     """Return the champion's `train` settings that a trial inherits, or None if there is no comparable champion."""
-    champion = next((v for v in Registry(project).versions() if "champion" in v["aliases"]), {})
-    flat = champion.get("settings", {})
+    champion = next((v.settings for v in Registry(project).versions() if "champion" in v.aliases), None) or {}
+    flat = champion
     stored = {key.removeprefix("train."): value for key, value in flat.items() if key.startswith("train.")}
     if stored.get("class_agnostic") != project.params.train.class_agnostic:
         return None

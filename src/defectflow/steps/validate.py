@@ -59,10 +59,10 @@ def _push_earlier_versions(project: Project) -> None:
     """Send the data of the models that were registered before `data.remote` was set."""
     from defectflow.stores import backup
 
-    datasets = {version["dataset"] for version in Registry(project).versions() if "dataset" in version}
-    for version in backup.unsent(project, datasets):
+    datasets = {version.dataset for version in Registry(project).versions() if version.dataset}
+    for dataset_hash in backup.unsent(project, datasets):
         try:
-            share.push(project, version)
+            share.push(project, dataset_hash)
         except OutageError:
             raise
         except ServiceError as error:  # damage to an old version must not hold up a new one

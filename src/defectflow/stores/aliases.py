@@ -5,15 +5,16 @@ A move is announced in one tag, then made, then recorded. So a crash at any poin
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from datetime import UTC, datetime
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import RegisteredModel
 
 from defectflow.errors import InputError
+from defectflow.results import from_json, to_json
+from defectflow.results.models import Action, Event
 from defectflow.stores.champion import CHALLENGER, CHAMPION
-from defectflow.stores.history import Action, Event, completed, last_champion, moved_by_hand
+from defectflow.stores.history import completed, last_champion, moved_by_hand
 from defectflow.stores.lock import registered
 from defectflow.stores.tracking import current_user
 
@@ -38,12 +39,14 @@ class Aliases:
         return completed([*_recorded(model).values(), *_unrecorded(model)]) if model else []
 
     def is_recorded(self) -> bool:
+        """Tell whether the tags hold every move up to the champion of now."""
         model = registered(self._client, self._name)
         return model is None or not (_unrecorded(model) or _ANNOUNCED in model.tags)
 
     def record(self) -> None:
         """Write down the move that was announced, if it was made, and any that a person has made by hand."""
-        if (model := registered(self._client, self._name)) is None:
+        model = registered(self._client, self._name)
+        if model is None:
             return
         aliases = _aliases(model)
         for number, event in enumerate(_unrecorded(model), max(_recorded(model), default=-1) + 1):
@@ -71,16 +74,20 @@ class Aliases:
         self._client.set_registered_model_alias(self._name, CHALLENGER, str(version))
 
     def _write(self, key: str, event: Event) -> None:
-        self._client.set_registered_model_tag(self._name, key, json.dumps(asdict(event), ensure_ascii=False))
+        self._client.set_registered_model_tag(self._name, key, json.dumps(to_json(event), ensure_ascii=False))
 
 
 def _aliases(model: RegisteredModel) -> dict[str, int]:
     return {alias: int(version) for alias, version in model.aliases.items()}
 
 
+def _event(tag: str) -> Event:
+    return from_json(Event, json.loads(tag))
+
+
 def _recorded(model: RegisteredModel) -> dict[int, Event]:
     numbers = {key: key.removeprefix(_HISTORY) for key in sorted(model.tags) if key.startswith(_HISTORY)}
-    return {int(number): Event(**json.loads(model.tags[key])) for key, number in numbers.items() if number.isdigit()}
+    return {int(number): _event(model.tags[key]) for key, number in numbers.items() if number.isdigit()}
 
 
 def _unrecorded(model: RegisteredModel) -> list[Event]:
@@ -90,13 +97,14 @@ def _unrecorded(model: RegisteredModel) -> list[Event]:
     if last == champion:
         return []
     if _ANNOUNCED in model.tags:
-        announced = Event(**json.loads(model.tags[_ANNOUNCED]))
+        announced = _event(model.tags[_ANNOUNCED])
         if (announced.previous, announced.version) == (last, champion):
             return [announced]
     return [moved_by_hand(last, champion, _now())]
 
 
 def timestamp(seconds: float) -> str:
+    """Write a Unix time in ISO form, in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 

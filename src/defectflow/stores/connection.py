@@ -9,7 +9,6 @@ from pathlib import Path
 import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
-from mlflow.store.db.utils import _initialize_tables
 from requests import RequestException
 
 from defectflow.errors import OutageError, ServiceError
@@ -25,31 +24,31 @@ _PATH_COLUMNS = {
 
 
 def is_embedded() -> bool:
+    """Tell whether MLflow's records are in the project's own database, and not on a server."""
     return not os.environ.get("MLFLOW_TRACKING_URI")
 
 
 def tracking_uri(project: Project) -> str:
-    """The embedded store is made on first use, and follows the project if that was moved or copied."""
+    """Return MLflow's address. The embedded store is made on first use, and follows a project that has moved."""
     if not is_embedded():
         return os.environ["MLFLOW_TRACKING_URI"]
     database = project.state / "mlflow.db"
     with project.lock("mlflow", seconds=120):
         if not database.exists():
             with staged(database) as draft:  # a kill while the tables are made would ruin the file
-                engine = sqlalchemy.create_engine(_sqlite_url(draft))
-                sqlalchemy.event.listen(engine, "connect", lambda link, _: link.execute("PRAGMA synchronous = OFF"))
-                _initialize_tables(engine)  # type: ignore[no-untyped-call]
-                engine.dispose()
+                _create_database(draft, artifact_root(project))
         _take_back_stray(database, artifact_root(project))
         _follow_move(database, artifact_root(project))
     return _sqlite_url(database)
 
 
 def artifact_root(project: Project) -> str:
+    """Return the address of the folder in which the embedded store keeps files."""
     return (project.state / "artifacts").as_uri()
 
 
 def connect(project: Project) -> MlflowClient:
+    """Return a client of the project's MLflow, which gives up on a failing server within a minute."""
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its defaults keep trying for many minutes
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")  # two tries and start-up fit a minute
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -59,6 +58,7 @@ def connect(project: Project) -> MlflowClient:
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
+    """Turn MLflow's errors in the block into a `ServiceError`, or an `OutageError` if they may pass."""
     try:
         yield
     except MlflowException as error:
@@ -66,6 +66,23 @@ def explaining_failures() -> Iterator[None]:
         raise (OutageError if passing else ServiceError)(f"MLflow failed: {error.message:.600}") from error
     except RequestException as error:  # from its artifact store
         raise OutageError(f"MLflow failed to store or fetch a file: {error!s:.600}") from error
+
+
+def _create_database(path: Path, root: str) -> None:
+    """Have MLflow make its tables. Flushing each of its hundreds of migrations would take seconds on a slow disk."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    def flush_nothing(link: object, _record: object) -> None:
+        if isinstance(link, sqlite3.Connection):  # the listener hears every engine in the process
+            _, _, file = link.execute("PRAGMA database_list").fetchone()
+            if Path(file).name == path.name:
+                link.execute("PRAGMA synchronous = OFF")
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "connect", flush_nothing)
+    try:
+        SqlAlchemyStore(_sqlite_url(path), root).engine.dispose()  # type: ignore[no-untyped-call]
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "connect", flush_nothing)
 
 
 def _sqlite_url(database: Path) -> str:

@@ -1,23 +1,10 @@
 """The history of the champion alias, and what follows from it: where a rollback goes, and what the gate may promote."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Self
 
-Action = Literal["promoted", "approved", "rollback", "moved"]
-
-
-@dataclass(frozen=True)
-class Event:
-    """One move of the champion alias."""
-
-    time: str
-    action: Action
-    version: int | None
-    """None if the alias, or the version that had it, was deleted."""
-    previous: int | None
-    who: str
-    reason: str
+from defectflow.results.models import Event
 
 
 def moved_by_hand(previous: int | None, version: int | None, noticed: str) -> Event:
@@ -33,13 +20,15 @@ def completed(recorded: Sequence[Event]) -> list[Event]:
         # 0.1.0 wrote an event before it moved the alias, and again when it retried after a crash.
         if events and (events[-1].previous, events[-1].version) == (event.previous, event.version):
             events.pop()
-        if (champion := last_champion(events)) != event.previous:
+        champion = last_champion(events)
+        if champion != event.previous:
             events.append(moved_by_hand(champion, event.previous, event.time))
         events.append(event)
     return events
 
 
 def last_champion(events: Sequence[Event]) -> int | None:
+    """Return the champion that a history ends with."""
     return events[-1].version if events else None
 
 
@@ -48,7 +37,7 @@ class Succession:
     """The state that a history leads to."""
 
     line: list[int | None] = field(default_factory=list)
-    """The champions that no rollback has undone, with the present one last."""
+    """The champions that no return to an earlier one has undone, with the present one last."""
     refused: set[int | None] = field(default_factory=set)
     """The versions that a person took the alias from, and that have not had it since."""
     going_back: Event | None = None
@@ -56,6 +45,7 @@ class Succession:
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> Self:
+        """Play a history through, oldest event first."""
         succession = cls()
         for event in events:
             succession._apply(event)
@@ -63,13 +53,14 @@ class Succession:
 
     def _apply(self, event: Event) -> None:
         is_removal = event.version is None
-        goes_back = event.action == "rollback" or (event.action == "moved" and event.version in self.line)
+        is_chosen_again = event.action in ("moved", "approved") and not is_removal and event.version in self.line
+        goes_back = event.action == "rollback" or is_chosen_again
         if goes_back or is_removal:
             self.refused.add(event.previous)
         self.refused.discard(event.version)
         if not is_removal:
             self.going_back = event if goes_back else None
-        if event.action == "rollback":
+        if goes_back:
             while self.line and self.line.pop() != event.version:
                 pass
         self.line.append(event.version)
@@ -78,10 +69,15 @@ class Succession:
         """Return the versions that a rollback can go to, nearest first."""
         return [version for version in reversed(self.line) if version is not None and version != self.line[-1]]
 
-    def objection(self, version: int | None) -> str | None:
+    def objection(self, version: int | None, existing: Collection[int]) -> str | None:
         """Say why only a person may make this version champion, if that is so. A new version is None."""
         if version is not None and version in self.refused:
             return f"A person withdrew version {version} as champion, so only a person can make it champion again."
+        if self.line[-1:] == [None] and any(earlier in existing for earlier in self.earlier_champions()):
+            return (
+                "The champion was deleted in MLflow, and an earlier one still exists, so candidates are at best "
+                "challengers until a person approves one."
+            )
         if event := self.going_back:
             return (
                 f"After the rollback to version {event.version} on {event.time[:10]}, candidates are at best "

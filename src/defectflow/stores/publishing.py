@@ -101,7 +101,7 @@ class Publisher:
     def _is_same(self, version: int) -> bool | None:
         """Compare a published version with the registry's of that number. Returns None if either is gone."""
         manifest = self._published.manifest(manifest_name(version))
-        if manifest is None or version not in (row["version"] for row in self._registry.versions()):
+        if manifest is None or version not in (each.version for each in self._registry.versions()):
             return None
         with tempfile.TemporaryDirectory() as scratch, suppress(MissingFileError, ModelError):
             self._registry.fetch(version, Path(scratch, "model"))

@@ -1,29 +1,29 @@
-"""The MLflow model registry: versions, the champion, and the history of who was champion when and why."""
+"""The MLflow model registry: which version is champion, how that changes, and fetching a version's files."""
 
-import json
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from mlflow.entities import LoggedModel
-from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from defectflow.errors import InputError, ServiceError, without_passwords
 from defectflow.files import remove
 from defectflow.project import Project, servers
+from defectflow.results import JsonObject
+from defectflow.results.models import Event, RegisteredVersion, VersionFacts
 from defectflow.runtime import Card
-from defectflow.stores.aliases import MAX_REASON, Aliases, timestamp
+from defectflow.stores.aliases import MAX_REASON, Aliases
 from defectflow.stores.champion import CHALLENGER, CHAMPION
 from defectflow.stores.connection import connect
-from defectflow.stores.history import Event, Succession
+from defectflow.stores.history import Succession
 from defectflow.stores.lock import LEASE, exclusive, registered
 from defectflow.stores.tracking import MODEL_FOLDER
-from defectflow.stores.version_files import VersionFiles, source_of
+from defectflow.stores.version_files import PLAN_FILE, TRAINING_FOLDER, WEIGHTS_FILE, TrainingFiles
+from defectflow.stores.versions import Versions
 
 if TYPE_CHECKING:  # its imports would double the time that a pull takes
     from defectflow.evaluation.gate import Decision
@@ -32,11 +32,6 @@ __all__ = ["CHALLENGER", "CHAMPION", "MissingFileError", "Registration", "Regist
 
 log = logging.getLogger("defectflow.progress")
 
-_JSON_TAGS = ("settings", "test", "reasons", "ahead")
-_FILES = "files"
-"""The tag that says where a version's own copy is: `_AT_SOURCE`, or a version of the model NAME.copies."""
-_AT_SOURCE = "source"
-_REASONS_KEPT = 6
 _A_PERSON_DECIDES = 5  # the rule in docs/gate.md
 _OLD_CHAMPIONS_COPIED = 10
 
@@ -59,11 +54,14 @@ class Registration:
 
 
 class Registry:
+    """A project's registered model: its versions, its champion and its challenger."""
+
     def __init__(self, project: Project) -> None:
         self.name = project.params.model.name
         self.project = project
         self._client = connect(project)
         self._aliases = Aliases(self._client, self.name)
+        self._versions = Versions(self._client, project)
 
     def identity(self) -> str | None:
         """Return what tells this registry from another with the same model name. It survives a move and a backup."""
@@ -74,21 +72,13 @@ class Registry:
         return self._aliases.all().get(CHAMPION)
 
     def checksum(self, version: int) -> str:
-        found = self._version(version)
-        return f"{found.tags.get('fingerprint')} {found.run_id}"
+        """Return a text that differs whenever another model has this number."""
+        found = self._versions.get(version)
+        return f"{found.fingerprint} {found.run_id}"
 
-    def versions(self) -> list[dict[str, Any]]:
-        aliases = self._aliases.all()
-        return [
-            {
-                "version": int(version.version),
-                "aliases": [alias for alias, number in aliases.items() if number == int(version.version)],
-                "created": timestamp(version.creation_timestamp / 1000),
-                "run_id": version.run_id,
-                **{key: json.loads(value) if key in _JSON_TAGS else value for key, value in version.tags.items()},
-            }
-            for version in self._versions()
-        ]
+    def versions(self) -> list[RegisteredVersion]:
+        """Return every version, oldest first."""
+        return self._versions.all()
 
     def history(self) -> list[Event]:
         """Return every move of the champion alias, oldest first."""
@@ -98,36 +88,35 @@ class Registry:
         return version is not None and any(event.version == version for event in self.history())
 
     def version_of(self, run_id: str) -> int | None:
-        return next((int(version.version) for version in self._versions() if version.run_id == run_id), None)
+        """Return the version that a run has registered, if any."""
+        return next((version.version for version in self.versions() if version.run_id == run_id), None)
 
     def dataset_of(self, version: int) -> str:
-        if not (dataset := self._version(version).tags.get("dataset")):
+        """Return the hash of the dataset version that a version was trained on."""
+        dataset_hash = self._versions.get(version).dataset
+        if not dataset_hash:
             raise InputError(f"Version {version} of {self.name} names no dataset. It was not registered by a run.")
-        return str(dataset)
+        return dataset_hash
 
-    def settings_of(self, version: int) -> dict[str, Any]:
-        return dict(json.loads(self._version(version).tags.get("settings", "{}")))
+    def settings_of(self, version: int) -> JsonObject:
+        """Return the settings that a version was trained with, by `section.key`."""
+        return self._versions.get(version).settings or {}
 
     def ahead_of(self, version: int) -> list[int]:
         """Return the earlier champions that scored better when the gate promoted `version`, if they still exist."""
-        tags = self._version(version).tags
-        ahead = json.loads(tags.get("ahead", "[]")) if tags.get("outcome") == "promoted" else []
-        return [int(other.version) for other in self._versions() if int(other.version) in ahead]
+        found = self._versions.get(version)
+        if found.outcome != "promoted" or not found.ahead:
+            return []
+        return [other.version for other in self.versions() if other.version in found.ahead]
 
     def register(
-        self, run_id: str, decision: "Decision", compared_with: int | None, facts: Mapping[str, Any]
+        self, run_id: str, decision: "Decision", compared_with: int | None, facts: VersionFacts
     ) -> Registration:
-        """Carry out the gate's decision. One model gets one version, whether after a crash or from another run.
-
-        `facts` become the version's tags. The one named `fingerprint` is its card's.
-        """
+        """Carry out the gate's decision. One model gets one version, whether after a crash or from another run."""
         own, same_as = self._known(run_id, facts)
         if decision.outcome == "rejected":
             return Registration(decision, None, same_as)
-        copy = None
-        if not (own or same_as):  # before the lock, which is held for seconds only
-            files = VersionFiles.at(self._client, self._client.get_run(run_id).info.artifact_uri)
-            copy = files.copy(self._client, self.project, run_id)
+        copied = None if own or same_as else self._versions.copy_run(run_id)
         with self._locked() as require_held:
             own, same_as = self._known(run_id, facts)
             version = own or same_as
@@ -140,17 +129,13 @@ class Registry:
                     f"The champion changed from version {compared_with} to {champion} while the candidate was "
                     "being judged. Run again to compare with the new one; the training is kept."
                 )
-            if objection := Succession.of(self.history()).objection(version):
-                reasons = [objection, *decision.reasons]
-                decision = replace(
-                    decision, outcome="inconclusive", rule=_A_PERSON_DECIDES, reasons=reasons, more_images=None
-                )
+            decision = self._overruled(decision, version)
             if version is None:
-                version = self._create(run_id, copy, _tags(facts, decision))
-            elif decision.outcome == "promoted" or not self.was_champion(version):
-                # What it was trained on stays as it is, and so does the record of an earlier promotion.
-                for key, value in _tags({key: facts[key] for key in facts.keys() & {"test"}}, decision).items():
-                    self._client.set_model_version_tag(self.name, str(version), key, value)
+                if copied is None:
+                    raise ServiceError("The candidate's version was deleted while it was being judged. Run again.")
+                version = self._versions.create(copied, facts, decision)
+            elif decision.outcome == "promoted" or not self.was_champion(version):  # an earlier promotion stays
+                self._versions.record_decision(version, facts, decision)
             if decision.outcome == "promoted":
                 self._aliases.set_champion(version, "promoted", " ".join(decision.reasons)[:MAX_REASON], require_held)
             else:
@@ -158,10 +143,11 @@ class Registry:
             return Registration(decision, version, same_as)
 
     def approve(self, version: int, reason: str) -> None:
+        """Make a version champion on a person's authority."""
         if not reason.strip():
             raise InputError("An approval needs a reason.")
         with self._locked() as require_held:
-            self._version(version)
+            self._versions.get(version)
             if version == self.champion():
                 raise InputError(f"Version {version} is the champion already.")
             self._aliases.set_champion(version, "approved", reason, require_held)
@@ -169,9 +155,9 @@ class Registry:
     def rollback(self, reason: str) -> int:
         """Restore the last champion before this one that still exists. A second rollback goes further back."""
         with self._locked() as require_held:
-            existing = {int(version.version): version for version in self._versions()}
+            existing = {version.version: version for version in self.versions()}
             for number in Succession.of(self.history()).earlier_champions():
-                if number in existing and (_FILES in existing[number].tags or MODEL_FOLDER in self.files(number)):
+                if number in existing and (existing[number].files or MODEL_FOLDER in self.files(number)):
                     self._aliases.set_champion(number, "rollback", reason, require_held)
                     return number
             raise InputError(f"{self.name} has no earlier champion to go back to.")
@@ -186,10 +172,10 @@ class Registry:
             with suppress(MlflowException, ServiceError, OSError), self._locked():
                 self._aliases.record()
         needed = {*aliased, *Succession.of(self.history()).earlier_champions()[:_OLD_CHAMPIONS_COPIED]}
-        for version in self._versions():
-            if int(version.version) in needed and _FILES not in version.tags:
+        for version in self.versions():
+            if version.version in needed and version.files is None:
                 try:
-                    self._give_own_copy(version)
+                    self._versions.give_own_copy(version)
                 except (MlflowException, OSError) as error:
                     log.warning(
                         "Version %s still depends on its MLflow run: %s", version.version, without_passwords(error)
@@ -197,12 +183,13 @@ class Registry:
 
     def files(self, version: int) -> list[str]:
         """Return the names of the files and folders that are kept with a version."""
-        return self._files(self._version(version)).names()
+        return self._versions.files(version).names()
 
     def download(self, version: int, artifact: str, folder: Path) -> Path:
         """Fetch a file or folder that is kept with a version."""
-        files = self._files(self._version(version))
-        if artifact not in (names := files.names()):
+        files = self._versions.files(version)
+        names = files.names()
+        if artifact not in names:
             if names:
                 raise MissingFileError(f"Version {version} of {self.name} has no {artifact}.")
             raise MissingFileError(
@@ -220,39 +207,30 @@ class Registry:
         card = Card.load(folder)
         replace(card, lineage=card.lineage | {"name": self.name, "version": version}).save(folder)
 
-    def _known(self, run_id: str, facts: Mapping[str, Any]) -> tuple[int | None, int | None]:
+    def fetch_training(self, version: int, folder: Path) -> TrainingFiles:
+        """Write a version's trained weights and its plan into `folder`. If it has none, an `InputError` says why."""
+        if not self._versions.get(version).has_weights:
+            raise InputError(
+                f"Version {version} of {self.name} has no trained weights. Defectflow 0.1.0 kept only the exported "
+                "model, which cannot be trained further. Every version that 'defectflow run' registers now has them."
+            )
+        fetched = self.download(version, TRAINING_FOLDER, folder)
+        return TrainingFiles(fetched / WEIGHTS_FILE, fetched / PLAN_FILE)
+
+    def _known(self, run_id: str, facts: VersionFacts) -> tuple[int | None, int | None]:
         """Return the version that this run made, or else the one that is the same model."""
-        if own := self.version_of(run_id):
+        own = self.version_of(run_id)
+        if own or not facts.fingerprint:
             return own, None
-        wanted = facts.get("fingerprint")
-        same = (int(v.version) for v in self._versions() if wanted and v.tags.get("fingerprint") == wanted)
-        return None, next(same, None)
+        return None, next((each.version for each in self.versions() if each.fingerprint == facts.fingerprint), None)
 
-    def _create(self, run_id: str, copy: LoggedModel | None, tags: Mapping[str, str]) -> int:
-        if copy is None:
-            raise ServiceError("The candidate's version was deleted while it was being judged. Run again.")
-        return self._add_version(self.name, run_id, copy, {**tags, _FILES: _AT_SOURCE})
-
-    def _add_version(self, name: str, run_id: str, copy: LoggedModel, tags: dict[str, str]) -> int:
-        if registered(self._client, name) is None:
-            self._client.create_registered_model(name)
-        return int(
-            self._client.create_model_version(name, source_of(copy), run_id, tags, model_id=copy.model_id).version
-        )
-
-    def _give_own_copy(self, version: ModelVersion) -> None:
-        """A version's source cannot be changed, so a version of a second model points to the copy."""
-        files = self._files(version)
-        if version.run_id and MODEL_FOLDER in files.names():
-            copy = files.copy(self._client, self.project, version.run_id)
-            number = self._add_version(f"{self.name}.copies", version.run_id, copy, {"copy_of": str(version.version)})
-            self._client.set_model_version_tag(self.name, str(version.version), _FILES, str(number))
-
-    def _files(self, version: ModelVersion) -> VersionFiles:
-        if (place := version.tags.get(_FILES, _AT_SOURCE)) != _AT_SOURCE:
-            copies = [copy for copy in self._versions(f"{self.name}.copies") if str(copy.version) == place]
-            version = next((copy for copy in copies if copy.tags.get("copy_of") == str(version.version)), version)
-        return VersionFiles.at(self._client, str(version.source))
+    def _overruled(self, decision: "Decision", version: int | None) -> "Decision":
+        """Leave the decision to a person if the champion's history calls for that."""
+        objection = Succession.of(self.history()).objection(version, [each.version for each in self.versions()])
+        if objection is None:
+            return decision
+        reasons = [objection, *decision.reasons]
+        return replace(decision, outcome="inconclusive", rule=_A_PERSON_DECIDES, reasons=reasons, more_images=None)
 
     @contextmanager
     def _locked(self) -> Iterator[Callable[[], None]]:
@@ -263,20 +241,3 @@ class Registry:
             exclusive(self._client, f"{self.name}.lock") if shared else nullcontext(lambda: None) as require_held,
         ):
             yield require_held
-
-    def _versions(self, name: str | None = None) -> list[ModelVersion]:
-        name = name or self.name
-        found = self._client.search_model_versions(f"name = '{name}'") if registered(self._client, name) else []
-        return sorted(found, key=lambda version: int(version.version))
-
-    def _version(self, number: int) -> ModelVersion:
-        known = {int(version.version): version for version in self._versions()}
-        if number not in known:
-            raise InputError(f"{self.name} has no version {number}. It has: {', '.join(map(str, known)) or 'none'}.")
-        return known[number]
-
-
-def _tags(facts: Mapping[str, Any], decision: "Decision") -> dict[str, str]:
-    reasons = [reason[:MAX_REASON] for reason in decision.reasons[:_REASONS_KEPT]]
-    values = {**facts, "outcome": decision.outcome, "reasons": reasons, "ahead": decision.ahead}
-    return {key: json.dumps(value, ensure_ascii=False) if key in _JSON_TAGS else value for key, value in values.items()}

@@ -13,7 +13,8 @@ from defectflow.data.splits.exposure import load_thumbnails, save_thumbnails, th
 from defectflow.data.splits.likeness import Thumbnail
 from defectflow.files import write_atomically
 from defectflow.project import Project
-from defectflow.stores.tracking import Run, list_runs
+from defectflow.stores.experiments import list_runs
+from defectflow.stores.tracking import Run
 
 _BATCH = 5000  # images, or 20 MB: the most that is downloaded to look at one
 _DIGESTS = "digests.txt"

@@ -7,90 +7,38 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunInfo, RunTag, ViewType
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunInfo, RunTag
 from mlflow.exceptions import MlflowException
 
 from defectflow.errors import without_passwords
 from defectflow.project import Project
-from defectflow.stores.connection import artifact_root, connect, is_embedded
+from defectflow.results import JsonObject
+from defectflow.stores.connection import connect, is_embedded
+from defectflow.stores.experiments import active_experiment, list_runs
 
 MODEL_FOLDER = "model"
 VALIDATION_FOLDER = "validation"
 VALIDATED = "validated"
 """The tag of a run that has that folder."""
 PARENT = "mlflow.parentRunId"
-_KIND = "mlflow.experimentKind"
-_MODEL_TRAINING = "custom_model_development"
-"""Without this kind, MLflow's pages take an experiment for one on generative AI."""
-_TRAINING_VIEW = "?workflowType=machine_learning"
 _DESCRIPTION = "mlflow.note.content"
 _MAX_DESCRIPTION = 5000
 
 
-@dataclass(frozen=True)
-class Listing:
-    id: str
-    name: str
-    tags: Mapping[str, str]
-    params: Mapping[str, str]
-    metrics: Mapping[str, float]
-
-
-def list_runs(project: Project, condition: str = "", deleted_too: bool = False) -> list[Listing]:
-    """The model's runs, newest first. `condition` is in MLflow's search syntax."""
-    client, found, token = connect(project), [], None
-    experiment = client.get_experiment_by_name(project.params.model.name)
-    view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
-    while experiment:
-        page = client.search_runs([experiment.experiment_id], condition, view, page_token=token)
-        found += [Listing(r.info.run_id, r.info.run_name, r.data.tags, r.data.params, r.data.metrics) for r in page]
-        if not (token := page.token):
-            break
-    return found
-
-
 def close_abandoned(project: Project) -> None:
     """End the runs that this folder has left RUNNING. Call it only while no other process works there."""
-    own = (
-        "tags.place != ''" if is_embedded() else f"tags.place = '{project.place}'"
-    )  # a folder's own file moves with it
+    # A folder's own database moves with it, so all runs there are its own.
+    own = "tags.place != ''" if is_embedded() else f"tags.place = '{project.place}'"
     for listing in list_runs(project, f"{own} AND attributes.status = 'RUNNING'"):
         Run(project, listing.id).set_status("KILLED")
 
 
-def active_experiment(project: Project) -> str:
-    """Return the id of the model's experiment, which is made, or brought back, if need be."""
-    client = connect(project)
-    name = project.params.model.name
-    while not (experiment := client.get_experiment_by_name(name)):
-        try:
-            client.create_experiment(name, artifact_root(project) if is_embedded() else None, {_KIND: _MODEL_TRAINING})
-        except MlflowException:
-            if not client.get_experiment_by_name(name):  # or another folder was quicker
-                raise
-    if experiment.lifecycle_stage == "deleted":
-        client.restore_experiment(experiment.experiment_id)
-    if experiment.tags.get(_KIND) != _MODEL_TRAINING:
-        with suppress(MlflowException):  # another folder may be setting it too
-            client.set_experiment_tag(experiment.experiment_id, _KIND, _MODEL_TRAINING)
-    return str(experiment.experiment_id)
-
-
-def experiment_page(project: Project) -> str:
-    """Return the path, in MLflow's pages, of the model's runs in the view for model training."""
-    experiment = connect(project).get_experiment_by_name(project.params.model.name)
-    exists = experiment is not None and experiment.lifecycle_stage == "active"
-    runs = f"/{active_experiment(project)}/runs" if exists else ""
-    return f"/#/experiments{runs}{_TRAINING_VIEW}"
-
-
 def has_run(project: Project, run_id: str) -> bool:
-    """Whether MLflow knows the run, even as a deleted one."""
+    """Tell whether MLflow knows the run, even as a deleted one."""
     return _run_info(connect(project), run_id) is not None
 
 
@@ -104,6 +52,7 @@ def _run_info(client: MlflowClient, run_id: str) -> RunInfo | None:
 
 
 def current_user() -> str:
+    """Return the name of the person at work, for runs and the champion's history."""
     try:
         return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -111,12 +60,15 @@ def current_user() -> str:
 
 
 class Run:
+    """One MLflow run, to log to and to read from."""
+
     def __init__(self, project: Project, run_id: str) -> None:
         self.id = run_id
         self._client = connect(project)
 
     @classmethod
     def start(cls, project: Project, name: str, tags: Mapping[str, str]) -> Self:
+        """Start a run in the model's experiment, named after `name` and the time."""
         about = {
             "place": project.place,
             "mlflow.user": current_user(),
@@ -130,7 +82,8 @@ class Run:
 
     def revive(self) -> bool:
         """Bring the run back if it was deleted. Returns false if `mlflow gc` has removed it for good."""
-        if (info := _run_info(self._client, self.id)) is None:
+        info = _run_info(self._client, self.id)
+        if info is None:
             return False
         if info.lifecycle_stage == "deleted":
             if self._client.get_experiment(info.experiment_id).lifecycle_stage == "deleted":
@@ -146,8 +99,9 @@ class Run:
         self.log_tags({_DESCRIPTION: "\n\n".join(map(_as_markdown, paragraphs))[:_MAX_DESCRIPTION]})
 
     def link(self, artifact: str) -> str | None:
-        """To the file in the server's pages, if there is a server."""
-        if not (server := without_passwords(self._client.tracking_uri).rstrip("/")).startswith("http"):
+        """Return the address of one of the run's files in the server's pages, or None without a server."""
+        server = without_passwords(self._client.tracking_uri).rstrip("/")
+        if not server.startswith("http"):
             return None
         experiment = self._client.get_run(self.id).info.experiment_id
         return f"{server}/#/experiments/{experiment}/runs/{self.id}/artifacts/{artifact}"
@@ -160,7 +114,7 @@ class Run:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """End with the status that the block earns."""
+        """Mark the run as running during the block, and then as finished, failed or killed."""
         self.set_status("RUNNING")
         try:
             yield
@@ -171,12 +125,12 @@ class Run:
             raise
         self.set_status("FINISHED")
 
-    def log_dataset(self, version: str) -> None:
-        dataset = Dataset("data", version.removesuffix(".dir"), "dvc", json.dumps({"md5": version}))
+    def log_dataset(self, dataset_hash: str) -> None:
+        dataset = Dataset("data", dataset_hash.removesuffix(".dir"), "dvc", json.dumps({"md5": dataset_hash}))
         self._client.log_inputs(self.id, [DatasetInput(dataset)])
 
-    def log_params(self, params: Mapping[str, Any]) -> None:
-        """Those that are logged already are skipped, so that a resumed run can log them again."""
+    def log_params(self, params: JsonObject) -> None:
+        """Log settings as parameters. Those that are logged already are skipped, as in a resumed run."""
         known = self._client.get_run(self.id).data.params
         rows = [Param(key, str(value)) for key, value in params.items() if key not in known]
         self._client.log_batch(self.id, params=rows)
@@ -185,7 +139,7 @@ class Run:
         self._client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
 
     def log_metrics(self, metrics: Mapping[str, float | None], step: int = 0) -> None:
-        """What was not measured is left out. Characters that MLflow refuses in a name become underscores."""
+        """Log the figures that were measured. Characters that MLflow refuses in a name become underscores."""
         now = int(time.time() * 1000)
         rows = [
             Metric(re.sub(r"[^\w\- ]", "_", key)[:250], value, now, step)

@@ -14,10 +14,22 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from defectflow.project import Project
-from defectflow.stores.tracking import MODEL_FOLDER, active_experiment
+from defectflow.stores.experiments import active_experiment
+from defectflow.stores.tracking import MODEL_FOLDER
 
-_KEPT = (MODEL_FOLDER, "dataset.json", "splits.json", "exposure.npz")
-"""What pulling, the gate and rebuilding a project read. Only runs of 0.1.0 have the last."""
+TRAINING_FOLDER = "training"
+WEIGHTS_FILE = "weights.safetensors"
+PLAN_FILE = "plan.json"
+_KEPT = (MODEL_FOLDER, TRAINING_FOLDER, "dataset.json", "splits.json", "exposure.npz")
+"""What pulling, further training, the gate and rebuilding a project read. Only runs of 0.1.0 have the last."""
+
+
+@dataclass(frozen=True)
+class TrainingFiles:
+    """The files from which a version's network can be built again in torch."""
+
+    weights: Path
+    plan: Path
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,7 @@ class VersionFiles:
 
     @classmethod
     def at(cls, client: MlflowClient, uri: str) -> Self:
-        """`uri` is that folder, or the model's folder in it, as a version's source is."""
+        """Open the files at `uri`, which is their folder, or the model's folder in it, as a version's source is."""
         return cls(get_artifact_repository(uri.removesuffix(f"/{MODEL_FOLDER}"), tracking_uri=client.tracking_uri))
 
     def names(self) -> list[str]:
@@ -49,4 +61,5 @@ class VersionFiles:
 
 
 def source_of(copy: LoggedModel) -> str:
+    """Return the address of the model's folder in a copy, which a version takes as its source."""
     return f"{copy.artifact_location}/{MODEL_FOLDER}"
