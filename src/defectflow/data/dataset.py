@@ -20,7 +20,7 @@ _IMAGE_FIELDS = ("width", "height", "split", "reason", "group", "digest", "bits"
 
 
 class CocoAnnotation(TypedDict):
-    """One box of a COCO file."""
+    """A box as a COCO file lists it."""
 
     id: int
     image_id: int

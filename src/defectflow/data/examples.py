@@ -12,11 +12,13 @@ ONE_CLASS = "defect"
 
 @dataclass(frozen=True)
 class Example:
+    """A labelled image of a validated dataset."""
+
     root: Path
     file: str
     """Relative to `root`, with forward slashes."""
     digest: str
-    """Of the file's bytes."""
+    """Of the upright pixels."""
     group: str
     """Shared by copies of one picture and by pictures of one physical part."""
     width: int
@@ -40,10 +42,10 @@ class Example:
         return self.root / self.file
 
     def defect_classes(self, good_classes: Collection[str]) -> set[str]:
-        """Empty for a good part."""
+        """Return the classes of the defect boxes. A good part has none."""
         return set(self.classes.tolist()).difference(good_classes)
 
     def as_one_class(self, good_classes: Collection[str]) -> "Example":
-        """As a class-agnostic model sees it: only the defect boxes, and all of one class."""
+        """Return the example as a class-agnostic model sees it: only its defect boxes, and all of one class."""
         kept = ~np.isin(self.classes, list(good_classes))
         return replace(self, boxes=self.boxes[kept], classes=np.full(kept.sum(), ONE_CLASS), ignored=self.ignored[kept])

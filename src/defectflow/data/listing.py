@@ -13,9 +13,9 @@ MAX_FILES = 2_000_000
 
 
 def list_files(root: Path) -> list[str]:
-    """Sorted paths relative to `root`, with forward slashes. Hidden and system files are left out.
+    """List a dataset's files, sorted and relative to `root`, with forward slashes.
 
-    A folder without images is refused.
+    Hidden and system files are left out. A folder without images is refused.
     """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder." if root.exists() else f"{root} does not exist.")
@@ -53,7 +53,7 @@ def _walk(folder: Path, prefix: str, linked: set[Path]) -> Iterator[str]:
 
 
 def status_digest(root: Path, files: list[str]) -> str:
-    """Changes whenever a file does, without reading any. The change time catches an edit that keeps mtime."""
+    """Make a digest that changes whenever a file does, without reading any. ctime shows an edit that keeps mtime."""
     digest = hashlib.sha256()
     for file in files:
         status = os.stat(f"{root}/{file}")  # noqa: PTH116 (three times as fast as through a Path)

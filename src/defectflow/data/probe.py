@@ -26,6 +26,8 @@ _WORTH_PROCESSES = 1000  # images. Threads start sooner, but contend for the int
 
 
 class Probe(NamedTuple):
+    """What decoding told of one image file."""
+
     width: int = 0
     height: int = 0
     bits: int = 0
@@ -36,7 +38,7 @@ class Probe(NamedTuple):
 
 
 def probe_images(root: Path, files: Sequence[str]) -> tuple[list[Probe], NDArray[np.uint8]]:
-    """A probe of each file, with the thumbnails apart as [n, SIDE, SIDE]."""
+    """Probe each file. The thumbnails are returned apart, as [n, SIDE, SIDE]."""
     thumbnails = np.empty((len(files), SIDE, SIDE), np.uint8)
     probes: list[Probe] = []
     chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]

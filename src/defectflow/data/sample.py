@@ -8,29 +8,38 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from defectflow.data.dataset import CocoAnnotation
+
 CLASSES = ("arc_break", "off_centre", "poor_arc_start", "pore", "weld_overlap")
-WIDTH, HEIGHT = 320, 128
+WIDTH = 320
+HEIGHT = 128
 _GOOD_SHARE = 0.4
-_X, _Y = np.arange(WIDTH, dtype=np.float32), np.arange(HEIGHT, dtype=np.float32)[:, None]
+_X = np.arange(WIDTH, dtype=np.float32)
+_Y = np.arange(HEIGHT, dtype=np.float32)[:, None]
 
 Field = NDArray[Any]
 
 
 def write_sample(folder: Path, count: int = 600, seed: int = 0) -> None:
-    """`count` images, and their labels as one COCO file."""
+    """Write `count` synthetic images, and their labels as one COCO file."""
     (folder / "images").mkdir(parents=True)
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
+    images = []
+    annotations: list[CocoAnnotation] = []
     for index in range(1, count + 1):
         pixels, defects = _weld(np.random.default_rng([seed, index]))
         name = f"images/synthetic_{index:04}.jpg"
         (folder / name).write_bytes(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes())
         images.append({"id": index, "file_name": name, "width": WIDTH, "height": HEIGHT})
         for label, (x0, y0, x1, y1) in defects:
-            box = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": (x1 - x0) * (y1 - y0), "iscrowd": 0}
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": index, "category_id": CLASSES.index(label) + 1, **box}
+            annotation = CocoAnnotation(
+                id=len(annotations) + 1,
+                image_id=index,
+                category_id=CLASSES.index(label) + 1,
+                bbox=[x0, y0, x1 - x0, y1 - y0],
+                area=(x1 - x0) * (y1 - y0),
+                iscrowd=0,
             )
+            annotations.append(annotation)
     document = {
         "info": {"description": "Synthetic weld seams, drawn and labelled by Defectflow's generator"},
         "categories": [{"id": index, "name": name} for index, name in enumerate(CLASSES, 1)],
@@ -53,8 +62,10 @@ def _dome(x: float, y: float, radius: float) -> Field:
 def _weld(random: np.random.Generator) -> tuple[NDArray[np.uint8], list[tuple[str, list[int]]]]:
     """A bead along the joint of two plates, modelled as a height field and lit from a random side."""
     joint = random.uniform(52, 76) + random.uniform(-0.03, 0.03) * (_X - WIDTH / 2)
-    half, start = random.uniform(13, 17), random.uniform(14, 30)
-    centre, girth = joint.copy(), half * np.sqrt(((_X - start) / half).clip(0, 1))
+    half = random.uniform(13, 17)
+    start = random.uniform(14, 30)
+    centre = joint.copy()
+    girth = half * np.sqrt(((_X - start) / half).clip(0, 1))
     lumps: Field = np.zeros((HEIGHT, WIDTH), np.float32)
     pits = lumps
 
@@ -63,25 +74,30 @@ def _weld(random: np.random.Generator) -> tuple[NDArray[np.uint8], list[tuple[st
     places = random.permutation([random.uniform(115, 150), random.uniform(235, 270)])
     defects = []
     for label, x in zip(map(str, wanted), places, strict=False):
-        y, side = float(joint[int(x)]), random.choice([-1, 1])
+        y = float(joint[int(x)])
+        side = random.choice([-1, 1])
         if label == "arc_break":
             gap = random.uniform(7, 13)
             girth = girth * np.sqrt(((np.abs(_X - x) - gap) / 7).clip(0, 1))
             box = (x - gap - 7, y - half, x + gap + 7, y + half)
         elif label == "off_centre":
-            reach, swing = random.uniform(32, 42), side * half * random.uniform(1.2, 1.6)
+            reach = random.uniform(32, 42)
+            swing = side * half * random.uniform(1.2, 1.6)
             centre = centre + swing * np.cos(((_X - x) / reach).clip(-1, 1) * np.pi / 2) ** 2
             box = (x - reach, y - half + min(swing, 0), x + reach, y + half + max(swing, 0))
         elif label == "poor_arc_start":
-            length, y = random.uniform(36, 50), float(joint[int(start) + 20])
+            length = random.uniform(36, 50)
+            y = float(joint[int(start) + 20])
             girth = girth * (1 - 0.7 * np.exp(-(((_X - start - 0.55 * length) / (0.28 * length)) ** 2)))
             box = (start, y - half, start + length, y + half)
         elif label == "pore":
-            radius, y = random.uniform(5, 8), y + random.uniform(-5, 5)
+            radius = random.uniform(5, 8)
+            y = y + random.uniform(-5, 5)
             pits = pits + _dome(x, y, radius)
             box = (x - radius - 1, y - radius - 1, x + radius + 1, y + radius + 1)
         else:
-            radius, y = random.uniform(9, 14), y + side * (half + 4)
+            radius = random.uniform(9, 14)
+            y = y + side * (half + 4)
             lumps = lumps + _dome(x, y, radius) * radius * 0.6
             box = (x - radius, y - radius, x + radius, y + radius)
         defects.append((label, [round(value) for value in box]))

@@ -15,18 +15,18 @@ _MIN_SIZE = 160
 
 
 def scaled_sides(examples: Sequence[Example], size: int) -> NDArray[np.float32]:
-    """Width and height [n, 2] of every box, once each image's longer side has `size` pixels."""
-    sides = [(p.boxes[:, 2:] - p.boxes[:, :2]) * (size / max(p.width, p.height)) for p in examples]
+    """Return the width and height [n, 2] of every box, once each image's longer side has `size` pixels."""
+    sides = [(e.boxes[:, 2:] - e.boxes[:, :2]) * (size / max(e.width, e.height)) for e in examples]
     return np.concatenate(sides)
 
 
 def small_box(sides: NDArray[np.float32]) -> float:
-    """The root of the area at the 10th percentile."""
+    """Return the size of a small box: the root of the area at the 10th percentile."""
     return float(np.percentile(np.sqrt(sides.prod(1)), 10))
 
 
 def input_size(examples: Sequence[Example]) -> int:
-    """The smallest longer side at which small boxes stay visible. Only tiny images are enlarged."""
+    """Choose the smallest longer side at which small boxes stay visible. Only tiny images are enlarged."""
     small = small_box(scaled_sides(examples, 1))
-    size = min(_SMALL_BOX / small, float(np.median([max(p.width, p.height) for p in examples])))
+    size = min(_SMALL_BOX / small, float(np.median([max(e.width, e.height) for e in examples])))
     return STRIDE * math.ceil(max(size, _MIN_SIZE) / STRIDE)

@@ -1,6 +1,7 @@
 """Any dataset as one table of images and one of boxes."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,31 +13,49 @@ from PIL import ExifTags, Image
 
 from defectflow.data.formats.declared import declared_splits
 from defectflow.data.formats.discovery import Labels, read_labels
-from defectflow.data.formats.entry import Corners, Entry, fold
+from defectflow.data.formats.entry import Box, Corners, Entry, fold
 from defectflow.data.formats.paths import SPLITS, ImageIndex
 from defectflow.data.listing import list_files
-from defectflow.data.probe import probe_images
+from defectflow.data.probe import Probe, probe_images
+from defectflow.data.schemas import BOXES, CORNERS, IMAGES, Row, Stage
 from defectflow.results.data import Finding
 from defectflow.runtime.images import is_image
 
-CORNERS = ["x0", "y0", "x1", "y1"]
-_BOX_COLUMNS = {"image": int, "file": object, "source": object, "where": object, "name": object, "ignored": bool}
 _SAME_BOX = 1.5  # pixels by which formats may round one box differently
 
 
 @dataclass
 class Tables:
+    """A dataset while it is being validated. `schemas` declares the columns of its two tables."""
+
     root: Path
     images: pd.DataFrame
-    """A row for each image file: its `Probe`, its label's `source` and faults, and its `declared` split."""
     boxes: pd.DataFrame
-    """`image` is the row in `images`. Corners are in pixels of the upright image."""
     thumbnails: NDArray[np.uint8]
+    """One for each row of `images`."""
     findings: list[Finding]
     from_roboflow: bool
 
+    def check(self, stage: Stage) -> None:
+        """Raise SchemaError unless both tables are as declared for the end of `stage`."""
+        IMAGES.check(self.images, stage)
+        BOXES.check(self.boxes, stage)
+
+
+@dataclass(frozen=True)
+class _Label:
+    """What the label files say of one image. The text fields are the columns of the same names."""
+
+    source: str | None = None
+    fault: str | None = None
+    rival: str | None = None
+    stored_size: str | None = None
+    boxes: Sequence[Box] = ()
+    """In pixels of the upright image."""
+
 
 def read_tables(root: Path, annotations: str | None) -> Tables:
+    """Read a dataset's images and labels as they are. `annotations` is the setting `data.annotations`."""
     files = list_files(root)
     index = ImageIndex([file for file in files if is_image(file)])
     with ThreadPoolExecutor(1) as background:
@@ -45,26 +64,51 @@ def read_tables(root: Path, annotations: str | None) -> Tables:
         entries = _match(labels, index)
         splits = declared_splits(root, labels, index, entries)
         probes, thumbnails = probing.result()
-    images = pd.DataFrame(probes).drop(columns="thumbnail").assign(file=index.images)
 
-    facts, boxes = [], []
-    for row, (file, width, height) in enumerate(zip(images.file, images.width, images.height, strict=True)):
-        fact, entry, corners = _choose(root / file, (width, height), entries.get(file, []))
-        named = sorted(splits[file], key=SPLITS.index)
-        facts.append({**fact, "declared": named[-1] if named else None, "also_in": ", ".join(named[:-1]) or None})
-        if entry:
-            placed = zip(entry.boxes, corners, strict=True)
-            boxes += [(row, file, entry.source, b.where, b.name, b.ignored, *c) for b, c in placed]
-    columns = ["source", "fault", "rival", "stored_size", "declared", "also_in"]
-    types = _BOX_COLUMNS | dict.fromkeys(CORNERS, float)
+    images = []
+    boxes = []
+    for row, (file, probe) in enumerate(zip(index.images, probes, strict=True)):
+        label = _choose(root / file, (probe.width, probe.height), entries.get(file, []))
+        images.append(_image_row(file, probe, label, sorted(splits[file], key=SPLITS.index)))
+        boxes += [_box_row(row, file, label.source, box) for box in label.boxes]
     return Tables(
         root,
-        images.join(pd.DataFrame(facts, columns=columns, dtype=object)),
-        pd.DataFrame(boxes, columns=list(types)).astype(types),
+        IMAGES.build(images),
+        BOXES.build(boxes),
         thumbnails,
         labels.findings,
         from_roboflow=any(file.lower().endswith("readme.roboflow.txt") for file in files),
     )
+
+
+def _image_row(file: str, probe: Probe, label: _Label, splits: list[str]) -> Row:
+    return {
+        "file": file,
+        "width": probe.width,
+        "height": probe.height,
+        "bits": probe.bits,
+        "digest": probe.digest,
+        "damage": probe.damage,
+        "source": label.source,
+        "fault": label.fault,
+        "rival": label.rival,
+        "stored_size": label.stored_size,
+        "declared": splits[-1] if splits else None,
+        "also_in": ", ".join(splits[:-1]) or None,
+    }
+
+
+def _box_row(image: int, file: str, source: str | None, box: Box) -> Row:
+    corners = dict(zip(CORNERS, box.corners, strict=True))
+    return {
+        "image": image,
+        "file": file,
+        "source": source,
+        "where": box.where,
+        "name": box.name,
+        "ignored": box.ignored,
+        **corners,
+    }
 
 
 def _match(labels: Labels, index: ImageIndex) -> dict[str, list[Entry]]:
@@ -85,19 +129,19 @@ def _match(labels: Labels, index: ImageIndex) -> dict[str, list[Entry]]:
     return matched
 
 
-def _choose(
-    path: Path, size: tuple[int, int], entries: list[Entry]
-) -> tuple[dict[str, str | None], Entry | None, list[Corners]]:
-    """What the labels say of one image, the entry to use, and its boxes in pixels."""
+def _choose(path: Path, size: tuple[int, int], entries: list[Entry]) -> _Label:
+    """Choose among the entries of one image, and note any that disagrees."""
     if not entries:
-        return {}, None, []
+        return _Label()
     # A text file beside an image may be a note, but a broken XML or JSON label is a label.
-    if faulty := [e for e in entries if e.fault and (e.format != "txt" or all(o.fault for o in entries))]:
-        return {"source": faulty[0].source, "fault": faulty[0].fault}, None, []
+    faulty = [e for e in entries if e.fault and (e.format != "txt" or all(o.fault for o in entries))]
+    if faulty:
+        return _Label(faulty[0].source, faulty[0].fault)
     first, *others = sorted((entry for entry in entries if not entry.fault), key=lambda entry: entry.relative)
-    corners, stored = _in_pixels(first, path, size)
+    corners, stored_size = _in_pixels(first, path, size)
     rivals = (e.source for e in others if not _agree(first, corners, e, _in_pixels(e, path, size)[0]))
-    return {"source": first.source, "stored_size": stored, "rival": next(rivals, None)}, first, corners
+    boxes = [Box(box.name, own, box.where, box.ignored) for box, own in zip(first.boxes, corners, strict=True)]
+    return _Label(first.source, rival=next(rivals, None), stored_size=stored_size, boxes=boxes)
 
 
 def _agree(first: Entry, first_corners: list[Corners], second: Entry, second_corners: list[Corners]) -> bool:
@@ -120,7 +164,8 @@ def _in_pixels(entry: Entry, path: Path, size: tuple[int, int]) -> tuple[list[Co
         return [(x0 * width, y0 * height, x1 * width, y1 * height) for x0, y0, x1, y1 in corners], None
     if entry.size is None or entry.size == size or not width:
         return corners, None
-    if entry.size == (height, width) and (orientation := _orientation(path)) >= 5:
+    orientation = _orientation(path) if entry.size == (height, width) else 1
+    if orientation >= 5:
         # The tool ignored EXIF and labelled the frame as stored. Orientations 5 to 8 swap the axes.
         corners = [(y0, x0, y1, x1) for x0, y0, x1, y1 in corners]
         if orientation in (6, 7):

@@ -11,25 +11,34 @@ from defectflow.data.checks.fitness import check_fitness
 from defectflow.data.checks.images import screen_images
 from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
+from defectflow.data.schemas import CORNERS, Stage
 from defectflow.data.splits.assignment import split_images
 from defectflow.data.splits.groups import group_images
 from defectflow.data.splits.ledger import Ledger
-from defectflow.data.tables import CORNERS, Tables, read_tables
+from defectflow.data.tables import Tables, read_tables
 
 
 def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[Dataset, Ledger]:
-    """Read `root` without changing it. Faults become findings; only a folder without images raises.
+    """Validate and split the dataset in `root`, without changing it.
 
+    Faults become findings; only a folder without images raises.
     Returns the dataset, and the ledger to keep if this version is accepted.
     """
     ledger = ledger or Ledger()
     tables = read_tables(root, params.data.annotations)
+    tables.check(Stage.READ)
+
     unify_names(tables, ledger.class_counts())
     good_classes = find_good_classes(tables, params.data.good_classes)
     dropped = repair_boxes(tables)
     screen_images(tables, dropped, good_classes, params.data, ledger)
+    tables.check(Stage.SCREEN)
+
     group_images(tables, params.data.group_by)
+    tables.check(Stage.GROUP)
+
     split_images(tables, params.data, ledger)
+    tables.check(Stage.SPLIT)
 
     dataset = Dataset(_examples(tables), good_classes, tables.findings)
     check_fitness(tables, dataset.split("train"), params)
@@ -39,8 +48,10 @@ def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[
 
 
 def _examples(tables: Tables) -> list[Example]:
-    images, boxes = tables.images[tables.images.damage.isna()], tables.boxes
-    corners, names = boxes[CORNERS].to_numpy(np.float32), np.array(boxes["name"].tolist(), np.str_)
+    images = tables.images[tables.images.damage.isna()]
+    boxes = tables.boxes
+    corners = boxes[CORNERS].to_numpy(np.float32)
+    names = np.array(boxes["name"].tolist(), np.str_)
     ignored = boxes.ignored.to_numpy()
     spans = map(slice, *(np.searchsorted(boxes.image, images.index, side) for side in ("left", "right")))
     fields = images[["file", "digest", "group", "width", "height", "bits", "split", "reason", "part", "original"]]

@@ -9,7 +9,7 @@ DetectionRecord = TypedDict("DetectionRecord", {"class": str, "score": float, "b
 
 
 class InspectionRecord(TypedDict):
-    """One image's verdict and detections."""
+    """The verdict and detections of one image."""
 
     verdict: Verdict
     detections: list[DetectionRecord]

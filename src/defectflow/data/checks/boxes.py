@@ -10,7 +10,8 @@ import pandas as pd
 
 from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.formats.entry import fold
-from defectflow.data.tables import CORNERS, Tables
+from defectflow.data.schemas import BOXES, CORNERS
+from defectflow.data.tables import Tables
 from defectflow.errors import InputError
 from defectflow.results.data import Finding
 
@@ -47,11 +48,11 @@ def unify_names(tables: Tables, known: Collection[str]) -> None:
     names["unified"] = [None if unified[name] == name else unified[name] for name in names["name"]]
     message = "{source}, {where}: the class '{name}' ({count} boxes) is read as '{unified}'."
     apply_rules(names, [Rule("class-spelling", "info", "unified", message)], tables.findings)
-    boxes["name"] = boxes["name"].map(unified)
+    BOXES.add(boxes, "name", boxes["name"].map(unified))
 
 
 def find_good_classes(tables: Tables, setting: tuple[str, ...] | None) -> tuple[str, ...]:
-    """The classes that `data.good_classes` names, as the dataset spells them."""
+    """Return the classes that `data.good_classes` names, as the dataset spells them."""
     counts = Counter(tables.boxes["name"])
     wanted = {fold(name) for name in setting or ()}
     classes = tables.boxes.drop_duplicates("name").assign(count=lambda t: t["name"].map(counts))
@@ -89,7 +90,7 @@ def _probably_meant(name: str, counts: Counter[str]) -> str | None:
 
 
 def repair_boxes(tables: Tables) -> pd.DataFrame:
-    """Repair what has one right reading and drop what has none. Returns the boxes that were dropped."""
+    """Repair the boxes that have one right reading, and drop those that have none. Returns the dropped ones."""
     boxes = tables.boxes[tables.images.damage.isna().to_numpy()[tables.boxes.image]]
     written = boxes[CORNERS].to_numpy().reshape(-1, 2, 2)
     size = tables.images[["width", "height"]].to_numpy()[boxes.image][:, None]

@@ -31,7 +31,9 @@ _CLASS_RULES = (
 
 
 def check_fitness(tables: Tables, training: Sequence[Example], params: Params) -> None:
-    images, findings = tables.images, tables.findings
+    """Add the findings on the split dataset as a whole."""
+    images = tables.images
+    findings = tables.findings
     undecided = any(f.severity == "error" and f.rule in _UNDECIDED for f in findings)
     aside = images[images.reason.isin(SET_ASIDE)]
     # Copies of a picture that is set aside count once, like all surplus copies.
@@ -108,7 +110,8 @@ def _split_table(images: pd.DataFrame) -> pd.DataFrame:
         own = images[images.home == split]
         if own.split.notna().any():
             return None if split == "test" or own.defective[own.split.notna()].any() else "has no defect box"
-        if leaks := own.reason.eq("split-leak").sum():
+        leaks = own.reason.eq("split-leak").sum()
+        if leaks:
             return (
                 f"is empty: its {leaks} images are copies of, or show the same parts as, images in a later split. "
                 "'defectflow resplit' makes splits that do not leak"

@@ -1,9 +1,12 @@
 """The rules on images: which can be used, and why the others cannot."""
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from defectflow.config.data import DataParams
 from defectflow.data.checks.rules import Rule, apply_rules
+from defectflow.data.schemas import IMAGES
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
 from defectflow.results.data import Finding
@@ -55,23 +58,25 @@ def screen_images(
 ) -> None:
     """Add the columns `defective`, and `reason` for each image that cannot be used."""
     images = tables.images
-    images["defective"], had_defect = (
-        images.index.isin(boxes.image[~boxes["name"].isin(good_classes)]) for boxes in (tables.boxes, dropped)
-    )
+
+    def has_defect_among(boxes: pd.DataFrame) -> NDArray[np.bool_]:
+        return images.index.isin(boxes.image[~boxes["name"].isin(good_classes)])
+
+    IMAGES.add(images, "defective", has_defect_among(tables.boxes))
     unlabelled = images.source.isna() & images.damage.isna()
     was_defective = ledger.recall(images, "defective").eq(True)
     measured = images.assign(
         lost=images.file.where(unlabelled & was_defective & (params.unlabelled == "good")),
         unanswered=images.file.where(unlabelled & (params.unlabelled is None)),
-        emptied=images.file.where(had_defect & ~images.defective),
+        emptied=images.file.where(has_defect_among(dropped) & ~images.defective),
     )
     unusable = apply_rules(measured, _RULES, tables.findings).drop(columns=["wrong-size", "listed-twice"])
     unusable["unlabelled"] |= unlabelled & (params.unlabelled == "skip")
-    images["reason"] = unusable.idxmax(axis=1).where(unusable.any(axis=1)).astype(object)
+    IMAGES.add(images, "reason", unusable.idxmax(axis=1).where(unusable.any(axis=1)))
 
     usable = images[images.reason.isna()]
-    examples = usable.groupby(["digest", "defective"]).file.first()
-    opposite = examples.reindex(pd.MultiIndex.from_arrays([usable.digest, ~usable.defective])).to_numpy()
+    first_files = usable.groupby(["digest", "defective"]).file.first()
+    opposite = first_files.reindex(pd.MultiIndex.from_arrays([usable.digest, ~usable.defective])).to_numpy()
     conflicts = apply_rules(usable.assign(opposite=opposite), [_CONFLICT], tables.findings)[_CONFLICT.name]
     images.loc[usable.index[conflicts], "reason"] = _CONFLICT.name
 

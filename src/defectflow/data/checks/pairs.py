@@ -1,4 +1,4 @@
-"""Finding each image of a new version in the ledger, so that its labels can be compared."""
+"""Finding each image of a new dataset version in the ledger, so that its labels can be compared."""
 
 import hashlib
 import itertools
@@ -22,10 +22,10 @@ _OFFSETS = sorted(itertools.product(range(-ROUNDING, ROUNDING + 1), repeat=4), k
 
 @dataclass(frozen=True)
 class Labelling:
-    """One image as one version has it."""
+    """The label of one image in one dataset version."""
 
     row: int
-    """In that version's ledger."""
+    """In that dataset version's ledger."""
     file: str
     digest: str
     used: bool
@@ -35,6 +35,8 @@ class Labelling:
 
 @dataclass(frozen=True)
 class Pair:
+    """The labels of one image in two dataset versions."""
+
     before: Labelling
     """With its boxes in pixels of the image as it is now."""
     after: Labelling
@@ -56,7 +58,8 @@ def pair_images(before: Ledger, images: pd.DataFrame) -> list[Pair]:
     for new in images.itertuples():
         digest = str(new.digest)
         stem = posixpath.splitext(str(new.file))[0]
-        if record := known.get((digest, stem)) or known.get((digest, None)) or known.get((None, stem)):
+        record = known.get((digest, stem)) or known.get((digest, None)) or known.get((None, stem))
+        if record:
             pairs.append(Pair(_labelling(record, _boxes_before(record, new)), _labelling(new, new.boxes)))
     return pairs
 

@@ -32,6 +32,8 @@ _RULE = Rule(
 
 @dataclass(frozen=True)
 class BoxChange:
+    """A box that was added, lost or given another class."""
+
     was: str | None
     """The class, or None for a new box."""
     now: str | None
@@ -45,7 +47,8 @@ class BoxChange:
 
 def check_labels(pairs: list[Pair], params: DataParams, findings: list[Finding]) -> list[Pair]:
     """Add an error if many of `pairs` have changed labels. Returns those whose change the user has confirmed."""
-    changed = [(pair, boxes) for pair in pairs if (boxes := _box_changes(pair.before.boxes, pair.after.boxes))]
+    compared = [(pair, _box_changes(pair.before.boxes, pair.after.boxes)) for pair in pairs]
+    changed = [(pair, boxes) for pair, boxes in compared if boxes]
     if not changed:
         return []
     summary = sorted(json.dumps([p.after.digest, p.before.boxes, p.after.boxes], sort_keys=True) for p, _ in changed)

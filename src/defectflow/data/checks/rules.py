@@ -14,7 +14,7 @@ from defectflow.results.data import Finding, Severity
 
 @dataclass(frozen=True)
 class Rule:
-    """Expects `column` to lie from `low` to `high` or, with neither, to be empty."""
+    """A validation rule, which expects `column` to lie from `low` to `high` or, with neither, to be empty."""
 
     name: str
     severity: Severity

@@ -6,14 +6,23 @@ from typing import Any
 
 from defectflow.data.formats.documents import objects
 from defectflow.data.formats.entry import Box, Entry, LabelError, class_name, enclosing, is_set, number, stored_size
+from defectflow.results import JsonObject
 
 
-def read(source: str, document: dict[str, Any]) -> Iterator[Entry]:
+def recognises(document: object) -> bool:
+    """Tell whether parsed JSON is a COCO file. One with `shapes` is LabelMe's, whatever else it holds."""
+    return isinstance(document, dict) and {"images", "annotations"} <= document.keys() and "shapes" not in document
+
+
+def read(source: str, document: JsonObject) -> Iterator[Entry]:
+    """Yield an entry for each image that the file lists, and for each that only its boxes name."""
     names = {key: row.get("name") for key, row in _by_id(document, "categories").items()}
     images = _by_id(document, "images")
-    boxes, faults = defaultdict(list), {}
+    boxes = defaultdict(list)
+    faults = {}
     for index, annotation in enumerate(objects(document, "annotations")):
-        where, image = f"annotation {annotation.get('id', index)}", _id(annotation.get("image_id"))
+        where = f"annotation {annotation.get('id', index)}"
+        image = _id(annotation.get("image_id"))
         try:
             boxes[image].append(_box(annotation, names, where))
         except LabelError as error:
@@ -38,15 +47,15 @@ def _id(value: Any) -> str:
     return str(value).strip().removesuffix(".0")
 
 
-def _by_id(document: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
-    rows: dict[str, dict[str, Any]] = {}
+def _by_id(document: JsonObject, key: str) -> dict[str, JsonObject]:
+    rows: dict[str, JsonObject] = {}
     for row in objects(document, key):
         if rows.setdefault(_id(row.get("id")), row) != row:
             raise LabelError(f"two {key} have the id {row.get('id')}")
     return rows
 
 
-def _box(annotation: dict[str, Any], names: dict[str, Any], where: str) -> Box:
+def _box(annotation: JsonObject, names: JsonObject, where: str) -> Box:
     category = _id(annotation.get("category_id"))
     if category not in names:
         raise LabelError(f"{where}: no category has the id {category}")

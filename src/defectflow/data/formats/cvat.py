@@ -18,12 +18,19 @@ from defectflow.data.formats.entry import (
 )
 
 
+def recognises(root: Element) -> bool:
+    """Tell whether an XML tree is a CVAT file."""
+    return root.tag == "annotations"
+
+
 def read(source: str, root: Element) -> Iterator[Entry]:
+    """Yield an entry for each image that the file lists."""
     if root.find("track") is not None:
         raise LabelError("it holds video tracks; export the task as 'CVAT for images'")
     for image in root.iterfind("image"):
         fields = _fields(image)
-        boxes, fault = [], None
+        boxes = []
+        fault = None
         try:
             boxes = [_box(shape) for shape in image if shape.tag != "tag"]
         except LabelError as error:
@@ -38,7 +45,8 @@ def _fields(element: Element) -> dict[str, str]:
 
 
 def _box(shape: Element) -> Box:
-    where, fields = f"line {shape.sourceline}", _fields(shape)
+    where = f"line {shape.sourceline}"
+    fields = _fields(shape)
 
     def numbers(*keys: str) -> list[float]:
         return [number(fields.get(key), f"{where}, {key}") for key in keys]
@@ -51,7 +59,8 @@ def _box(shape: Element) -> Box:
             corners = turned((x0, y0, x1, y1), radians)
         case "ellipse":
             x, y, rx, ry = numbers("cx", "cy", "rx", "ry")
-            cos, sin = math.cos(radians), math.sin(radians)
+            cos = math.cos(radians)
+            sin = math.sin(radians)
             corners = centred(x, y, 2 * math.hypot(rx * cos, ry * sin), 2 * math.hypot(rx * sin, ry * cos))
         case "mask":
             x, y, width, height = numbers("left", "top", "width", "height")

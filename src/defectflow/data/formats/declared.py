@@ -15,13 +15,14 @@ from defectflow.results.data import Finding
 def declared_splits(
     root: Path, labels: Labels, index: ImageIndex, entries: dict[str, list[Entry]]
 ) -> dict[str, set[str]]:
-    """Each image's splits, by the most explicit kind of declaration that covers it. Adds to the findings."""
+    """Find each image's splits, by the most explicit kind of declaration that covers it. Adds findings."""
     folders, lists = _from_configs(labels, index)
     listed: dict[str, set[str]] = defaultdict(set)
     pooled: set[str] = set()
     for source in labels.other_texts:
         name = stem(posixpath.basename(source))
-        if split := lists.get(source) or split_named(name):
+        split = lists.get(source) or split_named(name)
+        if split:
             for image in _listed_images(root, source, index, labels):
                 listed[image].add(split)
         elif name.lower() == "trainval":
@@ -30,7 +31,7 @@ def declared_splits(
             labels.lost_image(source)
 
     def declared(image: str) -> set[str]:
-        in_labels = {split for entry in entries.get(image, ()) if (split := _of_entry(entry))}
+        in_labels = set(filter(None, map(_of_entry, entries.get(image, ()))))
         configured = next((folders[p] for p in map(Path.as_posix, Path(image).parents) if p in folders), None)
         by_place = "train" if image in pooled else configured or split_of_folder(image)
         return listed.get(image) or in_labels or ({by_place} if by_place else set())
@@ -56,10 +57,12 @@ def _listed_images(root: Path, source: str, index: ImageIndex, labels: Labels) -
         labels.unreadable(source, error)
         return []
     found = {line: index.named(line, source) or index.named(line.split(" ")[0], source) for line in lines}
-    if lost := [line for line, images in found.items() if not images]:
+    lost = [line for line, images in found.items() if not images]
+    if lost:
         message = f"{len(lost)} of its {len(found)} lines name no image in the dataset, such as {lost[0]:.200}."
         labels.findings.append(Finding("missing-image", "warning", source, message))
-    if dead := [line for line, images in found.items() if images and _is_dead(line, images[0])]:
+    dead = [line for line, images in found.items() if images and _is_dead(line, images[0])]
+    if dead:
         message = f"{len(dead)} of its paths are dead, such as {dead[0]:.200}. The images were found by name."
         labels.findings.append(Finding("dead-path", "info", source, message))
     return [image for images in found.values() for image in images]

@@ -17,6 +17,8 @@ class LabelError(ValueError):
 
 
 class Box(NamedTuple):
+    """A box as a label file gives it."""
+
     name: str
     corners: Corners
     """x0, y0, x1, y1 as the file gives them: perhaps swapped, perhaps outside."""
@@ -45,11 +47,12 @@ class Entry:
 
 
 def fold(name: str) -> str:
-    """The form in which names are compared: without differences of case, spacing or Unicode composition."""
+    """Put a name in the form in which names are compared, whatever their case, spacing or Unicode composition."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def read_label(path: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
+    """Return a label file's bytes, or raise LabelError."""
     try:
         if path.stat().st_size > limit:
             raise LabelError(f"the file is over the limit of {limit // 2**20} MiB")
@@ -59,6 +62,7 @@ def read_label(path: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
 
 
 def read_lines(path: Path) -> list[str]:
+    """Return the stripped lines of a UTF-8 file, or raise LabelError."""
     try:
         return [line.strip() for line in read_label(path).decode("utf-8-sig").splitlines()]
     except UnicodeDecodeError as error:
@@ -66,7 +70,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def number(value: Any, where: str) -> float:
-    """A finite number, written with a decimal point or comma."""
+    """Parse a finite number, written with a decimal point or comma."""
     try:
         parsed = float(value.replace(",", ".") if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
@@ -77,17 +81,19 @@ def number(value: Any, where: str) -> float:
 
 
 def class_name(value: Any, where: str) -> str:
+    """Return a class name as text, or raise LabelError if there is none."""
     if value is None or not str(value).strip():
         raise LabelError(f"{where}: the class name is missing")
     return str(value)
 
 
 def is_set(flag: Any) -> bool:
+    """Tell whether a flag in a label file says yes."""
     return fold(str(flag)) in ("1", "1.0", "true", "yes")
 
 
 def stored_size(width: Any, height: Any) -> tuple[float, float] | None:
-    """The size that a file states. The image decides in any case, so an unreadable one is no fault."""
+    """Parse the size that a file states. The image decides in any case, so an unreadable size is no fault."""
     try:
         return number(width, "width"), number(height, "height")
     except LabelError:
@@ -95,7 +101,7 @@ def stored_size(width: Any, height: Any) -> tuple[float, float] | None:
 
 
 def enclosing(coordinates: Iterable[Any], where: str) -> Corners:
-    """The box around points given as x, y, x, y..."""
+    """Return the box around points given as x, y, x, y..."""
     values = [number(value, where) for value in coordinates]
     if not values or len(values) % 2:
         raise LabelError(f"{where}: the points are not pairs of x and y")
@@ -103,20 +109,25 @@ def enclosing(coordinates: Iterable[Any], where: str) -> Corners:
 
 
 def around_stroke(coordinates: Iterable[Any], where: str) -> Corners:
-    """The box around a line or a point, at least 2 px each way so that it has an area."""
+    """Return the box around a line or a point, at least 2 px each way so that it has an area."""
     x0, y0, x1, y1 = enclosing(coordinates, where)
-    dx, dy = max(0, 2 - (x1 - x0)) / 2, max(0, 2 - (y1 - y0)) / 2
+    dx = max(0, 2 - (x1 - x0)) / 2
+    dy = max(0, 2 - (y1 - y0)) / 2
     return x0 - dx, y0 - dy, x1 + dx, y1 + dy
 
 
 def turned(corners: Corners, radians: float) -> Corners:
-    """The box around a rectangle that is turned about its centre."""
+    """Return the box around a rectangle that is turned about its centre."""
     if not radians:
         return corners
     x0, y0, x1, y1 = corners
-    cos, sin, width, height = abs(math.cos(radians)), abs(math.sin(radians)), abs(x1 - x0), abs(y1 - y0)
+    cos = abs(math.cos(radians))
+    sin = abs(math.sin(radians))
+    width = abs(x1 - x0)
+    height = abs(y1 - y0)
     return centred((x0 + x1) / 2, (y0 + y1) / 2, width * cos + height * sin, width * sin + height * cos)
 
 
 def centred(x: float, y: float, width: float, height: float) -> Corners:
+    """Return the box of this size around a centre."""
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2

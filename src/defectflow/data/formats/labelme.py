@@ -1,7 +1,7 @@
 """LabelMe: a JSON file of shapes for each image."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
 
 from defectflow.data.formats.documents import objects
 from defectflow.data.formats.entry import (
@@ -17,15 +17,22 @@ from defectflow.data.formats.entry import (
     number,
     stored_size,
 )
+from defectflow.results import JsonObject
 
 
-def read(source: str, document: dict[str, Any]) -> Entry:
+def recognises(document: object) -> bool:
+    """Tell whether parsed JSON is a LabelMe file."""
+    return isinstance(document, dict) and "shapes" in document
+
+
+def read(source: str, document: JsonObject) -> Iterator[Entry]:
+    """Yield the entry of the file's one image."""
     boxes = [_box(shape, f"shape {index}") for index, shape in enumerate(objects(document, "shapes"), 1)]
     size = stored_size(document.get("imagewidth"), document.get("imageheight"))
-    return Entry(source, "labelme", boxes, str(document.get("imagepath") or "") or None, size=size)
+    yield Entry(source, "labelme", boxes, str(document.get("imagepath") or "") or None, size=size)
 
 
-def _box(shape: dict[str, Any], where: str) -> Box:
+def _box(shape: JsonObject, where: str) -> Box:
     points = shape.get("points")
     if not isinstance(points, list) or not all(isinstance(point, list) for point in points):
         raise LabelError(f"{where}: 'points' is not a list of points")

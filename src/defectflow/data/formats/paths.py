@@ -19,16 +19,17 @@ _FILLER = re.compile(r"images?|imgs?|labels?|annotations?|instances|coco|obj|dat
 
 @lru_cache(maxsize=4096)
 def split_named(name: str) -> str | None:
-    """The split that a name stands for: `Valid`, `instances_train2017` or `test images`, but not `test_rig`."""
+    """Return the split that a name stands for, as `Valid` or `instances_train2017` do and `test_rig` does not."""
     return _SPLIT_WORDS.get(_FILLER.sub("", name.lower()))
 
 
 def split_of_folder(path: str) -> str | None:
-    """From the innermost folder of `path` that is named like a split."""
+    """Return the split of the innermost folder in `path` that is named like one."""
     return next(filter(None, map(split_named, reversed(path.split("/")[:-1]))), None)
 
 
 def pieces(path: str) -> list[str]:
+    """Split a path at either kind of slash, into names in the form that they are compared in."""
     return [piece for piece in map(_folded, re.split(r"[/\\]", path)) if piece not in ("", ".", "..")]
 
 
@@ -36,6 +37,7 @@ _folded = lru_cache(maxsize=4096)(fold)
 
 
 def common_tail(first: Sequence[str], second: Sequence[str]) -> int:
+    """Count the names that two paths share at their ends."""
     pairs = zip(reversed(first), reversed(second), strict=False)
     return next((depth for depth, (a, b) in enumerate(pairs) if a != b), min(len(first), len(second)))
 
@@ -58,7 +60,7 @@ class ImageIndex:
         self._folders = {folder for _, folder in self._named if folder and not _LABEL_FOLDER.fullmatch(folder)}
 
     def beside(self, label: str, hint: str | None = None) -> list[str]:
-        """The images that a label file is named after. More than one means that it is ambiguous.
+        """Find the images that a label file is named after. More than one means that it is ambiguous.
 
         `lot1/labels/a.txt` never goes to `lot2/images/a.png` if `lot1` has images of its own.
         """
@@ -69,8 +71,9 @@ class ImageIndex:
         return self._closest(found, [*folders, name], pieces(hint or ""), split_of_folder(label), label)
 
     def named(self, path: str, source: str) -> list[str]:
-        """The images that `path`, as written in the file `source`, fits best."""
-        if not (written := pieces(path)):
+        """Find the images that `path`, as written in the file `source`, fits best."""
+        written = pieces(path)
+        if not written:
             return []
         name = stem(written[-1]) if is_image(written[-1]) else written[-1]
         places = [*written[-2:-1], *reversed(pieces(source)[:-1])]

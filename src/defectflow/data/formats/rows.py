@@ -19,7 +19,7 @@ class Row(NamedTuple):
 
 
 def split_rows(lines: list[str]) -> list[Row]:
-    """Without empty rows, comments, and titles above the first box."""
+    """Split lines into cells, leaving out empty lines, comments, and titles above the first box."""
     rows = []
     for index, line in enumerate(lines, 1):
         cells = _SEPARATOR.split(line.strip(" \t,;"))
@@ -34,7 +34,7 @@ def split_rows(lines: list[str]) -> list[Row]:
 
 
 def find_layout(rows: Iterable[Row]) -> Layout:
-    """Decided once for the dataset, since one row of numbers can be read in several ways."""
+    """Decide on one layout for all rows of a dataset, since one row of numbers can be read in several ways."""
     full = [row.cells for row in rows if len(row.cells) >= 5]
     in_pixels = sum(any(_is_number(cell) and abs(number(cell, "")) > 1.5 for cell in cells[1:]) for cells in full)
     if 2 * in_pixels <= len(full):
@@ -51,6 +51,7 @@ def find_layout(rows: Iterable[Row]) -> Layout:
 
 
 def read(source: str, rows: list[Row], layout: Layout, names: dict[int, str]) -> Entry:
+    """Make the entry of one text file. `names` gives the classes by number."""
     if layout == "yolo":
         return Entry(source, "yolo", [_yolo_box(row, names) for row in rows], relative=True)
     return Entry(source, "corners", [_corner_box(row, layout, names) for row in rows])
@@ -77,9 +78,12 @@ def _corner_box(row: Row, layout: Layout, names: dict[int, str]) -> Box:
     if layout == "class first":
         if count == 4:
             raise LabelError(f"{where}: 4 pixel values after a class may be corners or a size; YOLO needs fractions")
-        label, points, difficult = cells[:-8], cells[-8:], False
+        label = cells[:-8]
+        points = cells[-8:]
+        difficult = False
     else:
-        points, label = cells[:count], cells[count:]
+        points = cells[:count]
+        label = cells[count:]
         difficult = len(label) > 1 and label[-1] in ("0", "1") and is_set(label.pop())
     if not label or (len(label) > 1 and all(map(_is_number, label))):
         raise LabelError(f"{where}: expected corner points and one class, but found {len(cells)} values")

@@ -1,5 +1,7 @@
 """Pascal VOC: an XML file for each image, as LabelImg and roLabelImg write it."""
 
+from collections.abc import Iterator
+
 from defectflow.data.formats.documents import Element
 from defectflow.data.formats.entry import (
     Box,
@@ -15,11 +17,17 @@ from defectflow.data.formats.entry import (
 )
 
 
-def read(source: str, root: Element) -> Entry:
+def recognises(root: Element) -> bool:
+    """Tell whether an XML tree is a Pascal VOC file."""
+    return root.tag == "annotation" or root.find("object/bndbox") is not None
+
+
+def read(source: str, root: Element) -> Iterator[Entry]:
+    """Yield the entry of the file's one image."""
     boxes = [_box(element) for element in root.iter("object")]
     size = stored_size(root.findtext("size/width"), root.findtext("size/height"))
     name = (root.findtext("filename") or "").strip()
-    return Entry(source, "voc", boxes, f"{root.findtext('folder') or ''}/{name}" if name else None, size=size)
+    yield Entry(source, "voc", boxes, f"{root.findtext('folder') or ''}/{name}" if name else None, size=size)
 
 
 def _box(element: Element) -> Box:

@@ -16,6 +16,8 @@ _MAX_YAML_BYTES = 2**20
 
 @dataclass(frozen=True)
 class Config:
+    """The class names and splits that one file gives."""
+
     source: str
     names: dict[int, str] = field(default_factory=dict)
     splits: list[tuple[str, str]] = field(default_factory=list)
@@ -23,11 +25,13 @@ class Config:
 
 
 def is_config(file: str) -> bool:
+    """Tell by its name whether a file is a class list or a config file."""
     name = posixpath.basename(file).lower()
     return name in _CLASS_LISTS or name.endswith((".names", ".labels", ".yaml", ".yml", ".data"))
 
 
 def read(root: Path, source: str) -> Config:
+    """Read a class list or a config file, or raise LabelError."""
     if source.lower().endswith((".yaml", ".yml")):
         return _from_settings(source, _load_yaml(root / source))
     lines = [line for line in read_lines(root / source) if line and not line.startswith("#")]
@@ -54,18 +58,17 @@ def _from_settings(source: str, settings: Any) -> Config:
     pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
     if not all(str(index).isdecimal() and isinstance(name, str) and name.strip() for index, name in pairs):
         raise LabelError("'names' must list the class names, or map numbers to them")
-    splits = [
-        (split, path)
-        for key, paths in settings.items()
-        if (split := split_named(key))
-        for path in (paths if isinstance(paths, list) else [paths])
-        if isinstance(path, str) and path not in ("", "null", "~")
-    ]
+    splits = []
+    for key, paths in settings.items():
+        split = split_named(key)
+        for path in paths if isinstance(paths, list) else [paths]:
+            if split and isinstance(path, str) and path not in ("", "null", "~"):
+                splits.append((split, path))
     return Config(source, {int(index): name for index, name in pairs}, splits)
 
 
 def names_for(folder: str, configs: list[Config]) -> dict[int, str]:
-    """The class names of the labels in `folder`: from the lists in and above it, or else the closest ones."""
+    """Find the class names of the labels in `folder`: from the lists in and above it, or else the closest ones."""
 
     def shared_depth(config: Config) -> int:
         return len(Path(posixpath.commonpath([folder, posixpath.dirname(config.source)])).parts)

@@ -8,6 +8,7 @@ import pandas as pd
 from defectflow.config.data import DataParams
 from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.formats.paths import SPLITS
+from defectflow.data.schemas import IMAGES
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
 from defectflow.results.data import Finding
@@ -53,9 +54,9 @@ def split_images(tables: Tables, params: DataParams, ledger: Ledger) -> None:
         rank = rank.fillna(pool.group.map(dealt))
 
     homes = rank.map(dict(enumerate(SPLITS))).astype(object)
-    images["home"] = homes.reindex(images.index).fillna(ledger.recall(images, "home"))
+    IMAGES.add(images, "home", homes.reindex(images.index).fillna(ledger.recall(images, "home")))
     _leave_out_surplus(tables, usable.assign(home=homes, rank=rank))
-    images["split"] = images.home.where(images.reason.isna())
+    IMAGES.add(images, "split", images.home.where(images.reason.isna()))
     if not ledger.former:
         _check_settings(tables, params, ledger)
 
@@ -84,7 +85,7 @@ def _check_settings(tables: Tables, params: DataParams, ledger: Ledger) -> None:
 
 
 def _shares(ratio: Sequence[float]) -> list[float]:
-    return [part / sum(ratio) for part in ratio]
+    return [weight / sum(ratio) for weight in ratio]
 
 
 def _strata(tables: Tables, usable: pd.DataFrame) -> "pd.Series[str]":

@@ -13,10 +13,13 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from defectflow.data.splits.likeness import SIDE, Likeness, compare, outline
 
-_RINGS, _ANGLES, _HARMONICS = 8, 64, 16
+_RINGS = 8
+_ANGLES = 64
+_HARMONICS = 16
 _MAP = 10
 _NEIGHBOURS = 8
-_WEAK_MATCH, _STRONG_MATCH = 0.55, 0.85
+_WEAK_MATCH = 0.55
+_STRONG_MATCH = 0.85
 _STANDS_OUT = 0.6  # a weak match must be this much closer than the average neighbour
 _TRIES = 3  # comparisons that may fail for one image
 _SPARE = 4000  # further weak matches, the best first, that are cheap enough to compare in any dataset
@@ -24,19 +27,21 @@ _BLOCK = 2048
 
 Thumbnails = NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
 
-_radius, _angle = np.linspace(2, 13.5, _RINGS)[:, None], np.arange(_ANGLES) * (2 * np.pi / _ANGLES)
+_radius = np.linspace(2, 13.5, _RINGS)[:, None]
+_angle = np.arange(_ANGLES) * (2 * np.pi / _ANGLES)
 _POLAR = [(SIDE / 4 - 0.5 + _radius * turn(_angle)).astype(np.float32) for turn in (np.cos, np.sin)]
 
 
 def find_copies(thumbnails: Thumbnails) -> list[set[int]]:
-    """The sets of two or more `thumbnails` that show one picture."""
+    """Find the sets of two or more `thumbnails` that show one picture."""
     joined = DisjointSet(range(len(thumbnails)))
     failures = np.zeros(len(thumbnails), int)
     links = []
     for first, second, degrees, flipped in _candidates(thumbnails):
         if min(failures[first], failures[second]) >= _TRIES or joined.connected(first, second):
             continue
-        if likeness := compare(thumbnails[first], thumbnails[second], degrees, flipped):
+        likeness = compare(thumbnails[first], thumbnails[second], degrees, flipped)
+        if likeness:
             joined.merge(first, second)
             links.append((first, second, likeness))
         else:
@@ -56,10 +61,8 @@ def _candidates(thumbnails: Thumbnails) -> Iterator[tuple[int, int, float, bool]
     """Pairs worth a comparison, with the turn and flip that line them up. The best come first."""
     if len(thumbnails) < 2:
         return
-    spectra, layouts = (
-        np.empty((len(thumbnails), _RINGS, _HARMONICS), np.complex64),
-        np.empty((len(thumbnails), _MAP**2), np.float32),
-    )
+    spectra = np.empty((len(thumbnails), _RINGS, _HARMONICS), np.complex64)
+    layouts = np.empty((len(thumbnails), _MAP**2), np.float32)
     for row, thumbnail in enumerate(thumbnails):
         spectra[row], layouts[row] = map(_unit, _describe(thumbnail))
     low = spectra[..., :8]
@@ -116,7 +119,8 @@ def _upright_poses(layouts: NDArray[np.float32], pairs: NDArray[np.int32]) -> ND
 
 
 def _best_poses(spectra: NDArray[np.complex64], pairs: NDArray[np.int32]) -> NDArray[np.float64]:
-    first, second = spectra[pairs[:, 0]], spectra[pairs[:, 1]]
+    first = spectra[pairs[:, 0]]
+    second = spectra[pairs[:, 1]]
     products = np.stack([(first * second.conj()).sum(1), (first * second).sum(1)], 1)
     products[..., 0] *= 2  # the inverse transform counts every other harmonic twice
     match = np.fft.irfft(products, 360).reshape(len(pairs), 720) * 180

@@ -28,10 +28,11 @@ def unseen_test_examples(
 
     `gone` shows those of `seen` that the dataset no longer holds. `group_by` may be newer than `seen`.
     """
-    known = {(key, value) for example in seen for key in _KEYS if (value := getattr(example, key))}
+    known = {(key, getattr(example, key)) for example in seen for key in _KEYS}
     if group_by:
         pattern = re.compile(group_by)
-        known |= {("part", name) for example in seen if (name := part_key(example.file, pattern))}
+        known |= {("part", part_key(example.file, pattern)) for example in seen}
+    known = {(key, value) for key, value in known if value}
     tainted = {
         example.group for example in dataset.examples if any((key, getattr(example, key)) in known for key in _KEYS)
     }
@@ -52,6 +53,7 @@ def thumbnails_of(examples: Sequence[Example]) -> dict[str, Thumbnail]:
 
 
 def save_thumbnails(thumbnails: Mapping[str, Thumbnail], path: Path) -> None:
+    """Write thumbnails, with their digests, to an .npz file."""
     np.savez_compressed(path, digest=list(thumbnails), thumbnails=np.stack(list(thumbnails.values())))
 
 

@@ -6,9 +6,10 @@ import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
 from defectflow.data.checks.rules import Rule, apply_rules
+from defectflow.data.schemas import IMAGES
 from defectflow.data.splits.copies import find_copies
 from defectflow.data.tables import Tables
-from defectflow.results.data import Finding
+from defectflow.results.data import Finding, Severity
 
 _SIBLING = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")
 _RENAMED_SIBLING = re.compile(r"([^/]+?)(?:\.rf\.\w+|[._-][0-9a-f]{32})\.\w+$")
@@ -23,12 +24,13 @@ _LOOKALIKE = Rule(
 def group_images(tables: Tables, group_by: str | None) -> None:
     """Add the columns `part`, from `data.group_by`; `original`, a Roboflow export's source photo; and `group`."""
     images = tables.images
-    images["part"] = _keys(images.file, re.compile(group_by)) if group_by else None
-    images["original"] = _keys(images.file, _RENAMED_SIBLING if tables.from_roboflow else _SIBLING)
-    if group_by and (missed := images.part.isna()).any():
+    IMAGES.add(images, "part", _keys(images.file, re.compile(group_by)) if group_by else None)
+    IMAGES.add(images, "original", _keys(images.file, _RENAMED_SIBLING if tables.from_roboflow else _SIBLING))
+    missed = images.part.isna()
+    if group_by and missed.any():
         message = f"data.group_by names no part in the paths of {missed.sum()} images, such as this one."
-        severity = "error" if missed.all() else "warning"
-        tables.findings.append(Finding("group-by", severity, images.file[missed].iloc[0], message))  # type: ignore[arg-type]
+        severity: Severity = "error" if missed.all() else "warning"
+        tables.findings.append(Finding("group-by", severity, images.file[missed].iloc[0], message))
 
     readable = images[images.damage.isna()]
     distinct = readable.drop_duplicates("digest").sort_values("digest").index
@@ -40,7 +42,7 @@ def group_images(tables: Tables, group_by: str | None) -> None:
     for members in pictures:
         for row in members:
             joined.merge(members[0], row)
-    images["group"] = images.digest.groupby(images.index.map(joined.__getitem__)).transform("min")
+    IMAGES.add(images, "group", images.digest.sort_values().groupby(joined.__getitem__).transform("first"))
 
     picture = pd.Series({images.digest[row]: k for k, rows in enumerate(pictures) for row in rows}, dtype=object)
     usable = images[images.reason.isna()].assign(picture=lambda table: table.digest.map(picture))
@@ -60,5 +62,5 @@ def part_key(file: str, pattern: re.Pattern[str]) -> str | None:
     return ("/".join(filter(None, match.groups())) or match[0] or None) if match else None
 
 
-def _keys(files: "pd.Series[str]", pattern: re.Pattern[str]) -> "pd.Series[str]":
-    return pd.Series([part_key(file, pattern) for file in files], files.index, dtype=object)
+def _keys(files: "pd.Series[str]", pattern: re.Pattern[str]) -> list[str | None]:
+    return [part_key(file, pattern) for file in files]

@@ -9,9 +9,11 @@ from typing import Any, Self
 import pandas as pd
 
 from defectflow.config.data import DataParams
-from defectflow.data.tables import CORNERS, Tables
+from defectflow.data.schemas import CORNERS
+from defectflow.data.tables import Tables
 from defectflow.errors import InputError
 from defectflow.files import write_atomically
+from defectflow.results import JsonObject
 
 FORMAT = 2
 _FIELDS = ["file", "digest", "part", "original", "home", "defective", "used", "source", "size", "boxes"]
@@ -19,7 +21,7 @@ _FIELDS = ["file", "digest", "part", "original", "home", "defective", "used", "s
 
 @dataclass(frozen=True)
 class LedgerSettings:
-    """The settings under which the last version was read and split."""
+    """The settings under which the last dataset version was read and split."""
 
     annotations: str | None
     split: tuple[float, ...]
@@ -27,8 +29,10 @@ class LedgerSettings:
 
 @dataclass(frozen=True)
 class Ledger:
+    """What a project remembers of its images from one dataset version to the next."""
+
     rows: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_FIELDS))
-    """The last version's images first, then those that are gone.
+    """The last dataset version's images first, then those that are gone.
 
     `source` is the label file, if there is a usable one. `boxes` maps each class to its boxes' corners in whole
     pixels of an image of `size`. Rows that date from format 1 have a digest for each box, and "" for a source.
@@ -41,6 +45,7 @@ class Ledger:
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Open a ledger of any format so far. Without the file, it is empty."""
         if not path.exists():
             return cls()
         try:
@@ -51,14 +56,14 @@ class Ledger:
                 stored = _from_format_1(stored)
             rows = pd.DataFrame([[row[key] for key in _FIELDS] for row in stored["images"]], None, _FIELDS, object)
             settings = None
-            if known := stored["settings"]:
-                settings = LedgerSettings(known["annotations"], tuple(known["split"]))
+            if stored["settings"]:
+                settings = LedgerSettings(stored["settings"]["annotations"], tuple(stored["settings"]["split"]))
             return cls(rows, settings, stored["overrules_declared"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error}. Restore it from git or from the last MLflow run.") from error
 
     def save(self, path: Path) -> None:
-        """Write one image a line, so that git shows what changed."""
+        """Write the ledger with one image a line, so that git shows what changed."""
         rows = self.rows.astype(object).where(self.rows.notna(), None).to_dict("records")
         lines = ",\n".join(json.dumps(row, ensure_ascii=False, separators=(",", ":")) for row in rows)
         settings = self.settings and vars(self.settings)
@@ -73,7 +78,7 @@ class Ledger:
         return Counter(name for boxes in self.used.boxes for name, own in boxes.items() for _ in own)
 
     def recall(self, images: pd.DataFrame, column: str) -> "pd.Series[Any]":
-        """What was recorded for each image, known by its pixels, or else by its path, part or source photo."""
+        """Look up `column` for each image, known by its pixels, or else by its path, part or source photo."""
         recalled = pd.Series(None, images.index, dtype=object)
         known = self.rows.assign(value=self.rows[column]).dropna(subset="value")
         known = known.sort_values("used", ascending=False, kind="stable")
@@ -87,7 +92,7 @@ class Ledger:
         return replace(self, rows=self.rows.assign(home=None), overrules_declared=not keep_declared, former=self)
 
     def updated(self, tables: Tables, params: DataParams) -> Self:
-        """Return the ledger after the version in `tables`. Its readable images come first, in their order."""
+        """Return the ledger after the dataset version in `tables`. Its readable images come first, in their order."""
         images = tables.images[tables.images.damage.isna()]
         boxes: dict[int, dict[str, list[list[int]]]] = {row: {} for row in images.index}
         rounded = tables.boxes[CORNERS].round().astype(int).to_numpy().tolist()
@@ -111,6 +116,6 @@ class Ledger:
         )
 
 
-def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(stored: JsonObject) -> JsonObject:
     images = [row | {"source": "" if row["used"] or row["boxes"] else None, "size": None} for row in stored["images"]]
     return {"settings": None, "overrules_declared": False, "images": images}

@@ -14,7 +14,8 @@ Thumbnail = NDArray[np.uint8]
 """[SIDE, SIDE] grey, stretched to the full range."""
 
 _NOISE = 2.5  # grey levels of local contrast that encoding and resampling can make or hide
-_SOME_GRAIN, _MUCH_GRAIN = 0.3, 0.5  # parts of one design match when shifted; only grain tells them apart
+_SOME_GRAIN = 0.3
+_MUCH_GRAIN = 0.5
 _INNER = np.pad(np.ones((SIDE - 6, SIDE - 6), np.uint8), 3)
 _UNTIL = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.005)
 _INNER_OUTLINE = np.pad(np.ones((SIDE // 2 - 2,) * 2, np.uint8), 1)
@@ -22,6 +23,8 @@ _SIMILAR = 0.75  # the correlation of two outlines that are worth a closer look
 
 
 class Likeness(IntEnum):
+    """How closely two thumbnails agree."""
+
     NONE = 0
     RETAKE = 1
     """The same surface once aligned: another exposure, or a copy turned by an odd angle."""
@@ -32,13 +35,14 @@ class Likeness(IntEnum):
 
 
 def thumbnail(image: Pixels) -> Thumbnail:
+    """Reduce an image to the small grey picture by which its copies are found."""
     grey: Pixels = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32 if image.itemsize > 1 else np.uint8)
     small = cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     return np.asarray(cv2.normalize(small, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U), np.uint8)
 
 
 def detail(image: NDArray[Any], fine: float, coarse: float) -> NDArray[Any]:
-    """The structure between two blur radii, with faint texture made as loud as strong edges."""
+    """Extract the structure between two blur radii, with faint texture made as loud as strong edges."""
 
     def blur(levels: NDArray[Any], radius: float) -> NDArray[Any]:
         return cv2.GaussianBlur(levels, (2 * round(2 * radius) + 1,) * 2, radius)
@@ -49,17 +53,21 @@ def detail(image: NDArray[Any], fine: float, coarse: float) -> NDArray[Any]:
 
 
 def outline(image: Thumbnail) -> NDArray[Any]:
-    """The coarse structure, at half the size."""
+    """Extract a thumbnail's coarse structure, at half its size."""
     return detail(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), 0.7, 2.5)
 
 
 def compare(first: Thumbnail, second: Thumbnail, degrees: float, flipped: bool) -> Likeness:
-    """`second` is about `first` turned anticlockwise by `degrees`, and then turned upside down if `flipped`."""
+    """Tell how alike two thumbnails are.
+
+    `second` is about `first` turned anticlockwise by `degrees`, and then turned upside down if `flipped`.
+    """
     second = second[::-1] if flipped else second
     quarters = round(degrees / 90)
     tilt = degrees - 90 * quarters
     second = np.ascontiguousarray(np.rot90(second, -quarters))
-    tilted, grain = abs(tilt) >= 2, max(_grain(first), _grain(second))
+    tilted = abs(tilt) >= 2
+    grain = max(_grain(first), _grain(second))
     # How far one spot may differ: resampling blurs edges, and grain is lost where highlights are blown.
     slack = 1.2 if tilted else 0.5 if grain > _SOME_GRAIN else 0.05
     outlines = outline(first), outline(second)
@@ -67,7 +75,10 @@ def compare(first: Thumbnail, second: Thumbnail, degrees: float, flipped: bool) 
         mean, agree = _difference(first, second, _INNER > 0, slack)
         if agree and (grain > _SOME_GRAIN or mean < 0.006):
             return Likeness.TWIN if mean < 0.001 else Likeness.COPY
-    if (not tilted and grain < _MUCH_GRAIN) or (warp := _alignment(first, second, outlines, tilt)) is None:
+    if not tilted and grain < _MUCH_GRAIN:
+        return Likeness.NONE
+    warp = _alignment(first, second, outlines, tilt)
+    if warp is None:
         return Likeness.NONE
 
     shared = np.logical_and(cv2.warpAffine(_INNER, warp, (SIDE, SIDE), flags=cv2.WARP_INVERSE_MAP), _INNER)
