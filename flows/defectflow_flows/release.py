@@ -1,7 +1,7 @@
 """From labelled photos to a registered champion."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
@@ -9,7 +9,8 @@ from prefect.artifacts import create_markdown_artifact
 from defectflow.files import remove
 from defectflow.project import Project
 from defectflow.report.summary import markdown
-from defectflow.results import to_json
+from defectflow.results import JsonObject, to_json
+from defectflow.results.run import RunResult
 from defectflow.steps import share
 from defectflow.steps.evaluate import evaluate
 from defectflow.steps.export import export
@@ -22,57 +23,64 @@ from defectflow.steps.search import with_winner
 from defectflow.steps.train import train
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
+from defectflow.stores.last_run import recall, remember
 from defectflow.stores.registry import Registry
 from defectflow_flows.searching import run_search
 from defectflow_flows.support.housekeeping import holding
-from defectflow_flows.support.naming import named
+from defectflow_flows.support.naming import name_after_result
 from defectflow_flows.support.tasks import Steps
 
 
 @flow(name="defectflow-run", persist_result=False)
-def run(folder: str | Path = ".", overrides: list[str] | None = None, force: bool = False) -> dict[str, Any]:
+def run(folder: str | Path = ".", overrides: list[str] | None = None, force: bool = False) -> JsonObject:
     """Version, validate, train or search, export, evaluate, gate and register. Returns what `run --json` prints."""
-    project = Project.open(folder, overrides or ())
+    return to_json(release(Project.open(folder, overrides or ()), force))
+
+
+def release(project: Project, force: bool = False) -> RunResult:
+    """Do the work of `run` inside the current flow run, and name that after the outcome."""
     require_trainable(project)
     with holding(project):
-        return named(project.params.model.name, _run(project, force) | {"champion": Registry(project).champion()})
+        result = _unless_unchanged(project, force, Steps())
+        name_after_result(project.params.model.name, result)
+        return result
 
 
-def _run(project: Project, force: bool) -> dict[str, Any]:
-    step = Steps()
-    if source := project.params.data.source:
-        step(share.ingest, project, source)
+def _unless_unchanged(project: Project, force: bool, step: Steps) -> RunResult:
+    if project.params.data.source:
+        step(share.ingest, project, project.params.data.source)
     status = project.data_status()
-    if not force and (result := project.unchanged("status", status)):
-        return result
+    last = None if force else recall(project, status)
+    if last:
+        return last
     job = step(version, project)
-    if not force and (result := project.unchanged("dataset", job.dataset_hash)):
-        project.remember(status, result)
-        return result
-    step(validate, job)
-    share.prepare_run(project)
-    if force:
-        forget_training(job)
-    found = run_search(job, step) if project.params.search.trials else None
-    result = _release(with_winner(job, found) if found else job, step) | {"search": to_json(found)}
-    create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result['outcome']}")
-    project.remember(status, result)
+    last = None if force else recall(project, status, job.dataset_hash)
+    if last:  # the files were only touched
+        remember(project, status, last)
+        return last
+    result = _new_candidate(job, force, step)
+    remember(project, status, result)
     remove(job.folder)
     return result
 
 
-def _release(job: Job, step: Steps) -> dict[str, Any]:
+def _new_candidate(job: Job, force: bool, step: Steps) -> RunResult:
+    step(validate, job)
+    share.prepare_run(job.project)
+    if force:
+        forget_training(job)
+    search = None
+    if job.project.params.search.trials:
+        search = run_search(job, step)
+        job = with_winner(job, search)
     with tracked(job):
         trained = step(train, job)
         exported = step(export, job, trained)
         evaluation = step(evaluate, job, exported.folder)
         gated = step(gate, job, evaluation)
-        test = to_json(gated.figures)
-        registration = step(register, job, gated.decision, evaluation.champion_version, test)
+        registration = step(register, job, exported.card, gated, evaluation.champion_version)
         if job.project.params.model.publish:
             step(share.publish, job.project)
-        result = step(report, job, trained, evaluation, gated, registration.decision, registration.version)
-    result |= {"same_as": registration.same_as, "test": test, "seconds": step.seconds}
-    if registration.is_unchanged:
-        result |= {"outcome": "unchanged", "last_outcome": "promoted"}
-    return result
+        result = step(report, job, trained, evaluation, gated, registration)
+    create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result.outcome}")
+    return replace(result, search=search, seconds=step.seconds, champion=Registry(job.project).champion())

@@ -17,6 +17,8 @@ from prefect.types.entrypoint import EntrypointType
 from defectflow.config.timetable import Timetable
 from defectflow.errors import ServiceError
 from defectflow.project import Project
+from defectflow.results import JsonObject, to_json
+from defectflow.results.webhook import Message
 from defectflow.steps import notify
 from defectflow_flows.support.leftovers import close_killed_runs
 from defectflow_flows.support.naming import name_run
@@ -43,15 +45,18 @@ def _report_cancellation(flow: object, flow_run: FlowRun, state: State[Any]) -> 
     on_crashed=[_report_crash],
     on_cancellation=[_report_cancellation],
 )
-def scheduled_run(model: str, folder: str | Path, overrides: list[str] | None = None) -> dict[str, Any]:
-    """It waits for a run that someone started by hand. `model` names it even if params.yaml can no longer be read."""
+def scheduled_run(model: str, folder: str | Path, overrides: list[str] | None = None) -> JsonObject:
+    """Run the release flow once no other run holds the project, and tell the webhook how it ended.
+
+    `model` names the run even if params.yaml can no longer be read.
+    """
     try:
         skip_missed_ticks(model)  # also where the project cannot be opened, or each of them would say so
         from defectflow_flows import release  # the process that only waits for the time needs no torch
 
         with Project.open(folder, overrides or ()).lock("run", seconds=-1):
             skip_missed_ticks(model)  # those that passed during the wait
-            result = release.run.fn(folder, overrides)
+            result = release.release(Project.open(folder, overrides or ()))  # as it is after the wait
         message = notify.outcome_message(model, result)
     except Exception as error:
         _report_failure(model, error, "failed")
@@ -59,7 +64,7 @@ def scheduled_run(model: str, folder: str | Path, overrides: list[str] | None = 
         raise
     _send(message)
     _mark_reported()
-    return result
+    return to_json(result)
 
 
 def serve(project: Project, timetable: Timetable, overrides: list[str] | None) -> None:
@@ -100,7 +105,7 @@ def _is_reported(run_id: UUID) -> bool:
     return False
 
 
-def _send(message: dict[str, Any]) -> None:
+def _send(message: Message) -> None:
     """A webhook that fails changes nothing about the run. It is no Prefect task, since Prefect may be what failed."""
     try:
         notify.notify(message)

@@ -1,16 +1,16 @@
-"""A project folder: where things are in it, its locks, and whether anything changed since its last run."""
+"""A project folder: where things are in it, its locks, and digests of all that decides a run."""
 
 import hashlib
 import json
 import os
 import platform
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from filelock import FileLock, Timeout
 
@@ -21,6 +21,7 @@ from defectflow.config.schema import Params
 from defectflow.data.listing import list_files, status_digest
 from defectflow.errors import InputError, ServiceError
 from defectflow.files import write_atomically
+from defectflow.results import JsonObject
 
 PARAMS_FILE = "params.yaml"
 STATE_FOLDER = ".defectflow"
@@ -30,7 +31,8 @@ RESTORE_NAME = (
 )
 
 
-def digest(*values: Any) -> str:
+def digest(*values: object) -> str:
+    """Return a short digest of values that JSON can hold."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -41,26 +43,29 @@ def file_digest(path: Path) -> str | None:
 
 @cache
 def code_version() -> str:
-    """The release, and a digest of the source that is really installed."""
-    specs = [spec for name in ("defectflow", "defectflow_flows") if (spec := find_spec(name))]
+    """Return the release's number, with a digest of the source that is really installed."""
+    specs = filter(None, map(find_spec, ("defectflow", "defectflow_flows")))
     files = [file for spec in specs for file in sorted(Path(spec.origin or "").parent.rglob("*.py"))]
     return f"{__version__}+{hashlib.sha256(b''.join(file.read_bytes() for file in files)).hexdigest()[:12]}"
 
 
 def servers() -> list[str | None]:
-    """A job's record of its MLflow runs holds for these only."""
+    """Return the MLflow servers that the environment names. A job's record of its runs holds for these only."""
     return [os.environ.get(name) for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")]
 
 
 @dataclass(frozen=True)
 class Project:
+    """A project folder, with its settings."""
+
     root: Path
-    values: Mapping[str, Any]
+    values: JsonObject
     """What the user has set, by `section.key`."""
     params: Params
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str] = ".", overrides: Iterable[str] = ()) -> Self:
+        """Read a project's params.yaml, with overrides in the form `section.key=value`."""
         root = Path(folder).resolve()
         if not (root / PARAMS_FILE).is_file():
             raise InputError(f"{root} is not a project: it has no {PARAMS_FILE}. Make one with 'defectflow init'.")
@@ -70,13 +75,15 @@ class Project:
         return project
 
     @classmethod
-    def of(cls, root: Path, values: Mapping[str, Any]) -> Self:
-        if (weights := resolve(values).train.weights) not in ("pretrained", "random"):
+    def of(cls, root: Path, values: JsonObject) -> Self:
+        """Make a project of the settings that a user has set. A file of weights is looked for from `root`."""
+        weights = resolve(values).train.weights
+        if weights not in ("pretrained", "random"):
             values = {**values, "train.weights": str(root / Path(weights).expanduser())}
         return cls(root, values, resolve(values))
 
-    def changed(self, values: Mapping[str, Any]) -> Self:
-        """As if the user had set these too."""
+    def changed(self, values: JsonObject) -> Self:
+        """Return the project as it would be if the user had set these values too."""
         return self.of(self.root, {**self.values, **values})
 
     @property
@@ -102,12 +109,12 @@ class Project:
 
     @property
     def place(self) -> str:
-        """Stands for this folder on this machine."""
+        """A name that stands for this folder on this machine."""
         return f"folder-{digest(platform.node(), str(self.root))[:8]}"
 
     @contextmanager
     def lock(self, job: str, seconds: float = 0) -> Iterator[None]:
-        """An operating-system lock, so it dies with its process. One thread may take it again."""
+        """Hold an operating-system lock, which dies with its process. The same thread may take it again."""
         path = self.state / f"{job}.lock"
         holder = path.with_suffix(".pid")
         lock = FileLock(path, is_singleton=True)
@@ -123,17 +130,19 @@ class Project:
             lock.release()
 
     def with_recipe(self, entry: str) -> Self:
-        """`entry` is a recipe's name, perhaps followed by changes of its own: `yolov3:box_loss=giou:zoom=1`."""
+        """Return the project with another recipe: a name, perhaps with changes, as in `yolov3:box_loss=giou`."""
         name, *changes = entry.split(":")
         own = read_values(None, (f"train.{change.removeprefix('train.')}" for change in changes))
         return self.changed({"train.recipe": name, **own})
 
     def require_shippable(self) -> None:
-        if (recipe := self.params.train.recipe) in BASELINES:
+        """Refuse a recipe that is only a baseline for comparisons."""
+        recipe = self.params.train.recipe
+        if recipe in BASELINES:
             raise InputError(f"train.recipe {recipe} is a baseline for 'defectflow ablate', and cannot be shipped.")
 
     def weights_digest(self) -> str:
-        """Stands for `train.weights`: by content if that is a file."""
+        """Return a text that stands for `train.weights`: a digest of its content if it is a file."""
         weights = self.params.train.weights
         if weights in ("pretrained", "random"):
             return weights
@@ -142,34 +151,16 @@ class Project:
         return hashlib.sha256(Path(weights).read_bytes()).hexdigest()
 
     def job_digest(self) -> str:
-        """Of all that decides a run besides its data: settings, code, and which registry it is for."""
+        """Return a digest of all that decides a run besides its data: settings, code, and the registry."""
         settings = self.params.model_dump(
             mode="json", exclude={"train": {"weights"}, "data": {"confirm_labels"}, "dask": True}
         )
         return digest(settings, self.weights_digest(), code_version(), servers())
 
     def data_status(self) -> str:
+        """Return a digest of the data files' status, which changes with any edit and reads no content."""
         if not self.data.exists():
             raise InputError(
                 f"{self.data} does not exist. Put the labelled images there, or run 'defectflow init . --data PATH'."
             )
         return status_digest(self.data, list_files(self.data))
-
-    def unchanged(self, key: str, value: str) -> dict[str, Any] | None:
-        """The last run's result, if it had the same job and splits, and the same `status` or `dataset`."""
-        path = self.state / "last-run.json"
-        last = json.loads(path.read_bytes()) if path.exists() else {}
-        if last.get("job") != self.job_digest() or last.get(key) != value:
-            return None
-        if last.get("splits") != file_digest(self.ledger):
-            return None
-        result: dict[str, Any] = last["result"]
-        report = str(self.state / "reports" / Path(result["report"]).name)  # the project may have moved
-        return result | {"outcome": "unchanged", "last_outcome": result["outcome"], "report": report}
-
-    def remember(self, status: str, result: dict[str, Any]) -> None:
-        finished = {k: v for k, v in result.items() if k != "last_outcome"}
-        finished["outcome"] = result.get("last_outcome", result["outcome"])
-        last = {"job": self.job_digest(), "status": status, "dataset": result["dataset"], "result": finished}
-        last["splits"] = file_digest(self.ledger)
-        write_atomically(self.state / "last-run.json", json.dumps(last, indent=2))

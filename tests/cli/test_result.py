@@ -3,12 +3,19 @@
 import pytest
 
 from defectflow.cli.result import print_result
+from defectflow.results import from_json
+from defectflow.results.run import RunResult
 
 RESULT = {
     "version": 2,
     "compared_with": 1,
     "champion": 2,
-    "test": {"images": 9},
+    "test": dict.fromkeys(["map50", "map50_95", "accuracy", "escape_rate", "overkill_rate"]) | {"images": 9},
+    "dataset": "d",
+    "run_id": "r",
+    "report_url": None,
+    "checks": [],
+    "test_uses": 1,
     "threshold": 0.5,
     "threshold_note": "",
     "reasons": [],
@@ -32,6 +39,6 @@ REPEATED = {"outcome": "unchanged", "last_outcome": "promoted"}
     ],
 )
 def test_the_words_are_true(capsys, fields, true, false):
-    print_result(RESULT | fields)
+    print_result(from_json(RunResult, RESULT | fields))
     printed = capsys.readouterr().out
     assert true in printed and false not in printed

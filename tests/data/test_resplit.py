@@ -9,7 +9,9 @@ from defectflow.project import Project
 from defectflow.steps.resplit import resplit
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
+from defectflow.stores.last_run import recall, remember
 from tests.making import History, errors, found, plenty, write, write_dataset
+from tests.stores.versions import run_result
 
 LOTS = r"data.group_by=lot(\d+)_"
 
@@ -90,12 +92,11 @@ def test_resplit_changes_nothing_if_the_data_has_errors(project):
 
 def test_a_run_after_resplit_is_not_unchanged_and_one_after_a_confirmation_is(project):
     history(project)()
-    result = {"outcome": "promoted", "dataset": "d", "report": "r.html"}
-    project.changed({"data.confirm_labels": "0123abcd"}).remember("status", result)
+    remember(project.changed({"data.confirm_labels": "0123abcd"}), "status", run_result())
     history(project)()
-    assert project.unchanged("status", "status")
+    assert recall(project, "status")
     resplit(Project.open(project.root, [LOTS]))
-    assert project.unchanged("status", "status") is None
+    assert recall(project, "status") is None
 
 
 def test_a_resumed_run_keeps_a_newer_ledger_and_follows_it(project, tmp_path_factory):

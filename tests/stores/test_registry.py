@@ -13,7 +13,7 @@ from defectflow.project import Project
 from defectflow.results import to_json
 from defectflow.results.models import Event, VersionFacts
 from defectflow.stores import lock
-from defectflow.stores.champion import current_champion
+from defectflow.stores.champion import registry_summary
 from defectflow.stores.connection import connect, tracking_uri
 from defectflow.stores.history import Succession
 from defectflow.stores.registry import Registry
@@ -135,7 +135,7 @@ def test_a_new_champion_ends_the_challenge(project):
     assert aliases(registry) == {"champion": 3}
     submit(project, "inconclusive")
     registry.approve(2, "It did better on the line")
-    assert aliases(registry) == {"champion": 2} and current_champion(project) == 2
+    assert aliases(registry) == {"champion": 2} and registry_summary(project).champion == 2
 
 
 def test_after_a_rollback_only_a_person_makes_a_champion(project):

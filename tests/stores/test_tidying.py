@@ -9,6 +9,7 @@ from defectflow.errors import ServiceError
 from defectflow.project import Project
 from defectflow.runtime import Card
 from defectflow.serving.watching import ModelWatcher
+from defectflow.steps.gate import GateResult
 from defectflow.steps.job import Job, tracked
 from defectflow.steps.register import register
 from defectflow.stores.connection import connect
@@ -16,6 +17,7 @@ from defectflow.stores.experiments import list_runs
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import Registry
 from tests.stores.versions import (
+    FIGURES,
     collect_garbage,
     decided,
     promote,
@@ -112,7 +114,9 @@ def test_a_run_is_filed_as_model_training_and_says_what_became_of_its_model(proj
         write_tiny_model(job.model)
         decision = decided("promoted")
         decision.reasons.append("![x](http://127.0.0.1/x) <b>")
-        registration = register(job, decision, Registry(project).champion(), {})
+        registration = register(
+            job, Card.load(job.model), GateResult(decision, FIGURES, 1), Registry(project).champion()
+        )
         names.append(client.get_run(job.run().id).info.run_name.rsplit("-", 2)[0])
     assert names == ["welds-v1-promoted", "welds-v1-unchanged"]
     assert "same model as the champion, version 1" in registration.decision.reasons[0]

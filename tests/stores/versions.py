@@ -12,7 +12,9 @@ from mlflow.cli import gc
 from onnx import TensorProto, helper, numpy_helper
 
 from defectflow.evaluation.gate import Decision
+from defectflow.results.gate import Check, TestFigures
 from defectflow.results.models import VersionFacts
+from defectflow.results.run import RunResult
 from defectflow.runtime import Card
 from defectflow.stores.connection import connect, tracking_uri
 from defectflow.stores.registry import Registry
@@ -22,6 +24,28 @@ from tests.making import write
 
 def decided(outcome):
     return Decision(outcome, 1, [f"It was {outcome}."], [])
+
+
+FIGURES = TestFigures(None, None, 0.9, 0.1, None, images=9)
+
+
+def run_result(outcome="rejected", version=None):
+    return RunResult(
+        outcome=outcome,
+        version=version,
+        compared_with=None,
+        dataset="d",
+        run_id="r",
+        report="report.html",
+        report_url=None,
+        reasons=[],
+        checks=[Check("accuracy", "Accuracy", True, "It is enough.", 0.9)],
+        more_test_images=None,
+        threshold=0.5,
+        threshold_note="",
+        test_uses=1,
+        test=FIGURES,
+    )
 
 
 def submit(project, outcome, run=None, model=None):

@@ -15,13 +15,13 @@ from defectflow_flows.support.naming import name_run, naming_failure
 
 
 def tagged(project: Project) -> AbstractContextManager[object]:
-    """Around a flow's call. The tag is how its Prefect run is found if it is killed."""
+    """Tag the flow runs that start in the block with the project's folder, so that a killed one is found."""
     return tags(project.place)
 
 
 @contextmanager
 def holding(project: Project) -> Iterator[None]:
-    """Whoever holds the run lock knows that any other run from this folder is dead."""
+    """Hold the project's run lock, and close what earlier runs left open: the holder knows that they are dead."""
     with naming_failure(project.params.model.name), project.lock("run"), explaining_failures():
         name_run(project.params.model.name, "running")
         close_killed_runs(project, scheduled=False)

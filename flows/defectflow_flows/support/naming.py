@@ -1,8 +1,7 @@
 """Naming a flow's run in Prefect's pages after its model and its outcome."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
 from uuid import UUID
 
 import httpx
@@ -10,7 +9,7 @@ from prefect import get_client
 from prefect.exceptions import PrefectException
 from prefect.runtime import flow_run
 
-Result = TypeVar("Result", bound=Mapping[str, Any])
+from defectflow.results.run import RunResult
 
 
 def name_run(model: str, outcome: str, run_id: UUID | None = None) -> None:
@@ -29,8 +28,7 @@ def naming_failure(model: str) -> Iterator[None]:
         raise
 
 
-def named(model: str, result: Result) -> Result:
-    """Name the current flow run after the outcome in a release's `result`, and return that result."""
-    registered = result["outcome"] != "unchanged" and result.get("version")
-    name_run(model, result["outcome"] + (f", version {registered}" if registered else ""))
-    return result
+def name_after_result(model: str, result: RunResult) -> None:
+    """Name the current flow run after a release's outcome, and the version that it registered."""
+    is_registered = result.outcome != "unchanged" and result.version is not None
+    name_run(model, f"{result.outcome}, version {result.version}" if is_registered else result.outcome)

@@ -19,7 +19,7 @@ from urllib.parse import quote
 
 
 def environment(home: Path) -> dict[str, str]:
-    """For a server whose state is in `home`, unless the user's environment says otherwise."""
+    """Return the environment of a server whose state is in `home`. What the user has set comes first."""
     defaults = {
         "PREFECT_HOME": str(home),
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "1000",  # or task records are lost at exit
@@ -34,9 +34,9 @@ def environment(home: Path) -> dict[str, str]:
 
 @contextmanager
 def embedded_server(home: Path, scheduling: bool = False) -> Iterator[None]:
-    """Enter this before Prefect is imported. It starts nothing if `PREFECT_API_URL` is set.
+    """Run a Prefect server during the block, unless `PREFECT_API_URL` names one.
 
-    Only with `scheduling` does it run the services that start flows on time.
+    Enter it before Prefect is imported. Only with `scheduling` does it run the services that start flows on time.
     """
     os.environ.update(environment(home))
     if os.environ.get("PREFECT_API_URL"):

@@ -17,7 +17,7 @@ _TICK_TAG = "auto-scheduled"  # Prefect's; a run that a person starts from its p
 
 
 def next_tick(timetable: Timetable, after: datetime | None = None) -> datetime:
-    """When Prefect's scheduler will next start a run, by its own reckoning."""
+    """Return the time at which Prefect's scheduler will next start a run, by its own reckoning."""
     try:
         schedule = CronSchedule(cron=timetable.cron, timezone=timetable.timezone)
     except ValueError as error:

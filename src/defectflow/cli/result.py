@@ -1,36 +1,39 @@
 """A run's result in words."""
 
 from pathlib import Path
-from typing import Any
 
 from defectflow.cli.output import figures, print_table, say
+from defectflow.results import to_json
+from defectflow.results.run import RunResult
 
 _COLOURS = {"promoted": "green", "rejected": "red", "inconclusive": "yellow"}
 
 
-def print_result(result: dict[str, Any]) -> None:
-    outcome = result.get("last_outcome", result["outcome"])
-    is_champions_twin = outcome == "promoted" and result["version"] == result["compared_with"]
-    if result["outcome"] == "unchanged" and not is_champions_twin:
+def print_result(result: RunResult) -> None:
+    """Print a run's figures, what became of its candidate, and what to do next."""
+    outcome = result.standing_outcome
+    is_champions_twin = outcome == "promoted" and result.version == result.compared_with
+    if result.outcome == "unchanged" and not is_champions_twin:
         say("unchanged: data, settings and code are as in the last run (--force trains again). Its result was:")
-    if found := result.get("search"):
-        say(f"Trial {found['best']['number']} of {len(found['trials'])} won the search: {found['report']}")
-    shown = figures(result["test"])
-    print_table(["Test images", *shown], [[result["test"]["images"], *shown.values()]])
-    say(f"A part is NG from a score of {result['threshold']:.3f}. {result['threshold_note']}\n")
+    search = result.search
+    if search and search.best:
+        say(f"Trial {search.best.number} of {len(search.trials)} won the search: {search.report}")
+    shown = figures(to_json(result.test))
+    print_table(["Test images", *shown], [[result.test.images, *shown.values()]])
+    say(f"A part is NG from a score of {result.threshold:.3f}. {result.threshold_note}\n")
     title, advice = _title_and_advice(result, outcome, is_champions_twin)
     say(f"{'unchanged' if is_champions_twin else outcome}: {title}.", _COLOURS[outcome])
-    for reason in result["reasons"]:
+    for reason in result.reasons:
         say(f"  {reason}")
-    report = Path(result["report"])
+    report = Path(result.report)
     say(f"Report: {report.relative_to(Path.cwd()) if report.is_relative_to(Path.cwd()) else report}")
     say(f"Next: {advice}")
 
 
-def _title_and_advice(result: dict[str, Any], outcome: str, is_champions_twin: bool) -> tuple[str, str]:
+def _title_and_advice(result: RunResult, outcome: str, is_champions_twin: bool) -> tuple[str, str]:
     """Say what became of the version, and what has become of it since."""
-    version = result["version"]
-    champion = result["champion"]
+    version = result.version
+    champion = result.champion
     if outcome == "rejected":
         return "no version was registered", "see the report's escapes and false alarms"
     if version == champion:
@@ -42,6 +45,6 @@ def _title_and_advice(result: dict[str, Any], outcome: str, is_champions_twin: b
         return f"version {version} was replaced after that run, and {now} now", "defectflow models shows who and why"
     approval = f"defectflow approve {version} --reason ..."
     title = f"version {version} became challenger"
-    if result["more_test_images"]:
+    if result.more_test_images:
         return title, f"add test images, or {approval}"
     return title, f"see the reasons above; to ship it on your own authority, {approval}"

@@ -1,14 +1,13 @@
 """The run command."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, plain, print_json
 from defectflow.cli.result import print_result
-
-if TYPE_CHECKING:
-    from defectflow.project import Project
+from defectflow.results import from_json
+from defectflow.results.run import RunResult
 
 NOT_PROMOTED = 3
 
@@ -22,6 +21,7 @@ def run(
     from defectflow.project import Project
     from defectflow.steps.preflight import require_trainable, require_unix
     from defectflow.stores.dvc_setup import configure_dvc
+    from defectflow.stores.last_run import recall
     from defectflow.stores.redundancy import single_copy_warning
 
     require_unix("Training")
@@ -30,26 +30,19 @@ def run(
     with project.lock("run"):
         configure_dvc(project)
         needs_flow = force or project.params.data.source or project.unfinished.exists()
-        result = None if needs_flow else _last_result(project)
+        result = None if needs_flow else recall(project, project.data_status())
         if result is None:
             from defectflow.cli.progress import running_flow
 
             with running_flow(project):
                 from defectflow_flows import release
 
-                result = release.run(project.root, overrides, force)
-    if warning := single_copy_warning(project):
+                result = from_json(RunResult, release.run(project.root, overrides, force))
+    warning = single_copy_warning(project)
+    if warning:
         typer.secho(plain(warning), fg="yellow", err=True)
     if as_json:
         print_json(result)
     else:
         print_result(result)
-    raise typer.Exit(0 if result.get("last_outcome", result["outcome"]) == "promoted" else NOT_PROMOTED)
-
-
-def _last_result(project: "Project") -> dict[str, Any] | None:
-    """Return the last run's result if nothing has changed, with the champion of now: a person may have moved it."""
-    from defectflow.stores.champion import current_champion
-
-    result = project.unchanged("status", project.data_status())
-    return result | {"champion": current_champion(project)} if result else None
+    raise typer.Exit(0 if result.standing_outcome == "promoted" else NOT_PROMOTED)

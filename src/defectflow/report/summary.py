@@ -1,18 +1,19 @@
 """The gate's table in Markdown, for Prefect's pages."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+
+from defectflow.results.run import RunResult
 
 _RESULTS = {True: "passed", False: "**failed**", None: "not measurable"}
 
 
-def markdown(result: Mapping[str, Any]) -> str:
-    version = f", as version {result['version']}" if result["version"] else ""
-    report = f"[The report]({url})" if (url := result["report_url"]) else f"The report: {_text(result['report'])}"
-    rows = (f"| {_text(c['title'])} | {_RESULTS[c['passed']]} | {_text(c['message'])} |" for c in result["checks"])
+def markdown(result: RunResult) -> str:
+    """Write a run's outcome, its reasons and its checks, with a link to the report."""
+    version = f", as version {result.version}" if result.version else ""
+    report = f"[The report]({result.report_url})" if result.report_url else f"The report: {_text(result.report)}"
+    rows = (f"| {_text(check.title)} | {_RESULTS[check.passed]} | {_text(check.message)} |" for check in result.checks)
     table = "\n".join(["| Check | Result | Why |", "|---|---|---|", *rows])
-    return "\n\n".join([f"# {result['outcome'].capitalize()}{version}", *map(_text, result["reasons"]), table, report])
+    return "\n\n".join([f"# {result.outcome.capitalize()}{version}", *map(_text, result.reasons), table, report])
 
 
 def _text(value: str) -> str:

@@ -9,7 +9,10 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar, Union, get_args, get_origin, get_type_hints, overload
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 JsonObject = dict[str, Any]
 """Values that are truly free-form: parsed JSON, or a user's settings by `section.key`."""
@@ -21,9 +24,13 @@ OPTIONAL = {"json": "optional"}
 INLINE = {"json": "inline"}
 """Marks a mapping whose entries stand beside the other fields. In reading, it takes the keys that they do not."""
 
-Record = TypeVar("Record")
+Record = TypeVar("Record", bound="DataclassInstance")
 
 
+@overload
+def to_json(value: "DataclassInstance") -> JsonObject: ...
+@overload
+def to_json(value: object) -> Any: ...
 def to_json(value: object) -> Any:
     """Convert a record, or a collection of records, to plain dicts and lists. NaN and infinity become None."""
     if is_dataclass(value) and not isinstance(value, type):
@@ -51,7 +58,7 @@ def from_json(record_type: type[Record], stored: Mapping[str, object]) -> Record
     """
     hints = get_type_hints(record_type)
     values = {}
-    for field in fields(record_type):  # type: ignore[arg-type]
+    for field in fields(record_type):
         if field.metadata == INLINE:
             values[field.name] = {key: entry for key, entry in stored.items() if key not in hints}
         elif field.name in stored:

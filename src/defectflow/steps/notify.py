@@ -8,9 +8,11 @@ import urllib.error
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from defectflow.errors import InputError, OutageError, ServiceError, without_passwords
+from defectflow.results import to_json
+from defectflow.results.run import RunResult
+from defectflow.results.webhook import FailureMessage, Message, OutcomeMessage
 
 VARIABLE = "DEFECTFLOW_WEBHOOK_URL"
 _TIMEOUT = 8
@@ -19,30 +21,36 @@ _MAX_ERROR = 2000
 
 
 def webhook() -> str | None:
-    """Such a URL is a secret, so it is no setting and appears in no message."""
+    """Return the webhook's URL, if one is set. It is a secret, so it is no setting and appears in no message."""
     url = os.environ.get(VARIABLE, "").strip()
     if url and not (url.startswith(("http://", "https://")) and url.isascii() and url.isprintable() and " " not in url):
         raise InputError(f"{VARIABLE} must be a URL that starts with http:// or https://, without spaces.")
     return url or None
 
 
-def outcome_message(model: str, result: dict[str, Any]) -> dict[str, Any]:
-    report = result.get("report_url") or Path(result["report"]).as_uri()
-    facts = {key: result.get(key) for key in ("outcome", "last_outcome", "version", "dataset", "test", "reasons")}
-    return {
-        "text": _inert(f"{model}: {result['outcome']}. Report: {report}"),
-        "model": model,
-        "report": report,
-        **facts,
-    }
+def outcome_message(model: str, result: RunResult) -> OutcomeMessage:
+    """Make the message for a run that reached its end."""
+    report = result.report_url or Path(result.report).as_uri()
+    return OutcomeMessage(
+        text=_inert(f"{model}: {result.outcome}. Report: {report}"),
+        model=model,
+        report=report,
+        outcome=result.outcome,
+        last_outcome=result.last_outcome,
+        version=result.version,
+        dataset=result.dataset,
+        test=result.test,
+        reasons=result.reasons,
+    )
 
 
-def failure_message(model: str, error: object) -> dict[str, Any]:
+def failure_message(model: str, error: object) -> FailureMessage:
+    """Make the message for a run that failed or was stopped."""
     cause = without_passwords(error)[:_MAX_ERROR]
-    return {"text": _inert(f"{model}: the run failed. {cause}"), "model": model, "outcome": "failed", "error": cause}
+    return FailureMessage(text=_inert(f"{model}: the run failed. {cause}"), model=model, error=cause)
 
 
-def notify(message: dict[str, Any]) -> None:
+def notify(message: Message) -> None:
     """Send `message` to the webhook, if there is one. After an outage it is tried again."""
     url = webhook()
     if url is None:
@@ -55,8 +63,8 @@ def notify(message: dict[str, Any]) -> None:
     _post(url, message)
 
 
-def _post(url: str, message: dict[str, Any]) -> None:
-    request = urllib.request.Request(url, json.dumps(message).encode(), {"Content-Type": "application/json"})
+def _post(url: str, message: Message) -> None:
+    request = urllib.request.Request(url, json.dumps(to_json(message)).encode(), {"Content-Type": "application/json"})
     try:
         urllib.request.urlopen(request, timeout=_TIMEOUT).close()
     except urllib.error.HTTPError as error:

@@ -1,26 +1,30 @@
 """The step that carries the gate's decision out in the registry."""
 
 from dataclasses import replace
-from typing import Any
 
 from defectflow.config.loading import flatten
-from defectflow.evaluation.gate import Decision
 from defectflow.project import code_version
+from defectflow.results import to_json
 from defectflow.results.models import VersionFacts
 from defectflow.runtime import Card
 from defectflow.steps import share
+from defectflow.steps.gate import GateResult
 from defectflow.steps.job import Job
 from defectflow.stores.registry import Registration, Registry
 
+_BY_CLASS = ("ap50", "miss_rate")
+"""The figures that may be too long for a tag."""
 
-def register(job: Job, decision: Decision, champion: int | None, test: dict[str, Any]) -> Registration:
+
+def register(job: Job, card: Card, gated: GateResult, champion: int | None) -> Registration:
     """Register the candidate, unless it is rejected or registered already. Returns the final decision and version."""
+    decision = gated.decision
     facts = VersionFacts(
         dataset=job.dataset_hash,
         code=code_version(),
         settings=flatten(job.project.params),
-        test={key: value for key, value in test.items() if not isinstance(value, dict)},
-        fingerprint=Card.load(job.model).fingerprint,
+        test={key: value for key, value in to_json(gated.figures).items() if key not in _BY_CLASS},
+        fingerprint=card.fingerprint,
     )
     if decision.outcome == "promoted":
         share.prepare_promotion(job.project, job.dataset_hash)
