@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import loky
 import numpy as np
 import platformdirs
@@ -20,7 +21,7 @@ from defectflow.data.splits.likeness import SIDE, thumbnail
 from defectflow.runtime.batch import WORKERS
 from defectflow.runtime.images import ImageError, read_bytes, read_image
 
-_CACHE_FILE = "images-2.sqlite"  # a new name whenever Probe, the thumbnail or what the decoder accepts changes
+_CACHE_FILE = "images-3.sqlite"  # a new name whenever Probe, the thumbnail or what the decoder accepts changes
 _CHUNK = 128
 _WORTH_PROCESSES = 1000  # images. Threads start sooner, but contend for the interpreter with the reading of labels
 
@@ -34,6 +35,8 @@ class Probe(NamedTuple):
     digest: str = ""
     """Of the upright pixels, so a change of metadata or of lossless format keeps it."""
     thumbnail: bytes = bytes(SIDE * SIDE)
+    colours: bytes = bytes(24)
+    """Six float32 values: the mean of each channel, then the standard deviation of each."""
     damage: str | None = None
 
 
@@ -48,7 +51,7 @@ def probe_images(root: Path, files: Sequence[str]) -> tuple[list[Probe], NDArray
         for chunk in pool.map(partial(_probe_all, root), chunks):
             with suppress(sqlite3.Error), cache:
                 new = [(key, *probe) for key, probe in chunk if key]
-                cache.executemany("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?)", new)
+                cache.executemany("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?)", new)
             for _, probe in chunk:
                 thumbnails[len(probes)].flat = np.frombuffer(probe.thumbnail, np.uint8)
                 probes.append(probe._replace(thumbnail=b""))
@@ -86,4 +89,6 @@ def _probe(path: Path, cache: sqlite3.Connection) -> tuple[str | None, Probe]:
         return None, Probe(damage=str(error))
     height, width = image.shape[:2]
     digest = xxhash.xxh3_128_hexdigest(image.data, seed=width)[:24]
-    return key, Probe(width, height, 8 * image.itemsize, digest, thumbnail(image).tobytes())
+    sparse = image[:: height // SIDE + 1, :: width // SIDE + 1].astype(np.float32)
+    colours = np.concatenate(cv2.meanStdDev(sparse), dtype=np.float32).tobytes()
+    return key, Probe(width, height, 8 * image.itemsize, digest, thumbnail(image).tobytes(), colours)

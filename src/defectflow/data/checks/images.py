@@ -49,7 +49,7 @@ _CONFLICT = Rule(
     "conflicting-copies",
     "warning",
     "opposite",
-    "Set aside: it is identical to {opposite}, but only one of them has a defect box.",
+    "Set aside: it is identical to {opposite}, but only {boxed} has a defect box.",
 )
 
 
@@ -77,7 +77,8 @@ def screen_images(
     usable = images[images.reason.isna()]
     first_files = usable.groupby(["digest", "defective"]).file.first()
     opposite = first_files.reindex(pd.MultiIndex.from_arrays([usable.digest, ~usable.defective])).to_numpy()
-    conflicts = apply_rules(usable.assign(opposite=opposite), [_CONFLICT], tables.findings)[_CONFLICT.name]
+    compared = usable.assign(opposite=opposite, boxed=usable.file.where(usable.defective, opposite))
+    conflicts = apply_rules(compared, [_CONFLICT], tables.findings)[_CONFLICT.name]
     images.loc[usable.index[conflicts], "reason"] = _CONFLICT.name
 
     if params.unlabelled and unlabelled.any():
