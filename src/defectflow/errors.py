@@ -16,5 +16,5 @@ class OutageError(ServiceError):
 
 
 def without_passwords(message: object) -> str:
-    """A library's message may quote a URL with one."""
+    """Remove the user names and passwords from the URLs in a message, which a library may quote."""
     return re.sub(r"(?<=://)[^/@\s]+@", "", str(message))

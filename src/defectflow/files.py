@@ -45,6 +45,7 @@ def recover(folder: Path) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """Write a text file so that a reader finds the old content or the new, never a part."""
     with staged(path) as draft:
         draft.write_text(text, encoding="utf-8")
 

@@ -33,9 +33,10 @@ REPEATED = {"outcome": "unchanged", "last_outcome": "promoted"}
         (REPEATED | {"champion": None}, "there is no champion", "pull"),
         (REPEATED | {"compared_with": 2}, "unchanged: version 2 stays champion", "as in the last run"),
         (REPEATED | {"last_outcome": "inconclusive"}, "made it champion since", "approve"),
-        ({"outcome": "inconclusive", "champion": 1}, "approve 2", "add test images"),
-        ({"outcome": "inconclusive", "champion": 1, "more_test_images": 80}, "add test images", "pull"),
+        ({"outcome": "inconclusive", "champion": 1}, "approve 2", "add labelled images"),
+        ({"outcome": "inconclusive", "champion": 1, "more_test_images": 80}, "add labelled images", "pull"),
         ({"outcome": "rejected", "version": None, "champion": None}, "no version was registered", "champion"),
+        ({"outcome": "rejected", "version": None}, "docs/rejections.md", "approve"),
     ],
 )
 def test_the_words_are_true(capsys, fields, true, false):

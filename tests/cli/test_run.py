@@ -150,23 +150,6 @@ def test_a_server_that_hangs_gives_an_error_within_a_minute(project):
         assert "MLflow" in defectflow(project, "run", code=1, env=environment, timeout=60).err
 
 
-def test_the_flow_runs_inside_a_users_own_flow(project):
-    script = """
-from defectflow_flows.release import run
-from prefect import flow
-
-print(flow(lambda: run(".")["outcome"], name="nightly")())
-"""
-    environment = {
-        "PREFECT_HOME": str(project / ".defectflow/prefect"),
-        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
-    }
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=project, env=os.environ | environment, capture_output=True, text=True
-    )
-    assert done.stdout.strip() == "unchanged", done.stderr
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

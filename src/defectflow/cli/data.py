@@ -14,7 +14,7 @@ from defectflow.results.data import Finding, by_rule
 if TYPE_CHECKING:
     from defectflow.data.dataset import Dataset
 
-_EXAMPLES = 3
+_SHOWN = 3
 _COLOURS = {"error": "red", "warning": "yellow", "info": None}
 
 
@@ -27,7 +27,8 @@ def init(
 
     project = create_project(folder, data)
     say(f"Made the project {project.root}, with {'your data' if data else 'a synthetic sample of weld seams'}.")
-    say(f"Next: {'' if project.root == Path.cwd() else f'cd {shlex.quote(str(folder))} && '}defectflow run")
+    enter = "" if project.root == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
+    say(f"Next: {enter}defectflow {'check' if data else 'run'}")
 
 
 def check(
@@ -126,7 +127,8 @@ def _validated(path: Path | None, overrides: list[str]) -> "Dataset":
 def _print_findings(findings: list[Finding]) -> None:
     for group in by_rule(findings):
         say(f"{group[0].severity}: {group[0].rule} ({len(group)})", _COLOURS[group[0].severity])
-        for finding in group[:_EXAMPLES]:
+        shown = group if len(group) <= _SHOWN + 1 else group[:_SHOWN]  # "and 1 more" would save no line
+        for finding in shown:
             say(f"  {finding}")
-        if len(group) > _EXAMPLES:
-            say(f"  and {len(group) - _EXAMPLES} more")
+        if len(group) > len(shown):
+            say(f"  and {len(group) - len(shown)} more")

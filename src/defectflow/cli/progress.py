@@ -26,20 +26,25 @@ class _Display(logging.Handler):
 
     def __init__(self, bars: Progress) -> None:
         super().__init__()
-        self._bars, self._tenths = bars, -1
+        self._bars = bars
+        self._tenths = -1
         self._task = bars.add_task("start", total=None, note="")
 
     def emit(self, record: logging.LogRecord) -> None:
-        message, step, done = plain(record.getMessage()), vars(record).get("step"), vars(record).get("done")
+        message = plain(record.getMessage())
+        step = vars(record).get("step")
+        done = vars(record).get("done")
         if step is not None:
             self.finish()
             self._task = self._bars.add_task(step, total=None, note="")
-            self._tenths, message = -1, f"{step}..."
+            self._tenths = -1
+            message = f"{step}..."
         elif done is not None:
             self._bars.update(self._task, total=1, completed=done, note=message)
             if int(done * 10) == self._tenths:
                 return
-            self._tenths, message = int(done * 10), f"  {done:.0%}, {message}"
+            self._tenths = int(done * 10)
+            message = f"  {done:.0%}, {message}"
         if self._bars.disable or (step is None and done is None):
             self._bars.console.print(message)
 
@@ -49,7 +54,7 @@ class _Display(logging.Handler):
 
 @contextmanager
 def running_flow(project: Project) -> Iterator[None]:
-    """Around a flow's import and call: its Prefect server, its progress, and a message for any failure."""
+    """Give the flow in the block a Prefect server and a progress display, and explain any failure."""
     log = project.state / "run.log"
     _require_room(project)
     try:
@@ -68,7 +73,8 @@ def running_flow(project: Project) -> Iterator[None]:
 
 
 def _require_room(project: Project) -> None:
-    if (free := shutil.disk_usage(project.state).free) < _MIN_FREE:
+    free = shutil.disk_usage(project.state).free
+    if free < _MIN_FREE:
         raise ServiceError(
             f"The disk of {project.root} is full: {free / 1e6:.0f} MB are left. "
             "Make room and run again; finished training is kept."
@@ -87,7 +93,8 @@ def _showing_progress(log: Path) -> Iterator[None]:
         )
         quiet = {"redirect_stdout": False, "redirect_stderr": False, "disable": not console.is_terminal}
         with Progress(*columns, console=console, refresh_per_second=2, **quiet) as bars:  # type: ignore[arg-type]
-            logger, display = logging.getLogger("defectflow.progress"), _Display(bars)
+            logger = logging.getLogger("defectflow.progress")
+            display = _Display(bars)
             logger.setLevel(logging.INFO)
             logger.addHandler(display)
             try:

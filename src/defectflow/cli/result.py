@@ -35,7 +35,8 @@ def _title_and_advice(result: RunResult, outcome: str, is_champions_twin: bool) 
     version = result.version
     champion = result.champion
     if outcome == "rejected":
-        return "no version was registered", "see the report's escapes and false alarms"
+        advice = "see the report's escapes and false alarms, and look the reason up in docs/rejections.md"
+        return "no version was registered", advice
     if version == champion:
         if outcome == "inconclusive":
             return f"version {version} was challenger, and a person has made it champion since", "defectflow pull DIR"
@@ -46,5 +47,5 @@ def _title_and_advice(result: RunResult, outcome: str, is_champions_twin: bool) 
     approval = f"defectflow approve {version} --reason ..."
     title = f"version {version} became challenger"
     if result.more_test_images:
-        return title, f"add test images, or {approval}"
+        return title, f"add labelled images to data/, or {approval}"
     return title, f"see the reasons above; to ship it on your own authority, {approval}"

@@ -25,6 +25,7 @@ Origin = Annotated[
 
 @contextmanager
 def opened_registry(overrides: list[str] | None, name: str | None = None) -> Iterator["Registry"]:
+    """Open the registry of the current project, or of the model with this `name` on the environment's server."""
     from defectflow.config.loading import read_values
     from defectflow.project import PARAMS_FILE, Project
 
@@ -51,6 +52,7 @@ def opened_registry(overrides: list[str] | None, name: str | None = None) -> Ite
 
 @contextmanager
 def opened_source(overrides: list[str] | None, name: str | None, origin: str | None) -> Iterator["Source"]:
+    """Open the S3 prefix `origin` as a source of models, or else the registry."""
     if origin and name:
         raise InputError("Give --from or --name, not both. An S3 prefix holds one model.")
     if origin:

@@ -11,6 +11,7 @@ _NAMED = 5
 
 
 def ingest(project: Project, url: str) -> None:
+    """Bring new and changed files from `data.source` into `data/`."""
     from defectflow.stores import ingesting
 
     count, saved = ingesting.ingest(project, url)
@@ -19,19 +20,21 @@ def ingest(project: Project, url: str) -> None:
         progress.info(f"They replaced {len(saved)} files that were edited here, which are kept, such as {saved[0]}")
 
 
-def push(project: Project, version: str) -> None:
+def push(project: Project, dataset_hash: str) -> None:
     """Make sure that `data.remote`, if it is set, holds the dataset version whole."""
     if project.params.data.remote:
         from defectflow.stores import backup
 
-        if mended := backup.push(project, version):
+        mended = backup.push(project, dataset_hash)
+        if mended:
             named = "; ".join(f"{file} was {fault}" for file, fault in sorted(mended.items())[:_NAMED])
             progress.warning(f"Sent {len(mended)} files to data.remote again: {named}.")
 
 
 def publish(project: Project) -> int | None:
     """Make `model.publish`, if it is set, point to the champion."""
-    if not (url := project.params.model.publish):
+    url = project.params.model.publish
+    if not url:
         return None
     from defectflow.stores.publishing import Publisher
 
@@ -42,9 +45,9 @@ def publish(project: Project) -> int | None:
         raise type(error)(f"The champion could not be published. {advice} {error}") from error
 
 
-def prepare_promotion(project: Project, dataset: str) -> None:
-    """No model becomes champion while its data has no sound copy, or while it could not be published."""
-    push(project, dataset)
+def prepare_promotion(project: Project, dataset_hash: str) -> None:
+    """Refuse a promotion while the model's data has no sound copy, or while it could not be published."""
+    push(project, dataset_hash)
     _require_own_prefix(project)
 
 
@@ -56,7 +59,8 @@ def prepare_run(project: Project) -> None:
 
 
 def _require_own_prefix(project: Project) -> None:
-    if url := project.params.model.publish:
+    url = project.params.model.publish
+    if url:
         from defectflow.stores.publishing import Publisher
 
         Publisher(Registry(project), url).require_own()

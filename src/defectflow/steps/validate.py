@@ -14,9 +14,9 @@ _TOLD = ("changes", "confirmed-labels", "unlabelled-good", "split-ratio")
 
 
 def validate(job: Job) -> None:
-    """Validate and split the job's version, and send it to `data.remote`.
+    """Validate and split the job's dataset version, and send it to `data.remote`.
 
-    Only a version that passes enters the ledger, so a fault stops every run until it is mended. An interrupted
+    Only data that passes enters the ledger, so a fault stops every run until it is mended. An interrupted
     job is validated again if the project's ledger has changed since: the project's is the newer.
     """
     own_ledger = job.folder / job.project.ledger.name

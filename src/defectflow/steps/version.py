@@ -1,4 +1,4 @@
-"""The step that freezes the data as a version."""
+"""The step that freezes the data as a dataset version."""
 
 from defectflow.project import Project, digest
 from defectflow.steps.job import Job
@@ -6,7 +6,7 @@ from defectflow.stores import versioning
 
 
 def version(project: Project, kind: str = "run", *identity: object) -> Job:
-    """The job is named after its settings, code and data, and after `identity`."""
-    hashed = versioning.add_version(project)
-    folder = project.state / "jobs" / kind / digest(project.job_digest(), hashed, identity)
-    return Job(project, hashed, versioning.freeze(project, hashed), folder)
+    """Freeze the data as a dataset version, in a job named after that, the settings, the code and `identity`."""
+    dataset_hash = versioning.add_version(project)
+    folder = project.state / "jobs" / kind / digest(project.job_digest(), dataset_hash, identity)
+    return Job(project, dataset_hash, versioning.freeze(project, dataset_hash), folder)

@@ -18,40 +18,46 @@ from defectflow.stores.s3 import for_each
 from defectflow.stores.versioning import cached, repository, require_remote
 
 
-def verify(project: Project, version: str) -> dict[str, str]:
-    """For each file that is not whole in the remote, whether it is "missing" or "damaged"."""
-    with _stores(project, version) as (_, remote, names):
+def verify(project: Project, dataset_hash: str) -> dict[str, str]:
+    """Return each file of a dataset version that is not whole in the remote, as "missing" or "damaged"."""
+    with _stores(project, dataset_hash) as (_, remote, names):
         return {names[md5]: fault for md5, fault in _faults(remote, list(names)).items()}
 
 
-def push(project: Project, version: str) -> dict[str, str]:
+def push(project: Project, dataset_hash: str) -> dict[str, str]:
     """Send all that `verify` would name, and verify that. Returns what had been lost there since an earlier push."""
-    with _stores(project, version) as (dvc, remote, names):
-        if not (faults := _faults(remote, list(names))):
+    with _stores(project, dataset_hash) as (dvc, remote, names):
+        faults = _faults(remote, list(names))
+        if not faults:
             return {}
-        paths = {md5: str(cached(project, dvc, version, md5, names[md5])) for md5 in faults}
+        paths = {md5: str(cached(project, dvc, dataset_hash, md5, names[md5])) for md5 in faults}
         # The file list goes last, since DVC takes it to mean that all is there.
-        for batch in (faults.keys() - {version}, faults.keys() & {version}):
+        for batch in (faults.keys() - {dataset_hash}, faults.keys() & {dataset_hash}):
             for_each(lambda md5: remote.fs.put_file(paths[md5], remote.oid_to_path(md5)), batch)
-        if left := _faults(remote, list(faults)):
+        left = _faults(remote, list(faults))
+        if left:
             raise ServiceError(f"{names[min(left)]} is still {left[min(left)]} in data.remote after it was sent.")
-    is_new = faults.get(version) == "missing"
+    is_new = faults.get(dataset_hash) == "missing"
     return {names[md5]: fault for md5, fault in faults.items() if fault == "damaged" or not is_new}
 
 
-def unsent(project: Project, versions: Collection[str]) -> list[str]:
-    """Return those of `versions` that DVC's cache has and that `data.remote` has never been sent."""
+def unsent(project: Project, dataset_hashes: Collection[str]) -> list[str]:
+    """Return those dataset versions that DVC's cache has and that `data.remote` has never been sent."""
     with _remote(project, "the earlier datasets") as (dvc, remote):
-        here = [version for version in sorted(versions) if Path(dvc.cache.local.oid_to_path(version)).exists()]
-        return [version for version in here if not remote.fs.exists(remote.oid_to_path(version))]
+        here = [
+            dataset_hash
+            for dataset_hash in sorted(dataset_hashes)
+            if Path(dvc.cache.local.oid_to_path(dataset_hash)).exists()
+        ]
+        return [dataset_hash for dataset_hash in here if not remote.fs.exists(remote.oid_to_path(dataset_hash))]
 
 
 @contextmanager
-def _stores(project: Project, version: str) -> Iterator[tuple[Any, Any, dict[str, str]]]:
+def _stores(project: Project, dataset_hash: str) -> Iterator[tuple[Any, Any, dict[str, str]]]:
     """DVC's repository and remote, and a file name for each of the version's hashes."""
-    with _remote(project, f"dataset {version}") as (dvc, remote):
-        listed = json.loads(cached(project, dvc, version, version, "The file list").read_bytes())
-        yield dvc, remote, {entry["md5"]: entry["relpath"] for entry in listed} | {version: "The file list"}
+    with _remote(project, f"dataset {dataset_hash}") as (dvc, remote):
+        listed = json.loads(cached(project, dvc, dataset_hash, dataset_hash, "The file list").read_bytes())
+        yield dvc, remote, {entry["md5"]: entry["relpath"] for entry in listed} | {dataset_hash: "The file list"}
 
 
 @contextmanager
@@ -71,13 +77,15 @@ def _remote(project: Project, subject: str) -> Iterator[tuple[Any, Any]]:
 
 def _faults(remote: Any, hashes: list[str]) -> dict[str, str]:
     """S3 lists the MD5 of most objects. Any other is read."""
-    listing, faults = None, {}
+    listing = None
+    faults = {}
     if remote.fs.protocol == "s3":
         remote.fs.fs.invalidate_cache()
         listing = remote.fs.fs.find(remote.path, detail=True)
 
     def check(md5: str) -> None:
-        path, wanted = remote.oid_to_path(md5), md5.removesuffix(".dir")
+        path = remote.oid_to_path(md5)
+        wanted = md5.removesuffix(".dir")
         if not (remote.fs.exists(path) if listing is None else path in listing):
             faults[md5] = "missing"
         elif listing is None or listing[path].get("ETag", "").strip('"') != wanted:

@@ -16,8 +16,9 @@ from defectflow.stores.s3 import Prefix, for_each, stays_inside
 
 
 def ingest(project: Project, url: str) -> tuple[int, list[Path]]:
-    """Returns how many files were fetched, and where the local edits that they replaced have been put."""
-    source, record = Prefix(url), project.state / "source.json"
+    """Fetch new and changed files. Returns their number, and where the local edits that they replaced now are."""
+    source = Prefix(url)
+    record = project.state / "source.json"
     # For each file: the object's stamp, and the file's status, when it was fetched.
     known: dict[str, list[str]] = json.loads(record.read_bytes()) if record.exists() else {}
     wanted = _files(source)
@@ -25,7 +26,8 @@ def ingest(project: Project, url: str) -> tuple[int, list[Path]]:
         n: stamp for n, stamp in wanted.items() if known.get(n, [""])[0] != stamp or not (project.data / n).is_file()
     }
     changed = _make_way(project.data, stale)
-    aside, saved = project.state / "replaced" / time.strftime("%Y%m%d-%H%M%S"), []
+    aside = project.state / "replaced" / time.strftime("%Y%m%d-%H%M%S")
+    saved = []
 
     def fetch(name: str) -> None:
         path = project.data / name

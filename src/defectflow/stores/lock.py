@@ -22,6 +22,7 @@ _WORKING_SHARE = 0.25  # of the lease; the rest is for the last request, with it
 
 
 def registered(client: MlflowClient, name: str) -> RegisteredModel | None:
+    """Return the registered model of this name, or None if there is none."""
     try:
         return client.get_registered_model(name)
     except MlflowException as error:
@@ -32,8 +33,10 @@ def registered(client: MlflowClient, name: str) -> RegisteredModel | None:
 
 @contextmanager
 def exclusive(client: MlflowClient, name: str) -> Iterator[Callable[[], None]]:
-    """Yields a check, to be called before each write that must not happen once the lock may have been taken over."""
-    token, watched, since = secrets.token_hex(6), None, 0.0
+    """Hold the lock of this name. Yields a check, to call before each write that needs the lock to be held still."""
+    token = secrets.token_hex(6)
+    watched = None
+    since = 0.0
     while True:
         asked = time.monotonic()
         try:
@@ -43,10 +46,12 @@ def exclusive(client: MlflowClient, name: str) -> Iterator[Callable[[], None]]:
             # The second is MLflow's answer if the lock goes while it is looking up what the name collides with.
             if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST"):
                 raise
-        if (holder := _holder(client, name)) == token:  # the answer was lost, and the request repeated
+        holder = _holder(client, name)
+        if holder == token:  # the answer was lost, and the request repeated
             break
         if holder != watched:
-            watched, since = holder, time.monotonic()
+            watched = holder
+            since = time.monotonic()
         elif holder and time.monotonic() - since > LEASE:
             with exclusive(client, f"{name}.{holder}"):  # or a second breaker could delete the first one's new lock
                 _release(client, name, holder)

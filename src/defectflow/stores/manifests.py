@@ -14,6 +14,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Manifest:
+    """A published version's name, number and files."""
+
     name: str
     version: int
     files: dict[str, str]
@@ -45,7 +47,7 @@ class Manifest:
 
     @property
     def checksum(self) -> str:
-        """What tells this model from any other. Its card names the run that made it."""
+        """A text that tells this model from any other, since its card names the run that made it."""
         return f"{self.files.get(CARD_FILE)} {self.files.get(NETWORK_FILE)}"
 
 

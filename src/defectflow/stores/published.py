@@ -12,15 +12,17 @@ MAX_RECORD = 2**20
 
 
 def manifest_name(version: int) -> str:
+    """Return the name of a version's manifest below the prefix."""
     return f"versions/{version}.json"
 
 
 def file_name(version: int, path: str) -> str:
+    """Return the name of one of a version's files below the prefix."""
     return f"versions/{version}/{path}"
 
 
 class Published:
-    """A source of models."""
+    """The models that have been published under one S3 prefix."""
 
     def __init__(self, url: str) -> None:
         self.name = url
@@ -41,7 +43,9 @@ class Published:
                 raise ModelError(f"{path} does not match its checksum")
 
     def manifest(self, name: str) -> Manifest | None:
-        if (content := self.prefix.read(name, MAX_RECORD)) is None:
+        """Read the manifest of this name, or return None if there is none."""
+        content = self.prefix.read(name, MAX_RECORD)
+        if content is None:
             return None
         try:
             return Manifest.parse(content)
@@ -49,6 +53,7 @@ class Published:
             raise ServiceError(f"{name} in {self.name} cannot be used: {error}") from error
 
     def _version(self, version: int) -> Manifest:
-        if not (manifest := self.manifest(manifest_name(version))):
+        manifest = self.manifest(manifest_name(version))
+        if not manifest:
             raise InputError(f"{self.name} has no version {version}. Only those that were champion are published.")
         return manifest

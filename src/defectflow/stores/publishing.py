@@ -40,7 +40,8 @@ class Publisher:
         if pointer and pointer.name != self._registry.name:
             raise InputError(f"model.publish {self._url} belongs to the model {pointer.name}. Choose another prefix.")
         numbers = self._published_versions()
-        if (owner := self._prefix.read(_OWNER, MAX_RECORD)) is not None:
+        owner = self._prefix.read(_OWNER, MAX_RECORD)
+        if owner is not None:
             is_own = owner == self._claim()
         else:  # 0.1.0 claimed nothing, so the models themselves must tell
             is_own = not numbers or any(map(self._is_from_here, reversed(numbers)))
@@ -57,7 +58,8 @@ class Publisher:
     def publish(self) -> int | None:
         """Point to the registry's champion. If that changes meanwhile, a slower writer still ends on the new one."""
         for _ in range(_ROUNDS):
-            if (champion := self._registry.champion()) is None:
+            champion = self._registry.champion()
+            if champion is None:
                 return None
             self.require_own()
             if not self._prefix.create(_OWNER, self._claim()):
@@ -110,12 +112,12 @@ class Publisher:
 
     def _is_from_here(self, version: int) -> bool:
         """Whether a published version is this registry's. If that has deleted it, the run that made it still tells."""
-        if (is_same := self._is_same(version)) is not None:
+        is_same = self._is_same(version)
+        if is_same is not None:
             return is_same
         with suppress(ValueError, KeyError, TypeError):
-            run_id = json.loads(self._prefix.read(file_name(version, CARD_FILE), MAX_RECORD) or b"")["lineage"][
-                "run_id"
-            ]
+            card = json.loads(self._prefix.read(file_name(version, CARD_FILE), MAX_RECORD) or b"")
+            run_id = card["lineage"]["run_id"]
             return self._registry.version_of(run_id) == version or has_run(self._registry.project, run_id)
         return False
 

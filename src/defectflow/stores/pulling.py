@@ -14,6 +14,8 @@ _BYTECODE = "__pycache__"
 
 
 class Source(Protocol):
+    """A place that models can be pulled from: the registry, or an S3 prefix."""
+
     name: str
 
     def champion(self) -> int | None: ...
@@ -29,7 +31,9 @@ def pull(source: Source, folder: Path, version: int | None = None) -> int:
     """Make `folder` a version, by default the champion. An older model there goes only once the new one loads."""
     folder = folder.resolve()
     recover(folder)
-    if version is None and (version := source.champion()) is None:
+    if version is None:
+        version = source.champion()
+    if version is None:
         raise InputError(f"{source.name} has no champion yet. 'defectflow models' lists the registry's versions.")
     if folder.is_file() or (_content(folder) and not (folder / CARD_FILE).is_file()):
         raise InputError(f"{folder} holds something other than a model. Pull into a new folder.")
@@ -39,7 +43,8 @@ def pull(source: Source, folder: Path, version: int | None = None) -> int:
             Inspector.load(draft, threads=1)
         except ModelError as error:
             raise ServiceError(f"Version {version} of {source.name} is damaged where it is stored: {error}") from error
-        if foreign := sorted(_content(folder) - _content(draft)):
+        foreign = sorted(_content(folder) - _content(draft))
+        if foreign:
             raise InputError(f"{folder} also holds {foreign[0]}, which is no part of a model. Move that out first.")
         _carry_hidden(folder, draft)
     return version

@@ -28,8 +28,11 @@ Item = TypeVar("Item")
 
 
 class Prefix:
+    """The objects under one S3 prefix. Every failure becomes an error that names the address."""
+
     def __init__(self, url: str) -> None:
-        if not (parts := S3_URL.fullmatch(url)):
+        parts = S3_URL.fullmatch(url)
+        if not parts:
             raise InputError(f"{url:.200} is not an S3 prefix. Write it as s3://bucket/path.")
         self.url = url
         self._bucket = parts[1]
@@ -52,7 +55,7 @@ class Prefix:
                     yield entry["Key"].removeprefix(self._prefix), f"{entry['ETag']} {entry['Size']}"
 
     def read(self, name: str, limit: int) -> bytes | None:
-        """At most `limit` bytes; None if there is no such object."""
+        """Return at most `limit` bytes of an object, or None if there is no such object."""
         with self._explaining():
             try:
                 return bytes(self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read(limit))
@@ -64,6 +67,7 @@ class Prefix:
             self._client.put_object(Bucket=self._bucket, Key=self._prefix + name, Body=content)
 
     def holds(self, name: str, content: bytes) -> bool:
+        """Tell whether an object has exactly this content."""
         return self.read(name, len(content) + 1) == content
 
     def require_intact(self, name: str, content: bytes) -> None:
@@ -75,7 +79,8 @@ class Prefix:
 
     def create(self, name: str, content: bytes) -> bool:
         """Write an object unless there is one. Returns whether it has this content now."""
-        if (existing := self.read(name, len(content) + 1)) is not None:
+        existing = self.read(name, len(content) + 1)
+        if existing is not None:
             return existing == content
         with self._explaining(name):
             try:
@@ -118,7 +123,7 @@ def _status(error: ClientError) -> int:
 
 
 def for_each(transfer: Callable[[Item], Any], items: Iterable[Item]) -> None:
-    """Several at a time. The first failure stops those that have not begun."""
+    """Transfer several items at a time. The first failure stops those that have not begun."""
     with ThreadPoolExecutor(_THREADS) as pool:
         for _ in pool.map(transfer, items):
             pass
@@ -130,5 +135,5 @@ def stays_inside(name: str) -> bool:
 
 
 def is_plain(name: str) -> bool:
-    """Whether that holds on Windows too, where a name can be a drive, a device, a stream or another file's alias."""
+    """Tell whether a name stays inside its folder on Windows too, where it could be a drive, device or stream."""
     return stays_inside(name) and not any(map(_NOT_ON_WINDOWS.search, name.split("/")))

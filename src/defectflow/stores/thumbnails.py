@@ -23,6 +23,8 @@ _NOTE = "Thumbnails of training images. The gate needs them to know copies of im
 
 
 class ThumbnailStore:
+    """The thumbnails that the runs of one model share."""
+
     def __init__(self, project: Project) -> None:
         self._project = project.changed({"model.name": f"{project.params.model.name[:180]}.thumbnails"})
 

@@ -60,7 +60,7 @@ def current_user() -> str:
 
 
 class Run:
-    """One MLflow run, to log to and to read from."""
+    """An MLflow run, to log to and to read from."""
 
     def __init__(self, project: Project, run_id: str) -> None:
         self.id = run_id

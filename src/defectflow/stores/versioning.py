@@ -19,12 +19,14 @@ from defectflow.data.listing import list_files
 from defectflow.errors import InputError, ServiceError
 from defectflow.files import remove, staged
 from defectflow.project import Project
+from defectflow.results import JsonObject
 from defectflow.stores.dvc_setup import POINTER_PATTERNS, REMOTE, configure_dvc, remote_url
 
 
 def require_remote(project: Project) -> None:
-    """DVC keeps trying an S3 server that is down for minutes, so it is asked first."""
-    if (url := project.params.data.remote or "").startswith("s3://"):
+    """Fail at once if `data.remote` is an S3 server that is down. DVC would keep trying for minutes."""
+    url = project.params.data.remote or ""
+    if url.startswith("s3://"):
         from defectflow.stores.s3 import Prefix
 
         Prefix(url).require_reachable()
@@ -42,18 +44,19 @@ def repository(project: Project) -> Iterator[Any]:
     parent = None if "$" in str(project.state) else project.state  # that store expands variables in its path
     with project.lock("dvc", seconds=600), tempfile.TemporaryDirectory(dir=parent, prefix="dvc-") as hashes:
         configure_dvc(project)
-        config: dict[str, Any] = {
+        config: JsonObject = {
             "core": {"no_scm": True, "site_cache_dir": hashes, "check_update": False, "analytics": False},
             "cache": {"type": "reflink,copy"},  # with links, an edit in place would change old versions
         }
-        if url := remote_url(project):
+        url = remote_url(project)
+        if url:
             config["remote"] = {REMOTE: {"url": url, "verify": True}}
         with Repo(str(project.root), config=config) as dvc:
             yield dvc
 
 
 def add_version(project: Project) -> str:
-    """Put `data/` into DVC's cache and `data.dvc`. Returns the version's hash."""
+    """Put `data/` into DVC's cache and `data.dvc`. Returns the dataset version's hash."""
     files = list_files(project.data)
     _require_plain_folders(project.data, files)
     try:
@@ -94,41 +97,44 @@ def _is_pointer(file: str) -> bool:
     return any(map(PurePath(file).match, POINTER_PATTERNS))
 
 
-def freeze(project: Project, version: str) -> Path:
-    """A folder with exactly this version's files, which later edits to `data/` cannot reach."""
-    frozen = project.state / "frozen" / version.removesuffix(".dir")
+def freeze(project: Project, dataset_hash: str) -> Path:
+    """Return a folder with exactly a dataset version's files, which later edits to `data/` cannot reach."""
+    frozen = project.state / "frozen" / dataset_hash.removesuffix(".dir")
     if not frozen.exists():
         remove(frozen.parent)
-        _check_out(project, version, frozen, link=True)
+        _check_out(project, dataset_hash, frozen, link=True)
     return frozen
 
 
-def restore(project: Project, version: str, folder: Path) -> None:
+def restore(project: Project, dataset_hash: str, folder: Path) -> None:
+    """Write a dataset version's files into a new or empty folder."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Restore into a new folder.")
-    _check_out(project, version, folder.resolve(), link=False)
+    _check_out(project, dataset_hash, folder.resolve(), link=False)
 
 
-def cached(project: Project, dvc: Any, version: str, md5: str, name: str) -> Path:
-    """An object of `version` in DVC's cache, checked against its hash, and fetched from the remote if need be."""
+def cached(project: Project, dvc: Any, dataset_hash: str, md5: str, name: str) -> Path:
+    """Return a file in DVC's cache, checked against its hash, and fetched from the remote if need be."""
     path = Path(dvc.cache.local.oid_to_path(md5))
     if not _holds(path, md5):
         path.unlink(missing_ok=True)
-        _fetch(project, dvc, version)
+        _fetch(project, dvc, dataset_hash)
         if not _holds(path, md5):
             raise ServiceError(
-                f"{name} of dataset {version} is missing or damaged in DVC's cache, and no data.remote has "
+                f"{name} of dataset {dataset_hash} is missing or damaged in DVC's cache, and no data.remote has "
                 "it. If data/ still holds the file, 'defectflow run --force' stores it again."
             )
     return path
 
 
-def _check_out(project: Project, version: str, folder: Path, link: bool) -> None:
+def _check_out(project: Project, dataset_hash: str, folder: Path, link: bool) -> None:
     with repository(project) as dvc, staged(folder) as draft:
-        for entry in json.loads(cached(project, dvc, version, version, "The file list").read_bytes()):
-            if (name := Path(entry["relpath"])).is_absolute() or ".." in name.parts:
-                raise ServiceError(f"Dataset {version} names a file outside its folder.")
-            source, target = cached(project, dvc, version, entry["md5"], entry["relpath"]), draft / name
+        for entry in json.loads(cached(project, dvc, dataset_hash, dataset_hash, "The file list").read_bytes()):
+            name = Path(entry["relpath"])
+            if name.is_absolute() or ".." in name.parts:
+                raise ServiceError(f"Dataset {dataset_hash} names a file outside its folder.")
+            source = cached(project, dvc, dataset_hash, entry["md5"], entry["relpath"])
+            target = draft / name
             target.parent.mkdir(parents=True, exist_ok=True)
             if not (link and _linked(source, target)):
                 shutil.copyfile(source, target)
@@ -138,9 +144,8 @@ def _holds(path: Path, md5: str) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5.removesuffix(
-            ".dir"
-        )
+        found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    return found == md5.removesuffix(".dir")
 
 
 def _linked(source: Path, target: Path) -> bool:
@@ -151,14 +156,14 @@ def _linked(source: Path, target: Path) -> bool:
     return True
 
 
-def _fetch(project: Project, dvc: Any, version: str) -> None:
+def _fetch(project: Project, dvc: Any, dataset_hash: str) -> None:
     if not project.params.data.remote:
         return
     require_remote(project)
     with tempfile.TemporaryDirectory(dir=project.state, prefix="dvc-") as scratch:
         pointer = Path(scratch, "data.dvc")
-        pointer.write_text(yaml.safe_dump({"outs": [{"md5": version, "hash": "md5", "path": "data"}]}))
+        pointer.write_text(yaml.safe_dump({"outs": [{"md5": dataset_hash, "hash": "md5", "path": "data"}]}))
         try:
             dvc.fetch(str(pointer), remote=REMOTE)
         except Exception as error:
-            raise ServiceError(f"Dataset {version} could not be fetched from data.remote: {error}") from error
+            raise ServiceError(f"Dataset {dataset_hash} could not be fetched from data.remote: {error}") from error
