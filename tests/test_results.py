@@ -24,7 +24,7 @@ def test_only_an_unchanged_result_has_a_last_outcome():
 
 
 def test_a_stored_result_reads_back_with_its_inner_records_and_without_unknown_keys():
-    trial = TrialResult({"train.zoom": [1, 2]}, 0, "complete", 0.5, "drawn", 1.0, None, False, None, None, "r")
+    trial = TrialResult(params={"train.zoom": [1, 2]}, number=0, state="complete", origin="drawn", run_id="r")
     result = replace(run_result(), search=SearchResult("d", "r", [trial], trial, "", "search.html"))
     stored = json.loads(json.dumps(to_json(result)))
     assert from_json(RunResult, stored | {"from_a_later_release": 1}) == result
