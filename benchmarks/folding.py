@@ -15,7 +15,7 @@ import torch
 
 from defectflow.config.train import TrainParams
 from defectflow.export.graph import to_onnx
-from defectflow.training.plan import build_network
+from defectflow.models.build import build_network
 
 
 def main() -> None:

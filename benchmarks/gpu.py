@@ -17,6 +17,7 @@ from defectflow.export.accept import best_graph
 from defectflow.training import loop
 from defectflow.training.devices import own_gpu
 from defectflow.training.plan import TrainingData
+from defectflow.training.trained import best_network
 
 
 def main() -> None:
@@ -24,16 +25,16 @@ def main() -> None:
     training_data = TrainingData.of(Dataset.load(Path(sys.argv[2]), Path(sys.argv[1])), params.train)
     with tempfile.TemporaryDirectory() as scratch, own_gpu("cuda"):
         first, *_, last = loop.train(training_data, checkpoint := Path(scratch, "checkpoint.pt"))
-        _, scored = best_graph(loop.best_network(training_data.plan, checkpoint), training_data, params.gate)
+        _, scored = best_graph(best_network(training_data.plan, checkpoint), training_data, params.gate)
     size = training_data.plan.batch_size
     images = (
-        math.ceil(len(training_data.training) / size) * size * training_data.plan.crops_per_image * (last["epoch"] - 1)
+        math.ceil(len(training_data.training) / size) * size * training_data.plan.crops_per_image * (last.number - 1)
     )
     print(
         torch.cuda.get_device_name(),
-        f"{last['epoch']} epochs of {training_data.plan.crop} px in {last['seconds']:.0f} s",
+        f"{last.number} epochs of {training_data.plan.crop} px in {last.seconds:.0f} s",
     )
-    print(f"{images / (last['seconds'] - first['seconds']):.0f} images a second after the first epoch")
+    print(f"{images / (last.seconds - first.seconds):.0f} images a second after the first epoch")
     print(
         scored.card.precision,
         Metrics(scored.evidence).headlines(),

@@ -13,6 +13,7 @@ from defectflow.data.validation import validate
 from defectflow.evaluation.predictions import Predictions
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.verdict import Signals
+from defectflow.training.sampler import crop_requests
 
 WIDTH, HEIGHT = 96, 64
 
@@ -194,8 +195,11 @@ def contents(folder):
 def first_batch(parts, plan):
     from defectflow.training.batches import Batches  # torch is slow to import, and few tests need it
 
-    batches = Batches(parts, plan, 0)
-    return batches[batches.requests(0, {})[0]][0]
+    return Batches(parts, plan, 0)[first_request(parts, plan)][0]
+
+
+def first_request(parts, plan, epoch=0, alarms=None, calm=False):
+    return next(crop_requests(len(parts), plan.batch_size, plan.recipe.seed, epoch, alarms or {}, calm))
 
 
 def marked_parts(root, count=8, size=(96, 64), levels=(20, 235), dtype=np.uint8):

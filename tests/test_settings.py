@@ -5,6 +5,8 @@ import pytest
 
 from defectflow.config.loading import flatten, load_params, template
 from defectflow.config.schema import Params
+from defectflow.config.train import TRAINING_GROUPS, TrainParams
+from defectflow.config.train_groups import NmsSettings
 from defectflow.errors import InputError
 from tests.making import write
 
@@ -78,3 +80,18 @@ def test_bad_settings_name_their_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=re.escape(cause)) as caught:
         load_params(write(tmp_path / "params.yaml", content))
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("typed", "name"), [("Na\u0308hte", "N\u00e4hte"), ("वेल्ड", "वेल्ड")])
+def test_a_model_name_may_hold_combining_marks(typed, name):
+    assert load_params(None, [f"model.name={typed}"]).model.name == name
+
+
+def test_a_group_holds_only_its_own_settings_with_the_recipes_values():
+    train = load_params(None, ["train.recipe=rivet-yolov5", "train.nms_sigma=0.2"]).train
+    assert dict(train.only(NmsSettings)) == {"nms": "gaussian", "nms_iou": 0.5, "nms_sigma": 0.2, "voting": False}
+
+
+def test_training_reads_every_setting_but_those_that_the_docs_except():
+    read = {name for group in TRAINING_GROUPS for name in group.model_fields}
+    assert TrainParams.model_fields.keys() - read == {"int8", "device", "nms", "nms_iou", "nms_sigma", "voting"}

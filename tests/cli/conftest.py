@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 from defectflow.config.train import TrainParams
 from defectflow.data.sample import write_sample
 from defectflow.files import remove
-from defectflow.models.backbone import Backbone
+from defectflow.models.build import build_network
 from tests.cli.commands import defectflow
 from tests.making import write
 
@@ -68,7 +68,7 @@ def run_first(base):
     (base / "photos/images").rename(base / "photos/<b>images")
     write(base / "project/params.yaml", PARAMS)
     defectflow(base, "init", "project", "--data", "photos")
-    Backbone(TrainParams(), "pretrained", 32)
+    build_network(TrainParams(), 1, "pretrained", 32, ())
     path = os.pathsep.join([str(write(base / "watch/sitecustomize.py", WATCH).parent), *sys.path])
     return defectflow(base / "project", "run", "--json", env=os.environ | {"PYTHONPATH": path}).out
 

@@ -117,7 +117,7 @@ def test_a_full_disk_costs_neither_the_champion_nor_the_training(templates, tmp_
         (disk / "filler").unlink()
         assert defectflow(folder, "models", "--json").json["champion"] == 1
         resumed = defectflow(folder, "run", "--json", *SECOND)
-        assert resumed.json["version"] == 2 and "goes on from its checkpoint" in resumed.err
+        assert resumed.json["version"] == 2 and "The finished training is reused" in resumed.err
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 

@@ -69,7 +69,7 @@ def test_the_same_model_again_an_approval_a_rollback_and_a_restore(project, firs
     assert (second.json["outcome"], second.json["last_outcome"]) == ("unchanged", "promoted")
     assert (second.json["version"], second.json["same_as"], second.json["test_uses"]) == (1, 1, 2)
     assert second.json["dataset"] != first_run[1]["dataset"]
-    assert "goes on from its checkpoint" in second.err, "the same boxes need no new training"
+    assert "The finished training is reused" in second.err, "the same boxes need no new training"
     (difference,) = (check for check in second.json["checks"] if check["name"] == "map50_difference")
     assert difference["value"] == 0, "the champion's classes match by name, whatever their ids"
 
@@ -138,7 +138,8 @@ def test_a_forced_run_ships_its_own_training_not_an_interrupted_runs_export(proj
     (exported,) = project.glob(".defectflow/jobs/run/*/model")
     interrupted = Card.load(exported).lineage["run_id"]
     forced = defectflow(project, "run", "--force", "--json", *settings, code=3)
-    assert "goes on from its checkpoint" not in forced.err and forced.json["run_id"] != interrupted
+    assert "training is reused" not in forced.err and "goes on from its checkpoint" not in forced.err
+    assert forced.json["run_id"] != interrupted
     logged = mlflow_of(project).download_artifacts(forced.json["run_id"], "model")
     assert Card.load(Path(logged)).lineage["run_id"] == forced.json["run_id"]
 

@@ -10,12 +10,16 @@ from defectflow.evaluation.predictions import predict_examples
 from defectflow.export.accept import best_graph
 from defectflow.export.folder import write_model
 from defectflow.export.graph import to_onnx
+from defectflow.models.build import build_network, count_parameters
 from defectflow.runtime import Inspector
 from defectflow.runtime.detections import Candidates, suppress
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
-from defectflow.training.plan import TrainingData, build_network, count_parameters, make_plan
-from defectflow.training.trainer import Trainer, torch_network
+from defectflow.training.checkpoint import Checkpoint
+from defectflow.training.plan import TrainingData, make_plan
+from defectflow.training.trained import best_network, starting_point
+from defectflow.training.trainer import Trainer
+from defectflow.training.validation import torch_network
 from tests.making import first_batch, marked_parts
 
 SMALL = {"width": 0.125, "depth": 0.33, "input_size": 96, "batch_size": 8, "weights": "random", "device": "cpu"}
@@ -62,7 +66,6 @@ def behaviour(parts, **settings):
     """Two steps, with and without boxes. Returns their losses and what the row's NMS makes of two boxes."""
     plan = make_plan(parts, (), TrainParams(**SMALL | settings))
     trainer, (images, targets) = Trainer(plan, None), first_batch(parts, plan)
-    trainer.freeze(whole_backbone=False)
     losses = trainer.step(images, targets, 0.001)
     assert all(weight.grad is not None for weight in trainer.network.parameters()), "every layer is in use"
     empty = trainer.step(images, targets[:0], 0.001)
@@ -102,7 +105,7 @@ def test_every_row_runs_and_differs_from_its_parent(parts, name):
     ],
     ids=str,
 )
-def test_the_parts_work_on_the_default_detector(parts, change):
+def test_the_components_work_on_the_default_detector(parts, change):
     assert behaviour(parts, **change) != behaviour(parts)
 
 
@@ -110,9 +113,9 @@ def test_a_pretrained_backbone_is_frozen_first_and_a_random_one_says_why(parts, 
     plan = make_plan(parts, (), TrainParams(recipe="m-yolo", input_size=96, batch_size=4, epochs=2, frozen_share=0.5))
     start, moved = plan.network("pretrained").backbone.state_dict(), []
     for _ in loop.train(TrainingData(parts, parts[:1], plan), tmp_path / "a.pt"):
-        now = torch.load(tmp_path / "a.pt")["network"]
+        now = Checkpoint.load(tmp_path / "a.pt").trainer.weights
         moved.append(any(not torch.equal(now[f"backbone.{key}"], value) for key, value in start.items()))
-    assert moved == [False, True] and loop.starting_point(tmp_path / "a.pt") == "pretrained weights"
+    assert moved == [False, True] and starting_point(tmp_path / "a.pt") == "pretrained weights"
     narrow = make_plan(parts, (), TrainParams(recipe="m-yolo", width=0.25))
     assert "width and depth" in Trainer(narrow, None).random_because
 
@@ -133,7 +136,7 @@ def test_every_yolo_overfits_through_its_exported_file(tmp_path, name):
     parts = [each.as_one_class(()) for each in parts] if recipe.class_agnostic else parts
     plan = make_plan(parts, (), recipe)
     list(loop.train(training_data := TrainingData(parts * 16, parts, plan), tmp_path / "a.pt"))
-    network = loop.best_network(plan, tmp_path / "a.pt")
+    network = best_network(plan, tmp_path / "a.pt")
     graph, scored = best_graph(network, training_data, GateParams())
     write_model(graph, scored.card, tmp_path / "model")
     assert Metrics(predict_examples(Inspector.load(tmp_path / "model"), parts).evidence(parts, ())).map50 >= 0.9

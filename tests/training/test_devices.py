@@ -13,7 +13,7 @@ from defectflow.errors import InputError
 from defectflow.training import devices, loop
 from defectflow.training.batches import Batches
 from defectflow.training.plan import TrainingData, make_plan
-from tests.making import marked_parts
+from tests.making import first_request, marked_parts
 
 EVERY_AUGMENTATION = {"mosaic": 0.5, "mixup": 0.5, "rotation": 10, "randaugment_n": 8}
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nCUDA kernel errors might be..."
@@ -22,9 +22,10 @@ NO_KERNEL = "CUDA error: no kernel image is available for execution on the devic
 @pytest.mark.parametrize("settings", [{}, EVERY_AUGMENTATION, {"recipe": "rivet-yolov5"}], ids=str)
 def test_batches_are_the_same_after_they_are_sent_to_a_process(tmp_path, settings):
     parts = marked_parts(tmp_path)
-    batches = Batches(parts, make_plan(parts, (), TrainParams(input_size=96, **settings)), 0)
+    plan = make_plan(parts, (), TrainParams(input_size=96, **settings))
+    batches = Batches(parts, plan, 0)
     sent = pickle.loads(pickle.dumps(batches))
-    request = batches.requests(0, {})[0]
+    request = first_request(parts, plan)
     assert all(map(torch.equal, batches[request][0], sent[request][0]))
 
 
@@ -33,12 +34,12 @@ def test_spawned_loader_processes_train_the_same_weights(tmp_path, monkeypatch):
     parts = marked_parts(tmp_path)
     recipe = TrainParams(epochs=2, batch_size=4, input_size=96, weights="random", device="cpu", **EVERY_AUGMENTATION)
     training_data = TrainingData(parts, parts, make_plan(parts, (), recipe))
-    alone = [epoch["loss"] for epoch in loop.train(training_data, tmp_path / "alone.pt")]
+    alone = [epoch.losses for epoch in loop.train(training_data, tmp_path / "alone.pt")]
     monkeypatch.setattr(loop, "loader_processes", lambda device: 1)
     before = multiprocessing.get_start_method(allow_none=True)
     multiprocessing.set_start_method("spawn", force=True)
     try:
-        fed = [epoch["loss"] for epoch in loop.train(training_data, tmp_path / "fed.pt")]
+        fed = [epoch.losses for epoch in loop.train(training_data, tmp_path / "fed.pt")]
     finally:
         multiprocessing.set_start_method(before, force=True)
     assert fed == alone

@@ -19,10 +19,10 @@ from defectflow.steps.preflight import require_ablatable, require_trainable
 from defectflow.steps.train import training_digest
 from defectflow.training import loop
 from defectflow.training.batches import Batches
+from defectflow.training.learning_rate import LearningRateCurve
 from defectflow.training.plan import TrainingData, make_plan
-from defectflow.training.schedule import Schedule
 from defectflow.training.trainer import Trainer
-from tests.making import first_batch, marked_parts, part, write
+from tests.making import first_batch, first_request, marked_parts, part, write
 
 QUICK = {"epochs": 2, "batch_size": 4, "input_size": 96, "weights": "random", "device": "cpu"}
 
@@ -32,7 +32,7 @@ def project_with(folder, *settings):
     return Project.open(folder, settings)
 
 
-def course_with(parts, good_classes=(), **settings):
+def planned(parts, good_classes=(), **settings):
     return TrainingData(parts, parts, make_plan(parts, good_classes, TrainParams(**QUICK | settings)))
 
 
@@ -45,10 +45,10 @@ def test_crops_are_mirrored_only_with_flips(tmp_path, flips, turns, poses, mirro
         image[y : y + 8, x : x + 8, channel] = 255
     write(tmp_path / "x.png", image)
     parts = [part([("mark", 34, 34, 62, 62)], root=tmp_path, size=(96, 96))] * 64
-    plan = course_with(parts, flips=flips, turns=turns, vary_light=False, batch_size=64).plan
+    plan = planned(parts, flips=flips, turns=turns, vary_light=False, batch_size=64).plan
     batches = Batches(parts, plan, 10**8)
     seen = set()
-    for crop in batches[batches.requests(0, {})[0]][0][0].numpy():
+    for crop in batches[first_request(parts, plan)][0][0].numpy():
         third, second, corner = (np.argwhere(crop[..., channel] > 200).mean(0) for channel in range(3))
         seen.add(tuple(np.round((np.array([second, third]) - corner) / 20).astype(int).flat))
     upright = np.linalg.det([[0, 1], [1, 0]])
@@ -73,25 +73,25 @@ def test_what_training_does_not_read_keeps_the_checkpoint(tmp_path, unread):
 
     def checkpoint_name(**settings):
         project = project_with(tmp_path).changed({f"train.{k}": v for k, v in (QUICK | settings).items()})
-        return training_digest(project, course_with(parts, **settings))
+        return training_digest(project, planned(parts, **settings))
 
     assert checkpoint_name(**unread) == checkpoint_name() != checkpoint_name(zoom=2)
 
 
 def test_good_classes_train_anew_since_they_choose_the_best_epoch(tmp_path):
     parts = marked_parts(tmp_path)
-    names = {training_digest(project_with(tmp_path), course_with(parts, good)) for good in [(), ("mark",)]}
+    names = {training_digest(project_with(tmp_path), planned(parts, good)) for good in [(), ("mark",)]}
     assert len(names) == 2
 
 
 def test_nms_settings_reach_the_card_and_never_the_training(tmp_path, monkeypatch):
     parts = marked_parts(tmp_path)
     cards = []
-    monkeypatch.setattr(loop, "false_alarms", lambda inspector, *_: cards.append(inspector.card) or {})
-    usual = course_with(parts)
-    changed = course_with(parts, nms="linear", nms_iou=0.01, voting=False)
+    monkeypatch.setattr(loop.Miner, "false_alarms", lambda _, inspector, epoch: cards.append(inspector.card) or {})
+    usual = planned(parts)
+    changed = planned(parts, nms="linear", nms_iou=0.01, voting=False)
     scores = [
-        [epoch["val_map50_95"] for epoch in loop.train(training_data, tmp_path / f"{name}.pt")]
+        [epoch.validation.map50_95 for epoch in loop.train(training_data, tmp_path / f"{name}.pt")]
         for name, training_data in [("usual", usual), ("changed", changed)]
     ]
     assert scores[0] == scores[1] and cards[0] == cards[1] == usual.plan.card
@@ -99,17 +99,17 @@ def test_nms_settings_reach_the_card_and_never_the_training(tmp_path, monkeypatc
 
 
 def one_step(parts, settings):
-    """All that a recipe makes of fixed inputs: its network's shapes, a batch, the loss on it, and its schedule."""
-    plan = course_with(parts, **settings).plan
+    """All that a recipe makes of fixed inputs: its network's shapes, a batch, the loss on it, and its rates."""
+    plan = planned(parts, **settings).plan
     trainer = Trainer(plan, None)
-    schedule = Schedule(plan.recipe, pretrained=not trainer.random_because)
-    trainer.freeze(schedule.start_epoch(0))
+    curve = LearningRateCurve(plan.recipe, plan.recipe.learning_rate, pretrained=not trainer.random_because)
+    trainer.network.backbone.freeze(curve.start_epoch(0))
     losses = trainer.step(*first_batch(parts, plan), 0.01)
     rates = []
     for step in range(0, 9000, 1000):
-        trainer.freeze(schedule.start_epoch(step / 9000))
-        schedule.should_stop(step, 1.0)
-        rates.append(schedule.rate(step, step / 9000))
+        trainer.network.backbone.freeze(curve.start_epoch(step / 9000))
+        curve.end_epoch(step, 1.0)
+        rates.append(curve.rate(step, step / 9000))
     return [(weight.shape, weight.requires_grad) for weight in trainer.network.parameters()], losses, rates
 
 

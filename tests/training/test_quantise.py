@@ -15,6 +15,7 @@ from defectflow.runtime import Inspector, ModelError
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
 from defectflow.training.plan import TrainingData, make_plan
+from defectflow.training.trained import best_network
 from tests.making import evidence, first_batch, marked_parts, part
 
 
@@ -25,7 +26,7 @@ def trained(tmp_path_factory):
         parts * 8, parts, make_plan(parts, (), TrainParams(epochs=6, batch_size=4, input_size=96))
     )
     list(loop.train(training_data, folder / "a.pt"))
-    return loop.best_network(training_data.plan, folder / "a.pt"), training_data
+    return best_network(training_data.plan, folder / "a.pt"), training_data
 
 
 def test_int8_is_smaller_and_ships_when_it_costs_nothing(trained):

@@ -12,15 +12,17 @@ from defectflow.errors import InputError, ServiceError
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.export.graph import to_onnx
-from defectflow.models.backbone import TIMM_NAMES
+from defectflow.models.pretrained import TIMM_NAMES
 from defectflow.runtime import Inspector
 from defectflow.runtime.inspector import onnx_network
-from defectflow.training import loop
+from defectflow.training import loop, validation
 from defectflow.training.batches import Batches
-from defectflow.training.mining import false_alarms
+from defectflow.training.checkpoint import Checkpoint
+from defectflow.training.mining import Miner
 from defectflow.training.plan import TrainingData, make_plan
+from defectflow.training.trained import best_network
 from defectflow.training.trainer import Trainer
-from tests.making import first_batch, marked_parts, part, picture, write
+from tests.making import first_batch, first_request, marked_parts, part, picture, write
 
 QUICK = TrainParams(epochs=3, batch_size=4, input_size=96, weights="random", device="cpu")
 
@@ -31,7 +33,7 @@ def trained(parts, params, checkpoint, stop_after=None):
         history.append(epoch)
         if len(history) == stop_after:
             break
-    return history, torch.load(checkpoint)
+    return history, Checkpoint.load(checkpoint)
 
 
 def same(first, second):
@@ -64,17 +66,20 @@ def test_the_batch_is_large_only_for_many_small_crops(count, input_size, batch_s
 
 def test_calm_crops_keep_a_box_close_to_its_own_size(tmp_path):
     parts = marked_parts(tmp_path)[2:3] * 64
-    batches = Batches(parts, make_plan(parts, (), TrainParams(input_size=96, batch_size=64, turns=False)), 10**8)
-    wild, calm = (batches[batches.requests(0, {}, calm)[0]][0][1] for calm in (False, True))
+    plan = make_plan(parts, (), TrainParams(input_size=96, batch_size=64, turns=False))
+    batches = Batches(parts, plan, 10**8)
+    wild, calm = (batches[first_request(parts, plan, calm=calm)][0][1] for calm in (False, True))
     assert (calm[:, 4] - calm[:, 2] - 24).abs().max() < 1.5 < 4 < (wild[:, 4] - wild[:, 2] - 24).abs().max()
 
 
 @pytest.mark.parametrize("size", [(96, 64), (1000, 200)])
 def test_augmented_boxes_cover_their_marks(tmp_path, size):
     parts, params = marked_parts(tmp_path, size=size), TrainParams(batch_size=8, turns=True)
-    batches, seen = Batches(parts, make_plan(parts, (), params), 10**8), 0
+    plan = make_plan(parts, (), params)
+    batches = Batches(parts, plan, 10**8)
+    seen = 0
     for epoch in range(6):
-        ((images, targets),) = batches[batches.requests(epoch, {})[0]]
+        ((images, targets),) = batches[first_request(parts, plan, epoch)]
         for image, _, *box in targets.tolist():
             pixels = images[int(image), ..., 0].numpy()
             ys, xs = np.nonzero(pixels >= 0.9 * pixels.max())
@@ -85,8 +90,9 @@ def test_augmented_boxes_cover_their_marks(tmp_path, size):
 
 def test_augmentation_differs_between_epochs_and_repeats_with_the_seed_in_workers(tmp_path):
     parts = marked_parts(tmp_path, 4)
-    batches = Batches(parts, make_plan(parts, (), QUICK), 0)
-    requests = [batches.requests(epoch, {})[0] for epoch in range(2)]
+    plan = make_plan(parts, (), QUICK)
+    batches = Batches(parts, plan, 0)
+    requests = [first_request(parts, plan, epoch) for epoch in range(2)]
     first, second = (
         block[0][0] for block in torch.utils.data.DataLoader(batches, None, sampler=requests, num_workers=2)
     )
@@ -108,13 +114,14 @@ def test_crops_are_aimed_at_the_background_that_raised_a_false_alarm(tmp_path):
     plan = make_plan(parts, (), TrainParams(vary_light=False))
     both = np.array([[[100, 100, 120, 120], [1500, 800, 1520, 820]]], np.float32), np.full((1, 2, 1), 0.5, np.float32)
     inspector, alarms = Inspector(replace(plan.card, overlap=None), lambda _: both), {}
+    miner = Miner(parts, plan.crops_per_image, math.prod(plan.crop) / math.prod(plan.frame), seed=0)
     for epoch in range(300):
-        alarms |= false_alarms(inspector, parts, plan, epoch)
+        alarms |= miner.false_alarms(inspector, epoch)
     assert alarms == {index: [[1500, 800, 1520, 820]] for index in range(16)}
 
     def crops_with_the_spot(known):
         batches = Batches(parts, plan, 10**8)
-        block = batches[batches.requests(0, known)[0]]
+        block = batches[first_request(parts, plan, alarms=known)]
         assert len(block) == plan.crops_per_image == 7
         return sum(int(((images == 200).sum((1, 2, 3)) > 300).sum()) for images, _ in block)
 
@@ -143,16 +150,18 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path):
     whole, unbroken = trained(parts, QUICK, tmp_path / "a.pt")
     trained(parts, QUICK, tmp_path / "b.pt", stop_after=2)
     history, resumed = trained(parts, QUICK, tmp_path / "b.pt")
-    assert [epoch["loss"] for epoch in history] == [epoch["loss"] for epoch in whole] and len(whole) == 3
-    assert same(resumed["network"], unbroken["network"]) and same(resumed["state"]["best"], unbroken["state"]["best"])
+    assert [epoch.losses for epoch in history] == [epoch.losses for epoch in whole] and len(whole) == 3
+    assert same(resumed.trainer.weights, unbroken.trainer.weights) and same(
+        resumed.loop.best_weights, unbroken.loop.best_weights
+    )
 
 
 def test_the_best_epoch_survives_a_restart(tmp_path, monkeypatch):
     parts = marked_parts(tmp_path)
     _, early = trained(parts, QUICK, tmp_path / "a.pt", stop_after=1)
-    monkeypatch.setattr(loop.Metrics, "map50", -1.0)
+    monkeypatch.setattr(validation.Metrics, "map50", -1.0)
     _, late = trained(parts, QUICK, tmp_path / "a.pt")
-    assert same(late["state"]["best"], early["network"]) and not same(late["network"], early["network"])
+    assert same(late.loop.best_weights, early.trainer.weights) and not same(late.trainer.weights, early.trainer.weights)
 
 
 def test_a_time_budget_runs_the_whole_schedule(tmp_path, monkeypatch):
@@ -160,8 +169,8 @@ def test_a_time_budget_runs_the_whole_schedule(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))}))
     params = QUICK.model_copy(update={"epochs": 1000, "minutes": 0.5})
     history, _ = trained(marked_parts(tmp_path), params, tmp_path / "a.pt")
-    assert 28 <= history[-1]["seconds"] <= 34 and "val_map50" in history[-1]
-    assert history[-1]["learning_rate"] < 0.15 * params.learning_rate
+    assert 28 <= history[-1].seconds <= 34 and history[-1].validation
+    assert history[-1].learning_rate < 0.15 * params.learning_rate
 
 
 def test_a_step_that_is_not_a_number_changes_nothing(tmp_path):
@@ -179,7 +188,7 @@ def test_the_export_is_folded_and_gives_torchs_boxes(tmp_path):
     parts, params = marked_parts(tmp_path), QUICK.model_copy(update={"weights": "pretrained", "epochs": 10})
     trained(parts, params, tmp_path / "a.pt")
     plan = make_plan(parts, (), params)
-    network, card = loop.best_network(plan, tmp_path / "a.pt"), replace(plan.card, input_size=480)
+    network, card = best_network(plan, tmp_path / "a.pt"), replace(plan.card, input_size=480)
     graph = to_onnx(network)
     assert "BatchNormalization" not in {node.op_type for node in onnx.load_from_string(graph).graph.node}
     with torch.no_grad():

@@ -96,7 +96,7 @@ def recipes(as_json: AsJson = False) -> None:
     """List the recipes, with their parameters for 5 classes."""
     from defectflow.config.recipes import BASELINES, RECIPES
     from defectflow.config.train import TrainParams
-    from defectflow.training.plan import count_parameters
+    from defectflow.models.build import count_parameters
 
     settings = {name: TrainParams.model_validate({"recipe": name}) for name in RECIPES}
     sizes = [RecipeSize(name, count_parameters(recipe, _CLASSES)) for name, recipe in settings.items()]

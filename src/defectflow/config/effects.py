@@ -115,7 +115,7 @@ _RULES = (
 
 
 def without_effect(train: TrainParams) -> dict[str, str]:
-    """The settings whose values make no difference to this recipe, each with the cause."""
+    """Find the settings whose values make no difference to this recipe, each with the cause."""
     causes: dict[str, str] = {}
     for rule in _RULES:
         if rule.holds(train):
@@ -125,12 +125,12 @@ def without_effect(train: TrainParams) -> dict[str, str]:
 
 
 def ignored(train: TrainParams) -> dict[str, str]:
-    """The settings without effect that ask for something: neither the default nor the recipe has their value."""
+    """Find the settings without effect that ask for something: neither the default nor the recipe has their value."""
     return {name: cause for name, cause in without_effect(train).items() if not _in_force_anyway(train, name)}
 
 
 def cause_in_every_draw(name: str, train: TrainParams, given: Collection[str], space: Space) -> str | None:
-    """Why a setting has no effect in any trial that `space` can draw; None if it has one in some trial.
+    """Say why a setting has no effect in any trial that `space` can draw, or return None if it has one in some.
 
     `given` names the settings of `train` that the user has set, which hold whichever recipe is drawn.
     """

@@ -13,13 +13,14 @@ from pydantic_core import ErrorDetails
 
 from defectflow.config.schema import Params
 from defectflow.errors import InputError
+from defectflow.results import JsonObject
 
 MAX_BYTES = 2**16
 _KEYS = {f"{name}.{key}": field for name, section in Params() for key, field in type(section).model_fields.items()}
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves values as text for the schema to convert. YAML's own guesses make `6:2:2` 21722 and `010` 8."""
+    """A YAML loader that leaves values as text. YAML's own guesses make `6:2:2` 21722 and `010` 8."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(":null")]
@@ -39,11 +40,12 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_params(path: Path | None, overrides: Iterable[str] = ()) -> Params:
+    """Read and check the settings of a params.yaml and of `--set` overrides."""
     return resolve(read_values(path, overrides))
 
 
-def read_values(path: Path | None, overrides: Iterable[str] = ()) -> dict[str, Any]:
-    """What the user has set, by `section.key`. `overrides` are `section.key=value`, where the value is YAML."""
+def read_values(path: Path | None, overrides: Iterable[str] = ()) -> JsonObject:
+    """Read what the user has set, by `section.key`. `overrides` are `section.key=value`, where the value is YAML."""
     values = _read(path) if path else {}
     for override in overrides:
         key, equals, value = override.partition("=")
@@ -56,10 +58,11 @@ def read_values(path: Path | None, overrides: Iterable[str] = ()) -> dict[str, A
     return values
 
 
-def resolve(values: Mapping[str, Any]) -> Params:
+def resolve(values: Mapping[str, object]) -> Params:
+    """Check a user's values, by `section.key`, and fill in the defaults."""
     if unknown := [key for key in values if key not in _KEYS]:
         raise InputError(" ".join(map(_unknown, unknown)))
-    nested: dict[str, dict[str, Any]] = {}
+    nested: dict[str, JsonObject] = {}
     for key, value in values.items():
         if value is not None:
             section, name = key.split(".")
@@ -70,7 +73,8 @@ def resolve(values: Mapping[str, Any]) -> Params:
         raise InputError(" ".join(map(_explain, error.errors()))) from error
 
 
-def flatten(params: Params) -> dict[str, Any]:
+def flatten(params: Params) -> JsonObject:
+    """Return every setting as a JSON value, by `section.key`."""
     return {
         f"{name}.{key}": value
         for name, section in params.model_dump(mode="json").items()
@@ -79,12 +83,12 @@ def flatten(params: Params) -> dict[str, Any]:
 
 
 def as_yaml(value: Any) -> str:
-    """On one line."""
+    """Write a value as YAML, on one line."""
     return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=math.inf).strip()[1:-1]
 
 
 def template(name: str) -> str:
-    """A params.yaml that sets the model's name, and shows every other setting with its default."""
+    """Write a params.yaml that sets the model's name, and shows every other setting with its default."""
     lines = ["# Defectflow's settings. The values in comments are the defaults; null means not set."]
     for key, default in flatten(Params()).items():
         section, setting = key.split(".")
@@ -95,13 +99,13 @@ def template(name: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> JsonObject:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB.")
     document = _parse(path.read_bytes(), str(path)) or {}
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold sections such as 'train:', each with 'key: value' lines below it.")
-    values: dict[str, Any] = {}
+    values: JsonObject = {}
     for section, content in document.items():
         if section in Params.model_fields and not isinstance(content, dict | None):
             raise InputError(

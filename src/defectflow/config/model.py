@@ -1,6 +1,7 @@
 """The settings under `model`."""
 
 import re
+import unicodedata
 
 from pydantic import field_validator
 
@@ -14,6 +15,9 @@ class ModelParams(Section):
     @field_validator("name")
     @classmethod
     def _is_plain(cls, value: str) -> str:
-        if not re.fullmatch(r"\w[\w. -]{0,199}", value):
+        unmarked = "".join(char for char in value if not unicodedata.category(char).startswith("M"))
+        # One model has one name, however an accent is encoded.
+        name = value if unmarked == value else unicodedata.normalize("NFC", value)
+        if len(name) > 200 or not re.fullmatch(r"\w[\w. -]*", unmarked):
             raise ValueError("Use up to 200 letters, digits, spaces, dots and dashes")
-        return value
+        return name

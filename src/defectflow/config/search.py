@@ -7,7 +7,8 @@ from pydantic import field_validator, model_validator
 
 from defectflow.config.fields import AnyCase, Positive, Section, choices, setting
 from defectflow.config.space import Space, parse_space
-from defectflow.config.train import Nms, Operation, TrainParams
+from defectflow.config.train import TrainParams
+from defectflow.config.train_groups import Nms, Operation
 
 Sampler = Literal["tpe", "random", "ppo"]
 

@@ -1,104 +1,46 @@
-"""The settings under `train`."""
+"""The settings under `train`, as the one flat section that users see."""
 
 import difflib
-from typing import Annotated, Any, Literal, Self
+from typing import Self, TypeVar
 
 from pydantic import model_validator
 
-from defectflow.config.fields import (
-    AnyCase,
-    Count,
-    Positive,
-    Section,
-    Share,
-    Weight,
-    choices,
-    setting,
-)
+from defectflow.config import train_groups as groups
 from defectflow.config.recipes import RECIPES
+from defectflow.results import JsonObject
 
-Backbone = Literal["mobilenetv4", "mobilenetv2", "resnet18", "darknet53", "darknet19", "tiny", "csp"]
-Activation = Literal["relu", "leaky_relu", "mish", "silu"]
-Neck = Literal["light", "yolov3", "pan", "passthrough", "fused", "none"]
-Assigner = Literal["aligned", "best-anchor", "neighbours"]
-BoxLoss = Literal["squared", "iou", "giou", "ciou", "alpha-ciou"]
-Nms = Literal["hard", "linear", "gaussian"]
-Optimiser = Literal["muon", "sgd", "adam"]
-Schedule = Literal["linear", "cosine", "plateau"]
-Operation = Literal[
-    "identity", "auto_contrast", "equalize", "solarize", "posterize", "sharpness", "color", "contrast", "brightness",
-    "rotate", "shear_x", "shear_y", "translate_x", "translate_y", "mixup", "mosaic",
-]  # fmt: skip
-NMS_SETTINGS = ("nms", "nms_iou", "nms_sigma", "voting")
-"""They go into the model's card under the same names, and training never reads them."""
+NMS_SETTINGS = tuple(groups.NmsSettings.model_fields)
 _STRIDES = [(4, 8, 16, 32)[start:end] for start in range(4) for end in range(start + 1, 5)]
 
+OneGroup = TypeVar("OneGroup", bound=groups.Group)
 
-class TrainParams(Section):
-    """The resolved recipe: these defaults, then the row that `recipe` names, then the user's own settings."""
 
-    recipe: str = setting("default", "the detector; another recipe has other defaults for the settings below")
-    epochs: Count | None = setting(None, "the length of the schedule")
-    minutes: Positive | None = setting(None, "or its time; with both, the shorter; with neither, it fits the data")
-    seed: int = setting(0, "with train.epochs, one seed repeats a run", ge=0, lt=2**32)
-    weights: str = setting("pretrained", "the backbone's start: pretrained, random, or a local file")
-    device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = setting("auto", "auto, cpu or cuda")
-    input_size: int | None = setting(None, "pixels on the longer side; unset, it follows the boxes", ge=32, le=16384)
-    crops: bool = setting(True, "train on crops where the boxes are small")
-    class_agnostic: bool = setting(False, "learn every defect class as the one class 'defect'")
+# Pydantic takes the fields of the last base first, so params.yaml shows these groups from the bottom up.
+class TrainParams(
+    groups.CurveSettings,
+    groups.OptimiserSettings,
+    groups.BatchSettings,
+    groups.AugmentationSettings,
+    groups.CropSettings,
+    groups.ExportSettings,
+    groups.NmsSettings,
+    groups.LossSettings,
+    groups.NetworkSettings,
+    groups.InputSettings,
+    groups.DeviceSettings,
+    groups.StartSettings,
+    groups.BudgetSettings,
+    groups.RecipeSettings,
+):
+    """The resolved recipe: the groups' defaults, then the row that `recipe` names, then the user's own settings."""
 
-    backbone: Annotated[Backbone, AnyCase] = setting("mobilenetv4", choices(Backbone))
-    activation: Annotated[Activation | None, AnyCase] = setting(None, f"in the backbone: {choices(Activation)}")
-    neck: Annotated[Neck, AnyCase] = setting("light", choices(Neck))
-    strides: tuple[int, ...] | None = setting(None, "of the heads, such as [8, 16, 32]; unset, they follow the boxes")
-    width: float = setting(1.0, "multiplies the channels", ge=0.05, le=4)
-    depth: float = setting(1.0, "multiplies the repeated blocks", gt=0, le=4)
-
-    assigner: Annotated[Assigner, AnyCase] = setting("aligned", "aligned (no anchors), best-anchor or neighbours")
-    anchors: int = setting(3, "for each stride", ge=1, le=12)
-    ignore_iou: Share = setting(1.0, "an unassigned anchor that overlaps a box by more is not pushed down")
-    iou_objectness: bool = setting(False, "an assigned anchor's objectness learns its IoU, not 1")
-    box_loss: Annotated[BoxLoss, AnyCase] = setting("ciou", choices(BoxLoss))
-    alpha: Positive = setting(3.0, "the power in alpha-ciou")
-    favour_small_boxes: bool = setting(False, "weight the box loss by 2 - w * h")
-    box_weight: Weight = setting(4.0, "of the box loss")
-    class_weight: Weight = setting(1.0, "of the class loss")
-    object_weight: Weight = setting(1.0, "of the objectness loss, with anchors")
-
-    nms: Annotated[Nms, AnyCase] = setting("hard", choices(Nms))
-    nms_iou: Share = setting(0.5, "the overlap above which hard and linear NMS act")
-    nms_sigma: Positive = setting(0.5, "the width of gaussian NMS")
-    voting: bool = setting(True, "average each box that NMS keeps with its close neighbours")
-    int8: bool = setting(True, "ship the network in int8 if validation shows no loss")
-
-    flips: bool = setting(True, "turn off if a mirrored part would be a different case")
-    turns: bool | None = setting(None, "by 90 degrees; unset, only if no class has a direction of its own")
-    zoom: float = setting(1.25, "images are scaled from 1 / zoom to zoom", ge=1, le=4)
-    calm_share: Share = setting(0.3, "the last part of training, with a fifth of the zoom and shift")
-    rotation: float = setting(0.0, "images are turned by up to this many degrees", ge=0, le=180)
-    vary_light: bool = setting(True, "vary brightness, contrast, gamma and focus")
-    mosaic: Share = setting(0.0, "the share of samples that are four images joined")
-    mixup: Share = setting(0.0, "the share that are two images blended")
-    randaugment_n: int = setting(0, "RandAugment's operations on each sample", ge=0, le=16)
-    randaugment_m: float = setting(4.0, "their magnitude, up to 10", ge=0, le=10)
-    randaugment_ops: tuple[Annotated[Operation, AnyCase], ...] | None = setting(None, "those it draws from; unset, all")
-
-    batch_size: int | None = setting(None, "images in each step; unset, it follows the data", ge=2, le=4096)
-    optimiser: Annotated[Optimiser, AnyCase] = setting("muon", choices(Optimiser))
-    learning_rate: float = setting(0.005, "at the start", gt=0, le=1)
-    momentum: float = setting(0.9, "of the optimiser", gt=0, lt=1)
-    weight_decay: Weight = setting(0.05, "on the hidden convolutions")
-    schedule: Annotated[Schedule, AnyCase] = setting("linear", f"how the rate falls: {choices(Schedule)}")
-    plateau_steps: Count = setting(3000, "steps without a lower loss before the rate is cut")
-    plateau_factor: Share = setting(0.3, "what it is then multiplied by")
-    stop_steps: Count | None = setting(None, "steps without a lower loss before training stops")
-    frozen_stride: int | None = setting(None, "stages down to it are never trained; unset, by the strides", ge=0, le=32)
-    frozen_share: float = setting(0.0, "of the schedule, with a pretrained backbone frozen", ge=0, lt=1)
-    unfrozen_rate: Positive = setting(0.1, "multiplies the rate after that")
+    def only(self, group: type[OneGroup]) -> OneGroup:
+        """Return one group of these settings, for the code that reads it."""
+        return group.model_construct(**{name: getattr(self, name) for name in group.model_fields})
 
     @model_validator(mode="before")
     @classmethod
-    def _start_from_the_row(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _start_from_the_row(cls, values: JsonObject) -> JsonObject:
         name = str(values.get("recipe", "default")).strip().lower()
         if name not in RECIPES:
             nearest = difflib.get_close_matches(name, RECIPES, 1, 0)[0]
@@ -106,9 +48,16 @@ class TrainParams(Section):
         return {**RECIPES[name], **values, "recipe": name}
 
     @model_validator(mode="after")
-    def _parts_fit(self) -> Self:
+    def _components_fit(self) -> Self:
         if self.strides is not None and self.strides not in _STRIDES:
             raise ValueError("train.strides must be a run of 4, 8, 16 and 32, such as [8, 16].")
         if self.neck in ("passthrough", "fused") and self.strides != (32,):
             raise ValueError(f"train.neck {self.neck} feeds one head, and needs train.strides [32].")
         return self
+
+
+_NOT_READ_BY_TRAINING = (groups.DeviceSettings, groups.NmsSettings, groups.ExportSettings)
+TRAINING_GROUPS = tuple(
+    group for group in TrainParams.__bases__ if issubclass(group, groups.Group) and group not in _NOT_READ_BY_TRAINING
+)
+"""The groups that decide the trained weights, and so name the checkpoint. A new group counts unless it is excepted."""

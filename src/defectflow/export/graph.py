@@ -7,7 +7,7 @@ import torch
 
 
 def to_onnx(network: torch.nn.Module, fold: bool = True) -> bytes:
-    """For any batch and image size. `fold` moves batch norm into the convolutions."""
+    """Export a network for any batch and image size. `fold` moves batch norm into the convolutions."""
     graph = io.BytesIO()
     rows = {0: "batch", 1: "predictions"}
     axes = {

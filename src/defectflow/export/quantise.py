@@ -2,17 +2,19 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.training.batches import Batches
 from defectflow.training.plan import TrainingData
+from defectflow.training.sampler import crop_requests
 
 MAX_MAP50_COST = 0.005
 _CALIBRATION_BATCHES = 4
@@ -23,22 +25,25 @@ class _Calibration:
     """Training crops, as the network has learned from them."""
 
     def __init__(self, training_data: TrainingData) -> None:
-        batches = Batches(training_data.training, training_data.plan, 0)
-        requests = batches.requests(0, {})[:_CALIBRATION_BATCHES]
-        self._inputs: Iterator[Any] = (image.numpy()[None] for request in requests for image in batches[request][0][0])
+        plan = training_data.plan
+        batches = Batches(training_data.training, plan, 0)
+        requests = crop_requests(len(training_data.training), plan.batch_size, plan.recipe.seed, epoch=0, alarms={})
+        first_batches = (batches[request][0] for request in islice(requests, _CALIBRATION_BATCHES))
+        self._inputs = ({"images": image.numpy()[None]} for images, _ in first_batches for image in images)
 
-    def get_next(self) -> dict[str, Any] | None:
-        return None if (image := next(self._inputs, None)) is None else {"images": image}
+    def get_next(self) -> dict[str, NDArray[np.uint8]] | None:
+        return next(self._inputs, None)
 
 
 def quantised(graph: bytes, training_data: TrainingData) -> bytes:
-    """Each head's last convolution and the decoding of boxes stay in float."""
+    """Quantise a graph to int8. Each head's last convolution and the decoding of boxes stay in float."""
     model = onnx.load_from_string(graph)
     layers = [node.name for node in model.graph.node if not _OUTPUT.match(node.name)]
     with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "int8.onnx")
         quantization.quantize_static(
             model,
-            path := Path(scratch, "int8.onnx"),
+            path,
             _Calibration(training_data),
             op_types_to_quantize=["Conv", "Relu", "Add", "Resize"],
             nodes_to_quantize=layers,
@@ -50,7 +55,7 @@ def quantised(graph: bytes, training_data: TrainingData) -> bytes:
 
 
 def compare_precisions(exact: Evidence, small: Evidence) -> tuple[bool, str]:
-    """Whether int8 may ship, and why. Each model is judged at its own threshold."""
+    """Decide whether int8 may ship, and say why. Each model is scored at its own threshold."""
     cost = (Metrics(exact).map50 or 0) - (Metrics(small).map50 or 0)
     escapes = int((small.escaped & ~exact.escaped).sum())
     harmless = cost < MAX_MAP50_COST and not escapes

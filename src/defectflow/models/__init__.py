@@ -1,1 +1,1 @@
-"""The detector: its recipe, network, assigner and loss."""
+"""The default detector and its loss. `build` assembles a recipe's network, also from the components in `papers`."""

@@ -1,20 +1,20 @@
-"""A detector: the backbone, neck and heads that a recipe names."""
+"""A detector: a backbone, a neck, and a head for each stride."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from defectflow.config.train import TrainParams
-from defectflow.models.backbone import Backbone
-from defectflow.models.heads import AnchorFreeHead, AnchorHead, Anchors, HeadOutputs
-from defectflow.models.loss import detection_losses
-from defectflow.models.necks import NECKS, Features
+from defectflow.models.backbone import Backbone, Features
+from defectflow.models.head import Head, HeadOutputs
+from defectflow.models.neck import Neck
 
 STRIDES = (8, 16, 32)
 _POOLED_STRIDES = (8, 16)  # the levels that describe a frame; finer ones cost more to pool than they tell
-_MEAN, _STD = 114, 57.6  # ImageNet's over all channels, in 8-bit levels
+_MEAN = 114  # ImageNet's over all channels, in 8-bit levels
+_STD = 57.6
 
 
 class _Normalise(torch.autograd.Function):
@@ -30,24 +30,24 @@ class _Normalise(torch.autograd.Function):
 
 
 class Detector(nn.Module):
-    """Maps 8-bit RGB images [B, H, W, 3] to boxes [B, N, 4], scores [B, N, C] and features [B, F]."""
+    """A network that maps 8-bit RGB images [B, H, W, 3] to boxes [B, N, 4], scores [B, N, C] and features [B, F]."""
 
-    def __init__(self, recipe: TrainParams, classes: int, weights: str, anchors: Anchors = ()) -> None:
-        """`anchors` go from small to large, and are shared evenly among the strides."""
+    def __init__(self, backbone: Backbone, neck: Neck, heads: Sequence[Head]) -> None:
         super().__init__()
-        self.recipe, strides = recipe, recipe.strides or STRIDES
         self.register_buffer("gain", torch.tensor(1 / _STD))
         self.register_buffer("mean", torch.tensor(_MEAN, dtype=torch.uint8))
-        self.backbone = Backbone(recipe, weights, strides[-1])
-        self.neck = NECKS[recipe.neck](recipe, self.backbone.channels, strides)
-        self.heads = nn.ModuleList(
-            AnchorFreeHead(recipe, width, classes, stride)
-            if recipe.assigner == "aligned"
-            else AnchorHead(recipe, width, classes, stride, anchors[index * recipe.anchors :][: recipe.anchors])
-            for index, (width, stride) in enumerate(zip(self.neck.widths, strides, strict=True))
-        )
+        self.backbone = backbone
+        self.neck = neck
+        self.heads = nn.ModuleList(heads)
+        self._scores = heads[0].scores
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features = self._features(images)
+        outputs = self._detect(features)
+        return outputs.boxes, self._scores(outputs), _pooled(features)
 
     def predict(self, images: Tensor) -> HeadOutputs:
+        """Return the heads' raw outputs, which the loss reads."""
         return self._detect(self._features(images))
 
     def _features(self, images: Tensor) -> Features:
@@ -59,19 +59,6 @@ class Detector(nn.Module):
         *per_image, cells = zip(*(head(level) for head, level in zip(self.heads, levels, strict=True)), strict=True)
         boxes, logits, objectness = (torch.cat(pieces, 1) for pieces in per_image)
         return HeadOutputs(boxes, logits, objectness, torch.cat(cells))
-
-    def losses(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        """`targets` [T, 6] holds image, class, x0, y0, x1, y1. T may be 0."""
-        return detection_losses(self.predict(images), targets, images.shape[1] * images.shape[2], self.recipe)
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        features = self._features(images)
-        boxes, logits, objectness, _ = self._detect(features)
-        if self.recipe.assigner == "aligned":
-            scores = logits.sigmoid()
-        else:
-            scores = objectness.sigmoid() * (logits.sigmoid() if logits.shape[2] > 1 else 1)
-        return boxes, scores, _pooled(features)
 
 
 def _pooled(features: Features) -> Tensor:

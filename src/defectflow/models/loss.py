@@ -1,43 +1,70 @@
-"""A detector's weighted loss terms."""
+"""The default detector's loss, and what it shares with the loss for anchors."""
+
+from abc import ABC, abstractmethod
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
-from torch.nn.functional import one_hot
 from torchvision.ops import box_iou
 
-from defectflow.config.train import TrainParams
-from defectflow.models.assigner import ASSIGNERS
-from defectflow.models.box_losses import box_loss
-from defectflow.models.heads import HeadOutputs
+from defectflow.config.train_groups import LossSettings
+from defectflow.models.assigner import Assigner, Assignment
+from defectflow.models.box_losses import BOX_LOSSES, BoxPairs
+from defectflow.models.head import HeadOutputs
+
+Losses = dict[str, Tensor]
+"""Weighted terms by name, such as `box_loss`. Training minimises their sum."""
 
 
-def detection_losses(predictions: HeadOutputs, targets: Tensor, area: int, recipe: TrainParams) -> dict[str, Tensor]:
-    """`targets` [T, 6] holds image, class, x0, y0, x1, y1, in images of `area` pixels. T may be 0."""
-    boxes, logits, objectness, cells = predictions
-    with torch.no_grad():
-        iou = box_iou(targets[:, None, 2:], boxes[targets[:, 0].long()])[:, 0]
-        image, cell, target, quality = ASSIGNERS[recipe.assigner](predictions, targets, iou)
-    label, truth = targets[target, 1].long(), targets[target, 2:]
+class DetectionLoss(nn.Module, ABC):
+    """A detector's loss. It assigns boxes to predictions, and adds a box term to the subclass's terms for scores."""
 
-    if recipe.assigner == "aligned":  # the class scores stand for objectness too
-        weight, wanted = quality, torch.zeros_like(logits)
-        wanted[image, cell, label] = quality
-        terms = {"class_loss": recipe.class_weight * cross_entropy(logits, wanted, reduction="sum")}
-    else:
-        weight, wanted = torch.ones_like(quality), torch.zeros_like(objectness[..., 0])
-        counted = wanted.index_add(0, targets[:, 0].long(), (iou > recipe.ignore_iou).float()).eq(0).float()
-        wanted[image, cell], counted[image, cell] = quality if recipe.iou_objectness else 1.0, 1.0
-        terms = {
-            "object_loss": recipe.object_weight * cross_entropy(objectness[..., 0], wanted, counted, reduction="sum")
-        }
-        if (classes := logits.shape[2]) > 1:
-            named = one_hot(label, classes).float()
-            terms["class_loss"] = recipe.class_weight * cross_entropy(logits[image, cell], named, reduction="sum")
+    def __init__(self, settings: LossSettings, assigner: Assigner) -> None:
+        super().__init__()
+        self.settings = settings
+        self.assigner = assigner
 
-    errors = box_loss(recipe.box_loss, boxes[image, cell], truth, cells[cell, 2], recipe.alpha) * weight
-    if recipe.favour_small_boxes:
-        errors = errors * (2 - (truth[:, 2:] - truth[:, :2]).prod(1) / area)
-    terms["box_loss"] = recipe.box_weight * errors.sum()
-    total = weight.sum().clamp(min=len(boxes) / 2)  # the floor keeps a batch of good parts from taking a huge step
-    return {name: term / total for name, term in terms.items()}
+    def forward(self, predictions: HeadOutputs, targets: Tensor, area: int) -> Losses:
+        """Compute the terms for `targets` [T, 6]: image, class, x0, y0, x1, y1, in images of `area` pixels.
+
+        T may be 0.
+        """
+        with torch.no_grad():
+            iou = box_iou(targets[:, None, 2:], predictions.boxes[targets[:, 0].long()])[:, 0]
+            assignment = self.assigner(predictions, targets, iou)
+        weights = self.weights(assignment)
+        terms = self.score_terms(predictions, targets, assignment, iou)
+        terms["box_loss"] = self._box_term(predictions, targets, assignment, weights, area)
+        # The floor keeps a batch of good parts from taking a huge step.
+        total = weights.sum().clamp(min=len(predictions.boxes) / 2)
+        return {name: term / total for name, term in terms.items()}
+
+    @abstractmethod
+    def weights(self, assignment: Assignment) -> Tensor:
+        """Return how much each assigned prediction counts [P]."""
+
+    @abstractmethod
+    def score_terms(self, predictions: HeadOutputs, targets: Tensor, assignment: Assignment, iou: Tensor) -> Losses:
+        """Return the summed terms for classes and objectness. `iou` [T, N] is what the assigner was given."""
+
+    def _box_term(
+        self, predictions: HeadOutputs, targets: Tensor, assignment: Assignment, weights: Tensor, area: int
+    ) -> Tensor:
+        boxes = predictions.boxes[assignment.image, assignment.cell]
+        pairs = BoxPairs(boxes, targets[assignment.target, 2:], predictions.cells[assignment.cell, 2])
+        errors = BOX_LOSSES[self.settings.box_loss](pairs, self.settings.alpha) * weights
+        if self.settings.favour_small_boxes:
+            errors = errors * (2 - pairs.true_size.prod(1) / area)
+        return self.settings.box_weight * errors.sum()
+
+
+class AnchorFreeLoss(DetectionLoss):
+    """The default loss, in which class scores learn how well a box fits, and so stand for objectness too."""
+
+    def weights(self, assignment: Assignment) -> Tensor:
+        return assignment.quality
+
+    def score_terms(self, predictions: HeadOutputs, targets: Tensor, assignment: Assignment, iou: Tensor) -> Losses:
+        wanted = torch.zeros_like(predictions.logits)
+        wanted[assignment.image, assignment.cell, targets[assignment.target, 1].long()] = assignment.quality
+        return {"class_loss": self.settings.class_weight * cross_entropy(predictions.logits, wanted, reduction="sum")}

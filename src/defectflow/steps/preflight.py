@@ -54,7 +54,7 @@ def require_ablatable(project: Project, entries: Sequence[str], overrides: Itera
 
 
 def train_settings(values: Mapping[str, object]) -> list[str]:
-    """The names of the `train` settings among a user's values."""
+    """List the names of the `train` settings among a user's values."""
     return [
         key.removeprefix("train.") for key, value in values.items() if key.startswith("train.") and value is not None
     ]

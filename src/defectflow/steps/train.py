@@ -4,16 +4,16 @@ from pathlib import Path
 
 from defectflow.data.sizing import scaled_sides
 from defectflow.files import remove
-from defectflow.models.anchors import cluster
+from defectflow.models.papers.anchors import cluster
 from defectflow.project import Project, code_version, digest
 from defectflow.report.plots import anchor_fit
 from defectflow.search.pruning import RUNGS, Pruner
 from defectflow.steps.job import Job, progress
 from defectflow.stores.tracking import Run
 from defectflow.training import loop
-from defectflow.training.epochs import Epoch, ValidationScores
-from defectflow.training.plan import TrainingData
-from defectflow.training.trained import TrainedModel
+from defectflow.training.epochs import Epoch
+from defectflow.training.plan import Plan, TrainingData
+from defectflow.training.trained import TrainedModel, is_finished, starting_point
 
 _MOST_ANCHORS_PLOTTED = 15
 
@@ -35,35 +35,21 @@ def train_logged(training_data: TrainingData, checkpoint: Path, run: Run, pruner
     """Train, or go on training, with the plan and the epochs logged to `run`."""
     plan = training_data.plan
     _log_plan(run, training_data)
+    reused = is_finished(checkpoint)
     if checkpoint.exists():
-        progress.info("Training goes on from its checkpoint.")
+        progress.info("The finished training is reused." if reused else "Training goes on from its checkpoint.")
     logged = run.last_step("progress")
     epochs = []
-    latest = ""
     start = ""
-    for raw in loop.train(training_data, checkpoint, RUNGS if pruner else ()):
-        epoch = Epoch(
-            int(raw["epoch"]),
-            raw["progress"],
-            raw["seconds"],
-            raw["learning_rate"],
-            {
-                k: v
-                for k, v in raw.items()
-                if k not in ("epoch", "progress", "seconds", "learning_rate") and not k.startswith("val_")
-            },
-            ValidationScores(raw["val_map50"], raw["val_map50_95"]) if "val_map50" in raw else None,
-        )
+    for epoch in loop.train(training_data, checkpoint, RUNGS if pruner else ()):
         epochs.append(epoch)
         if epoch.number == 1:
-            start = loop.starting_point(checkpoint)
+            start = starting_point(checkpoint)
             run.log_params({"plan.start": start})
-            progress.info(f"{plan.recipe.recipe} at {plan.card.input_size} px starts from {start}.")
         if epoch.number > logged:
             run.log_metrics({key: value for key, value in epoch.figures().items() if key != "epoch"}, epoch.number)
-        if epoch.validation:
-            latest = f" (validation mAP50 {epoch.validation.map50:.3f} at epoch {epoch.number})"
-        progress.info(f"epoch {epoch.number}{latest}", extra={"done": epoch.progress})
+        if not reused:
+            _show_progress(plan, start, epochs)
         if pruner and pruner.should_stop(epoch):
             break
     return TrainedModel(training_data, checkpoint, start, tuple(epochs))
@@ -95,3 +81,14 @@ def _log_plan(run: Run, training_data: TrainingData) -> None:
         sides = scaled_sides(training_data.training, plan.card.input_size)
         fits = {k: cluster(sides, k)[1] for k in range(1, max(used, _MOST_ANCHORS_PLOTTED) + 1)}
         run.log_text(anchor_fit(fits, used).decode(), "plots/anchors.svg")
+
+
+def _show_progress(plan: Plan, start: str, epochs: list[Epoch]) -> None:
+    """Tell the user of the latest epoch, and after the first, of what training started from."""
+    epoch = epochs[-1]
+    if epoch.number == 1:
+        progress.info(f"The recipe {plan.recipe.recipe}, at {plan.card.input_size} px, starts from {start}.")
+    scores = {each.number: each.validation.map50 for each in epochs if each.validation}
+    last = max(scores)  # the first epoch is always validated
+    label = "validation" if last == epoch.number else f"last validated at epoch {last}:"
+    progress.info(f"epoch {epoch.number} ({label} mAP50 {scores[last]:.3f})", extra={"done": epoch.progress})

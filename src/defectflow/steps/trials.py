@@ -24,7 +24,7 @@ from defectflow.training.devices import own_gpu
 from defectflow.training.epochs import Epoch
 from defectflow.training.plan import TrainingData
 from defectflow.training.trained import TrainedModel
-from defectflow.training.trainer import torch_network
+from defectflow.training.validation import torch_network
 
 COUNTED_FROM_SCORE = 0.25
 """Boxes are counted from this score, as in the wheel-hub paper."""

@@ -1,42 +1,28 @@
 """What is done to a training crop: light, rotation, Mosaic, Mixup and RandAugment. Boxes follow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import albumentations
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from defectflow.config.train import TrainParams
-from defectflow.runtime.images import Pixels, read_image
+from defectflow.config.train_groups import AugmentationSettings
+from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import PADDING
+from defectflow.training.crops import MIN_VISIBLE, Sample, visible_boxes
 
-Sample = tuple[Pixels, NDArray[np.float64]]
-"""An image, grey or RGB, and its rows of class, x0, y0, x1, y1."""
 Operation = Callable[[Sample, Callable[[], Sample], np.random.Generator], Sample]
-"""It is also given a source of other samples."""
-
-_MIN_VISIBLE = 0.3
-
-
-def visible_boxes(rows: NDArray[np.float64], window: Sequence[int]) -> NDArray[np.float64]:
-    """Clipped to the window x0, y0, x1, y1, without those of which too little is left to learn from."""
-    first, last = np.reshape(window, (2, 2))
-    whole = rows[:, 1:].reshape(-1, 2, 2)
-    seen = whole.clip(first, last)
-    sides = seen[:, 1] - seen[:, 0]
-    visible = sides.prod(1) / (whole[:, 1] - whole[:, 0]).prod(1)
-    kept = (visible >= _MIN_VISIBLE) | ((sides >= 1).all(1) & (sides >= (last - first) / 2).any(1))
-    return np.column_stack([rows[kept, 0], seen[kept].reshape(-1, 4)])
+"""A change to a sample, which is also given a source of other samples."""
 
 
 def mosaic(sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:
-    """Four samples, each filling one quarter about a random point."""
+    """Join four samples, each filling one quarter about a random point."""
     height, width = sample[0].shape[:2]
     x, y = (int(length * random.uniform(0.3, 0.7)) for length in (width, height))
-    canvas, rows = np.empty((height, width, 3), np.uint8), []
+    canvas = np.empty((height, width, 3), np.uint8)
+    rows = []
     quarters = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
     for (x0, y0, x1, y1), (image, own) in zip(quarters, [sample, another(), another(), another()], strict=True):
         canvas[y0:y1, x0:x1] = read_image(image, "rgb")[y0:y1, x0:x1]
@@ -45,7 +31,10 @@ def mosaic(sample: Sample, another: Callable[[], Sample], random: np.random.Gene
 
 
 def mixup(sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:
-    (first, own), (second, other), share = sample, another(), random.uniform(0.4, 0.6)
+    """Blend two samples about evenly, and keep the boxes of both."""
+    first, own = sample
+    second, other = another()
+    share = random.uniform(0.4, 0.6)
     blend = cv2.addWeighted(read_image(first, "rgb"), share, read_image(second, "rgb"), 1 - share, 0)
     return blend, np.concatenate([own, other])
 
@@ -65,29 +54,30 @@ def _move(compose: Any, sample: Sample, *_: object) -> Sample:
 
 
 class Augmenter:
-    """Applies a recipe's augmentation. It is pickled for loader processes, so it holds no lambda or local function."""
+    """A recipe's augmentation. It is pickled for loader processes, so it holds no lambda or local function."""
 
-    def __init__(self, recipe: TrainParams) -> None:
-        self._recipe = recipe
+    def __init__(self, settings: AugmentationSettings) -> None:
+        self._randaugment_n = settings.randaugment_n
         self._seeded: list[Any] = []
         light = self._on_pixels(
             albumentations.RandomBrightnessContrast(brightness_limit=0.12, contrast_limit=0.25, p=0.8),
             albumentations.RandomGamma(gamma_limit=(75, 135), p=0.3),
             albumentations.GaussianBlur(sigma_limit=(0.4, 1.0), p=0.08),
         )
-        rotate = self._affine(rotate=(-recipe.rotation, recipe.rotation))
+        rotate = self._affine(rotate=(-settings.rotation, settings.rotation))
         steps = [
-            (mosaic, recipe.mosaic),
-            (mixup, recipe.mixup),
-            (rotate, recipe.rotation > 0),
-            (light, recipe.vary_light),
+            (mosaic, settings.mosaic),
+            (mixup, settings.mixup),
+            (rotate, settings.rotation > 0),
+            (light, settings.vary_light),
         ]
         self._steps: list[tuple[Operation, float]] = [(step, share) for step, share in steps if share]
-        known = self._randaugment(recipe.randaugment_m / 10) if recipe.randaugment_n else {}
-        wanted = known if recipe.randaugment_ops is None else recipe.randaugment_ops or ("identity",)
+        known = self._randaugment(settings.randaugment_m / 10) if settings.randaugment_n else {}
+        wanted = known if settings.randaugment_ops is None else settings.randaugment_ops or ("identity",)
         self.operations = {name: operation for name, operation in known.items() if name in wanted}
 
     def seed(self, seed: int) -> None:
+        """Seed albumentations' transforms, which have random generators of their own."""
         for offset, transform in enumerate(self._seeded):
             transform.set_random_seed(seed + offset)
 
@@ -95,7 +85,7 @@ class Augmenter:
         for step, share in self._steps:
             if share >= 1 or random.random() < share:
                 sample = step(sample, another, random)
-        for _ in range(self._recipe.randaugment_n):
+        for _ in range(self._randaugment_n):
             sample = self.operations[random.choice(list(self.operations))](sample, another, random)
         return sample
 
@@ -135,7 +125,7 @@ class Augmenter:
         return partial(_change_pixels, compose, colour)
 
     def _affine(self, **amounts: Any) -> Operation:
-        boxes = albumentations.BboxParams("pascal_voc", clip=True, min_visibility=_MIN_VISIBLE, min_area=1)
+        boxes = albumentations.BboxParams("pascal_voc", clip=True, min_visibility=MIN_VISIBLE, min_area=1)
         compose = albumentations.Compose([albumentations.Affine(**amounts, fill=PADDING[0], p=1)], boxes)
         self._seeded.append(compose)
         return partial(_move, compose)

@@ -16,7 +16,7 @@ from defectflow.runtime.batch import WORKERS
 
 
 def choose_device(setting: str) -> torch.device:
-    """The device that `train.device` asks for. A GPU counts only once it has computed something."""
+    """Choose the device that `train.device` asks for. A GPU counts only once it has computed something."""
     if setting == "cpu":
         return torch.device("cpu")
     faults = []
@@ -34,7 +34,7 @@ def choose_device(setting: str) -> torch.device:
 
 
 def loader_processes(device: torch.device) -> int:
-    """How many processes prepare batches. A CPU has no time to spare for them, and a daemon may start none."""
+    """Choose how many processes prepare batches. A CPU has no time to spare for them, and a daemon may start none."""
     return WORKERS if device.type == "cuda" and not multiprocessing.current_process().daemon else 0
 
 

@@ -1,52 +1,29 @@
-"""Training, as a generator of epoch results."""
+"""Training, as a generator of epoch results. It knows nothing of MLflow, Prefect or Optuna."""
 
 import copy
 import itertools
 import math
 import statistics
 import time
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-import torch
-from torch import Tensor
 from torch.utils.data import DataLoader
 
-from defectflow.data.examples import Example
-from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.metrics import Metrics
-from defectflow.files import staged
+from defectflow.config.train_groups import BudgetSettings, CurveSettings
 from defectflow.runtime import Inspector
-from defectflow.runtime.detections import MIN_SCORE
-from defectflow.training.batches import CACHE_BYTES, Batches, Boxes, Request
+from defectflow.training.batches import CACHE_BYTES, Batch, Batches
+from defectflow.training.budget import Budget
+from defectflow.training.checkpoint import Checkpoint, LoopState
 from defectflow.training.devices import loader_processes
-from defectflow.training.mining import false_alarms
-from defectflow.training.plan import Plan, TrainingData
-from defectflow.training.schedule import Schedule
-from defectflow.training.trainer import Trainer, torch_network
-
-_TRAINED_PER_VALIDATED = 20  # pixels, which keeps validation to a thirtieth of the time
-
-Epoch = dict[str, float]
-"""`epoch`, `progress` from 0 to 1, `seconds` so far, the losses, and `val_` metrics if it was validated."""
-
-
-@dataclass
-class _State:
-    step: int = 0
-    seconds: float = 0.0
-    validation_seconds: float = 0.0
-    validated_at: int = 0
-    best_fitness: float = -math.inf
-    best: dict[str, Tensor] = field(default_factory=dict)
-    history: list[Epoch] = field(default_factory=list)
-    alarms: dict[int, Boxes] = field(default_factory=dict)
-
-    @property
-    def finished(self) -> bool:
-        return bool(self.history) and self.history[-1]["progress"] >= 1
+from defectflow.training.epochs import Epoch, ValidationScores
+from defectflow.training.learning_rate import LearningRateCurve
+from defectflow.training.mining import Miner
+from defectflow.training.plan import TrainingData
+from defectflow.training.sampler import CropRequest, crop_requests
+from defectflow.training.trainer import Trainer
+from defectflow.training.validation import Validator, fitness, torch_network
 
 
 def train(training_data: TrainingData, checkpoint: Path, marks: Sequence[float] = ()) -> Generator[Epoch, None, None]:
@@ -54,83 +31,127 @@ def train(training_data: TrainingData, checkpoint: Path, marks: Sequence[float] 
 
     The epochs in which progress passes one of `marks` are sure to be validated.
     """
-    training, validation, plan = training_data.training, training_data.validation, training_data.plan
-    saved = torch.load(checkpoint, "cpu") if checkpoint.exists() else None
-    state, recipe = _State(**saved["state"]) if saved else _State(), plan.recipe
-    yield from list(state.history)
-    if state.finished:
-        return
-    trainer = Trainer(plan, saved)
-    schedule = Schedule(recipe, pretrained=not trainer.random_because, **(saved["schedule"] if saved else {}))
-    workers = loader_processes(trainer.device)
-    batches = Batches(training, plan, CACHE_BYTES // max(workers, 1))
-    requests: list[Request] = []
-    pinned = workers > 0 and trainer.device.type == "cuda"
-    loader = DataLoader(
-        batches, None, sampler=requests, num_workers=workers, pin_memory=pinned, persistent_workers=workers > 0
-    )
-    inspector = Inspector(plan.training_card(), torch_network(trainer.network))
-    pixels = sum(plan.card.input_size**2 * min(p.width, p.height) / max(p.width, p.height) for p in validation)
-    steps_between = _TRAINED_PER_VALIDATED * pixels / (math.prod(plan.crop) * plan.batch_size)
-
-    def progress(seconds: float) -> float:
-        by_steps = state.step / (recipe.epochs * batches.per_epoch) if recipe.epochs else 0
-        by_time = (seconds + state.validation_seconds) / (60 * recipe.minutes) if recipe.minutes else 0
-        return min(max(by_steps, by_time), 1.0)
-
-    while not state.finished:
-        start = time.monotonic() - state.seconds
-        losses: list[dict[str, float]] = []
-        done, before = progress(state.seconds), state.history[-1]["progress"] if state.history else 0
-        trainer.freeze(whole_backbone=schedule.start_epoch(done))
-        requests[:] = batches.requests(len(state.history), state.alarms, calm=done > 1 - recipe.calm_share)
-        for images, targets in itertools.chain.from_iterable(loader):
-            rate = schedule.rate(state.step, done)
-            losses += filter(None, [trainer.step(images, targets, rate)])
-            state.step += 1
-            if (done := progress(time.monotonic() - start)) >= 1:
-                break
-        epoch = {name: statistics.fmean(step[name] for step in losses) for name in next(iter(losses), {})}
-        if schedule.should_stop(state.step, epoch.get("loss", math.inf)):
-            done = 1.0
-        trainer.network.eval()
-        marked = any(before < mark <= done for mark in (*marks, 1))
-        # Early on, the score moves fast and people watch it, so the gaps start small and grow.
-        gap = min(steps_between, max(steps_between / 8, 2 * state.validated_at))
-        if marked or not state.history or state.step - state.validated_at >= gap:
-            epoch |= _validate(inspector, trainer.network, validation, state)
-        if done < 1:
-            state.alarms |= false_alarms(inspector, training, plan, len(state.history))
-        trainer.network.train()
-        state.seconds = time.monotonic() - start
-        epoch |= {"epoch": len(state.history) + 1, "progress": done, "learning_rate": rate, "seconds": state.seconds}
-        state.history.append(epoch)
-        with staged(checkpoint) as draft:
-            progress_so_far = {"state": vars(state), "schedule": schedule.state_dict(), **trainer.state_dict()}
-            torch.save({"recipe": recipe.model_dump(), "anchors": plan.anchors, **progress_so_far}, draft)
+    saved = Checkpoint.load(checkpoint) if checkpoint.exists() else None
+    if saved:
+        yield from saved.loop.epochs
+        if saved.loop.progress >= 1:
+            return
+    loop = _Loop(training_data, saved)
+    while loop.state.progress < 1:
+        epoch = loop.run_epoch(marks)
+        loop.checkpoint().save(checkpoint)
         yield epoch
 
 
-def best_network(plan: Plan, checkpoint: Path) -> torch.nn.Module:
-    """With the weights of the epoch that did best on validation."""
-    network = plan.network("random")
-    network.load_state_dict(torch.load(checkpoint, "cpu", mmap=True)["state"]["best"])
-    return network.eval()
+class _Steps(NamedTuple):
+    """What an epoch's steps came to."""
+
+    losses: dict[str, float]
+    last_rate: float
+    progress: float
 
 
-def starting_point(checkpoint: Path) -> str:
-    """In words, what the backbone started from."""
-    because = torch.load(checkpoint, "cpu", mmap=True)["random_because"]
-    return f"random weights, since {because}" if because else "pretrained weights"
+class _Loop:
+    """The pieces of one training, put together."""
 
+    def __init__(self, training_data: TrainingData, saved: Checkpoint | None) -> None:
+        plan = training_data.plan
+        recipe = plan.recipe
+        examples = training_data.training
+        self.state = saved.loop if saved else LoopState()
+        self._training_data = training_data
+        self._trainer = Trainer(plan, saved.trainer if saved else None)
+        self._curve = LearningRateCurve(
+            recipe.only(CurveSettings),
+            recipe.learning_rate,
+            pretrained=not self._trainer.random_because,
+            state=saved.curve if saved else None,
+        )
+        steps_per_epoch = math.ceil(len(examples) / plan.batch_size) * plan.crops_per_image
+        self._budget = Budget(recipe.only(BudgetSettings), steps_per_epoch)
+        self._inspector = Inspector(plan.training_card(), torch_network(self._trainer.network))
+        crop_pixels = math.prod(plan.crop)
+        self._validator = Validator(training_data.validation, plan.card.input_size, crop_pixels * plan.batch_size)
+        self._miner = Miner(examples, plan.crops_per_image, crop_pixels / math.prod(plan.frame), recipe.seed)
+        self._requests: list[CropRequest] = []  # refilled for each epoch, so that the loader keeps its processes
+        self._loader = self._make_loader()
 
-def _validate(inspector: Inspector, network: torch.nn.Module, examples: Sequence[Example], state: _State) -> Epoch:
-    start, card = time.monotonic(), inspector.card
-    inspections = [inspector.inspect(example.path, min_score=MIN_SCORE) for example in examples]
-    metrics = Metrics(Evidence.gather(examples, card.good_classes, card, inspections))
-    scores = {"val_map50": metrics.map50 or 0.0, "val_map50_95": metrics.map50_95 or 0.0}
-    fitness = float(np.nan_to_num(sum(scores.values()), nan=-1))
-    if fitness >= state.best_fitness:
-        state.best_fitness, state.best = fitness, copy.deepcopy(network.state_dict())
-    state.validated_at, state.validation_seconds = state.step, time.monotonic() - start
-    return scores
+    def run_epoch(self, marks: Sequence[float]) -> Epoch:
+        """Train for an epoch, then validate if that is due, and look for false alarms."""
+        state = self.state
+        origin = time.monotonic() - state.seconds  # when training would have begun, had it never been interrupted
+        losses, rate, progress = self._take_steps(origin)
+        self._curve.end_epoch(state.step, losses.get("loss", math.inf))
+        if self._curve.should_stop(state.step):
+            progress = 1.0
+
+        self._trainer.network.eval()
+        marked = any(state.progress < mark <= progress for mark in (*marks, 1))
+        due = marked or not state.epochs or self._validator.is_due(state.step, state.validated_at)
+        scores = self._validate() if due else None
+        if progress < 1:
+            state.alarms |= self._miner.false_alarms(self._inspector, len(state.epochs))
+        self._trainer.network.train()
+
+        state.seconds = time.monotonic() - origin
+        state.epochs.append(Epoch(len(state.epochs) + 1, progress, state.seconds, rate, losses, scores))
+        return state.epochs[-1]
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._trainer.state(), self._curve.state, self.state)
+
+    def _take_steps(self, origin: float) -> _Steps:
+        """Go through an epoch's batches, or as many as the budget has room for."""
+        progress = self._progress(self.state.seconds)
+        self._trainer.network.backbone.freeze(self._curve.start_epoch(progress))
+        losses = []
+        for images, targets in self._batches(progress):
+            rate = self._curve.rate(self.state.step, progress)
+            terms = self._trainer.step(images, targets, rate)
+            if terms:
+                losses.append(terms)
+            self.state.step += 1
+            progress = self._progress(time.monotonic() - origin)
+            if progress >= 1:
+                break
+        means = {name: statistics.fmean(terms[name] for terms in losses) for name in (losses[0] if losses else ())}
+        return _Steps(means, rate, progress)
+
+    def _validate(self) -> ValidationScores:
+        """Score the network, and keep its weights if none have done better."""
+        state = self.state
+        start = time.monotonic()
+        scores = self._validator.scores(self._inspector)
+        if fitness(scores) >= state.best_fitness:
+            state.best_fitness = fitness(scores)
+            state.best_weights = copy.deepcopy(self._trainer.network.state_dict())
+        state.validated_at = state.step
+        state.validation_seconds = time.monotonic() - start
+        return scores
+
+    def _progress(self, seconds: float) -> float:
+        return self._budget.progress(self.state.step, seconds + self.state.validation_seconds)
+
+    def _batches(self, progress: float) -> Iterator[Batch]:
+        plan = self._training_data.plan
+        self._requests[:] = crop_requests(
+            len(self._training_data.training),
+            plan.batch_size,
+            plan.recipe.seed,
+            epoch=len(self.state.epochs),
+            alarms=self.state.alarms,
+            calm=progress > 1 - plan.recipe.calm_share,
+        )
+        return itertools.chain.from_iterable(self._loader)
+
+    def _make_loader(self) -> DataLoader[list[Batch]]:
+        device = self._trainer.device
+        workers = loader_processes(device)
+        return DataLoader(
+            Batches(self._training_data.training, self._training_data.plan, CACHE_BYTES // max(workers, 1)),
+            batch_size=None,
+            sampler=self._requests,
+            num_workers=workers,
+            pin_memory=workers > 0 and device.type == "cuda",
+            persistent_workers=workers > 0,
+        )

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from defectflow.config.train import TrainParams
+from defectflow.config.train_groups import OptimiserSettings
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 3  # the usual 5 cost a twentieth of a step more, and trained no better
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
-    """`matrix` with every singular value moved close to 1."""
+    """Move every singular value of `matrix` close to 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonalised(matrix.T).T
     a, b, c = _NEWTON_SCHULZ
@@ -26,7 +26,10 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """torch's and timm's Muon compute in bfloat16, which is 9 times slower on CPUs without support for it."""
+    """The Muon optimiser, in float32.
+
+    torch's and timm's compute in bfloat16, which is 9 times slower on CPUs without support for it.
+    """
 
     def __init__(self, weights: Iterable[Tensor], momentum: float, weight_decay: float) -> None:
         super().__init__(weights, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay})
@@ -36,7 +39,8 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 gradient = weight.grad.flatten(1)
-                if not (state := self.state[weight]):
+                state = self.state[weight]
+                if not state:
                     state["momentum"] = torch.zeros_like(gradient)
                 momentum = state["momentum"].lerp_(gradient, 1 - group["momentum"])
                 update = _orthogonalised(gradient.lerp(momentum, group["momentum"]))
@@ -45,18 +49,16 @@ class Muon(torch.optim.Optimizer):
                 weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
 
 
-def make_optimisers(network: nn.Module, recipe: TrainParams) -> list[torch.optim.Optimizer]:
-    """Weight decay applies to the hidden convolutions only."""
+def make_optimisers(network: nn.Module, settings: OptimiserSettings) -> list[torch.optim.Optimizer]:
+    """Make the optimisers that share a network's weights. Weight decay applies to the hidden convolutions only."""
     convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
     hidden = [c.weight for c in convolutions if c.groups == 1 and c.bias is None]
     taken = set(hidden)
     rest = [weight for weight in network.parameters() if weight not in taken]
-    groups: list[dict[str, Any]] = [{"params": hidden, "weight_decay": recipe.weight_decay}, {"params": rest}]
-    if recipe.optimiser == "sgd":
-        return [torch.optim.SGD(groups, momentum=recipe.momentum)]
-    adam = partial(torch.optim.Adam, betas=(recipe.momentum, 0.99), fused=True)
-    return (
-        [adam(groups)]
-        if recipe.optimiser == "adam"
-        else [Muon(hidden, recipe.momentum, recipe.weight_decay), adam(rest)]
-    )
+    groups: list[dict[str, Any]] = [{"params": hidden, "weight_decay": settings.weight_decay}, {"params": rest}]
+    if settings.optimiser == "sgd":
+        return [torch.optim.SGD(groups, momentum=settings.momentum)]
+    adam = partial(torch.optim.Adam, betas=(settings.momentum, 0.99), fused=True)
+    if settings.optimiser == "adam":
+        return [adam(groups)]
+    return [Muon(hidden, settings.momentum, settings.weight_decay), adam(rest)]

@@ -1,50 +1,30 @@
-"""The choices that follow from the data: input size, crop size, batch size, strides, anchors and the default length."""
+"""The plan of a training: the recipe, with everything that it leaves open chosen for the data."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import cv2
-import numpy as np
-import torch
-from numpy.typing import NDArray
-
 from defectflow.config.effects import without_effect
 from defectflow.config.recipes import BASELINES
-from defectflow.config.train import NMS_SETTINGS, TrainParams
+from defectflow.config.train import TRAINING_GROUPS, TrainParams
+from defectflow.config.train_groups import NmsSettings
 from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
-from defectflow.data.sizing import input_size, scaled_sides, small_box
-from defectflow.models.anchors import cluster
-from defectflow.models.baselines import Baseline
-from defectflow.models.detector import STRIDES, Detector
-from defectflow.models.heads import Anchors
+from defectflow.data.sizing import input_size, scaled_sides
+from defectflow.models.build import TrainableNetwork, build_network
+from defectflow.models.papers.anchors import Anchors, cluster
+from defectflow.results import JsonObject
 from defectflow.runtime import Card
-from defectflow.runtime.images import read_image
-from defectflow.runtime.preprocess import STRIDE
-
-_MIN_CROP = 96
-_LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
-_COARSE_BOX = 24  # pixels; if nine boxes in ten are larger, the finest level only costs time
-_CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes about half as long as training on one
-_MOST_CROPS = 16
-_BATCH, _LARGE_BATCH = 16, 32
-_MANY_IMAGES = 512
-_SMALL_CROP = 256**2  # pixels; a large batch of larger crops would need gigabytes
-_FROZEN_STRIDE = 4
-_MAX_LEANING = 0.2  # the mean of log(width / height)
-_DEFAULT_EPOCHS = 30
-_DEFAULT_STEPS = (600, 20_000)
-_WINDOW_IMAGES = 500
-_DETECTIONS_PER_BOX = 4  # room for a fuller image than any in training, and for false detections
+from defectflow.training import choices
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that decides a training besides its images and labels."""
+
     recipe: TrainParams
-    """With its strides, turns and frozen stride, and its epochs unless a time budget alone sets the schedule."""
+    """With its strides, turns and frozen stride, and its epochs unless `train.minutes` alone sets the budget."""
     card: Card
     crop: tuple[int, int]
     """Width and height of the training images, in input pixels."""
@@ -55,24 +35,24 @@ class Plan:
     """In each epoch. Several share the cost of decoding a large image."""
     anchors: Anchors
 
-    def network(self, weights: str) -> Detector | Baseline:
+    def network(self, weights: str) -> TrainableNetwork:
+        """Make the planned network, with its backbone started from `weights`: "pretrained", "random" or a file."""
         return build_network(self.recipe, len(self.card.classes), weights, self.card.input_size, self.anchors)
 
     def training_card(self) -> Card:
-        """The card for validation and mining. It has the recipe's own NMS, so that the user's changes no weight."""
-        row = TrainParams(recipe=self.recipe.recipe)
-        return replace(self.card, **row.model_dump(include=set(NMS_SETTINGS)))
+        """Return the card for validation and mining. It has the recipe's own NMS, so the user's changes no weight."""
+        return replace(self.card, **dict(TrainParams(recipe=self.recipe.recipe).only(NmsSettings)))
 
-    def trained_settings(self) -> dict[str, object]:
-        """The settings that decide the trained weights, as the plan has resolved them."""
-        unread = {"int8", "device", *NMS_SETTINGS, *without_effect(self.recipe)}
-        resolved = {"input_size": self.card.input_size, "batch_size": self.batch_size}
-        return self.recipe.model_dump(exclude=unread) | resolved
+    def trained_settings(self) -> JsonObject:
+        """Return the settings that decide the trained weights, as the plan has resolved them."""
+        read = {name for group in TRAINING_GROUPS for name in group.model_fields}
+        settings = self.recipe.model_dump(include=read - without_effect(self.recipe).keys())
+        return settings | {"input_size": self.card.input_size, "batch_size": self.batch_size}
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """All that a recipe learns from. The test split is no part of it."""
+    """The examples that a recipe learns from, and its plan for them. The test split is never among them."""
 
     training: list[Example]
     validation: list[Example]
@@ -80,96 +60,58 @@ class TrainingData:
 
     @classmethod
     def of(cls, dataset: Dataset, recipe: TrainParams) -> Self:
+        """Take a dataset's training and validation splits, and plan `recipe` for them."""
         dataset = dataset.as_one_class() if recipe.class_agnostic else dataset
         training = dataset.split("train")
         return cls(training, dataset.split("val"), make_plan(training, dataset.good_classes, recipe))
 
 
-def build_network(recipe: TrainParams, classes: int, weights: str, size: int, anchors: Anchors) -> Detector | Baseline:
-    if recipe.recipe in BASELINES:
-        return Baseline(recipe, classes, weights, size)
-    return Detector(recipe, classes, weights, anchors)
-
-
-def count_parameters(recipe: TrainParams, classes: int) -> int:
-    anchors = [(1.0, 1.0)] * recipe.anchors * len(recipe.strides or STRIDES)
-    with torch.device("meta"):  # no memory is filled
-        network = build_network(recipe, classes, "random", recipe.input_size or STRIDE, anchors)
-    return sum(weight.numel() for weight in network.parameters())
-
-
 def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe: TrainParams) -> Plan:
-    """Plan from the training parts alone."""
+    """Plan from the training examples alone. Whatever the recipe sets is kept."""
     size = recipe.input_size or input_size(examples)
     sides = scaled_sides(examples, size)
-    large_box = float(np.percentile(sides.max(1), 98))
-    frame = np.percentile([np.array([p.width, p.height]) * size / max(p.width, p.height) for p in examples], 90, 0)
-    side = max(1.25 * large_box, _MIN_CROP) if recipe.crops else size
-    width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
-    strides = recipe.strides or _strides(sides, large_box)
-    plenty = len(examples) >= _MANY_IMAGES and width * height <= _SMALL_CROP
-    batch_size = recipe.batch_size or (_LARGE_BATCH if plenty else _BATCH)
+    frame = choices.frame(examples, size)
+    crop = choices.crop(frame, choices.crop_side(sides) if recipe.crops else size)
+    crops_in_frame = max(1.0, frame.prod() / math.prod(crop))
+    batch_size = recipe.batch_size or choices.batch_size(len(examples), crop)
+    strides = recipe.strides or choices.strides(sides)
+    default_epochs = choices.epochs(len(examples), batch_size, crops_in_frame)
+    has_anchors = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
+    return Plan(
+        recipe=_completed(recipe, examples, strides, default_epochs),
+        card=_card(examples, good_classes, recipe, size, crop),
+        crop=crop,
+        frame=(round(frame[0]), round(frame[1])),
+        batch_size=batch_size,
+        crops_per_image=choices.crops_per_image(crops_in_frame),
+        anchors=cluster(sides, recipe.anchors * len(strides))[0] if has_anchors else [],
+    )
 
-    crops_in_frame = max(1.0, frame.prod() / (width * height))
-    crops_per_image = int(np.clip(crops_in_frame // _CROPS_PER_DECODING, 1, _MOST_CROPS))
-    turns = recipe.flips and _without_direction(examples) if recipe.turns is None else recipe.turns
 
-    # Small boxes are told apart by the first stages. For large ones, those are most of the cost.
-    frozen = (_FROZEN_STRIDE if strides[-1] == STRIDE else 0) if recipe.frozen_stride is None else recipe.frozen_stride
+def _completed(recipe: TrainParams, examples: Sequence[Example], strides: tuple[int, ...], epochs: int) -> TrainParams:
+    """The recipe with its unset strides, budget, turns and frozen stride filled in."""
+    chosen: JsonObject = {"strides": strides}
+    if recipe.epochs is None and recipe.minutes is None:
+        chosen["epochs"] = epochs
+    if recipe.turns is None:
+        chosen["turns"] = recipe.flips and choices.without_direction(examples)
+    if recipe.frozen_stride is None:
+        chosen["frozen_stride"] = choices.frozen_stride(strides[-1])
+    return recipe.model_copy(update=chosen)
 
-    epochs = recipe.epochs
-    if epochs is None and recipe.minutes is None:
-        steps = math.ceil(len(examples) / batch_size)
-        wanted = np.clip(_DEFAULT_EPOCHS * math.sqrt(crops_in_frame) * steps, *_DEFAULT_STEPS)
-        epochs = math.ceil(wanted / (steps * crops_per_image))
-    anchored = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
-    anchors = cluster(sides, recipe.anchors * len(strides))[0] if anchored else []
-    card = Card(
+
+def _card(
+    examples: Sequence[Example], good_classes: tuple[str, ...], recipe: TrainParams, size: int, crop: tuple[int, int]
+) -> Card:
+    """The model's card as far as it is known before training."""
+    return Card(
         classes=tuple(sorted({name for example in examples for name in example.classes.tolist()})),
         input_size=size,
         good_classes=good_classes,
         class_agnostic=recipe.class_agnostic,
-        nms=recipe.nms,
-        nms_iou=recipe.nms_iou,
-        nms_sigma=recipe.nms_sigma,
-        voting=recipe.voting,
-        max_per_class=_max_per_class(examples),
-        overlap=max(width, height) // 2 if recipe.crops else None,
+        max_per_class=choices.max_per_class(examples),
+        overlap=max(crop) // 2 if recipe.crops else None,
         bits=tuple(sorted({example.bits for example in examples})),
-        window=_window([example for example in examples if example.bits > 8]),
+        window=choices.window([example for example in examples if example.bits > 8]),
+        **dict(recipe.only(NmsSettings)),
     )
-    resolved = recipe.model_copy(update={"strides": strides, "epochs": epochs, "turns": turns, "frozen_stride": frozen})
-    return Plan(
-        resolved, card, (width, height), (round(frame[0]), round(frame[1])), batch_size, crops_per_image, anchors
-    )
-
-
-def _max_per_class(examples: Sequence[Example]) -> int:
-    """COCO's 100 detections, or more where images are crowded with one class."""
-    most = max(count for example in examples for count in Counter(example.classes.tolist()).values())
-    return max(Card.max_per_class, _DETECTIONS_PER_BOX * most)
-
-
-def _strides(sides: NDArray[np.float32], large_box: float) -> tuple[int, ...]:
-    if large_box <= _LARGE_BOX:
-        return STRIDES[:-1]
-    return STRIDES[1:] if small_box(sides) >= _COARSE_BOX else STRIDES
-
-
-def _without_direction(examples: Sequence[Example]) -> bool:
-    """Whether each class lies as often along as across. If not, a turn could make it look like another class."""
-    names, sides = np.concatenate([example.classes for example in examples]), scaled_sides(examples, 1)
-    leaning = np.log(sides[:, 0] / sides[:, 1])
-    return all(abs(leaning[names == name].mean()) < _MAX_LEANING for name in np.unique(names))
-
-
-def _window(examples: Sequence[Example]) -> tuple[float, float] | None:
-    """The range of values in deep images, without lone hot or dead pixels, and with a little room."""
-    if not examples:
-        return None
-    images = (read_image(example.path) for example in examples[:: math.ceil(len(examples) / _WINDOW_IMAGES)])
-    smooth = (cv2.medianBlur(image.astype(np.float32), 3) for image in images)
-    ranges = np.array([(image.min(), image.max()) for image in smooth], np.float64)
-    low, high = float(np.nanmin(ranges)), float(np.nanmax(ranges))
-    room = 0.05 * (high - low) or 1.0
-    return low - room, high + room

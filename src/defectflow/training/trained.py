@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
-from defectflow.training import loop
+from defectflow.models.build import TrainableNetwork
+from defectflow.training.checkpoint import Checkpoint
 from defectflow.training.epochs import Epoch
-from defectflow.training.plan import TrainingData
+from defectflow.training.plan import Plan, TrainingData
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,24 @@ class TrainedModel:
     """What the backbone started from, in words, such as "pretrained weights"."""
     epochs: tuple[Epoch, ...]
 
-    def network(self) -> torch.nn.Module:
+    def network(self) -> TrainableNetwork:
         """Load the network with the weights of the epoch that did best on validation."""
-        return loop.best_network(self.training_data.plan, self.checkpoint)
+        return best_network(self.training_data.plan, self.checkpoint)
+
+
+def best_network(plan: Plan, checkpoint: Path) -> TrainableNetwork:
+    """Make the planned network, in evaluation mode, with a checkpoint's best weights."""
+    network = plan.network("random")
+    network.load_state_dict(Checkpoint.load(checkpoint, lazily=True).loop.best_weights)
+    return network.eval()
+
+
+def starting_point(checkpoint: Path) -> str:
+    """Say in words what a checkpoint's backbone started from."""
+    because = Checkpoint.load(checkpoint, lazily=True).trainer.random_because
+    return f"random weights, since {because}" if because else "pretrained weights"
+
+
+def is_finished(checkpoint: Path) -> bool:
+    """Tell whether there is a checkpoint whose training has spent its whole budget."""
+    return checkpoint.exists() and Checkpoint.load(checkpoint, lazily=True).loop.progress >= 1

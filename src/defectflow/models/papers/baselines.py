@@ -10,10 +10,11 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBo
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 
-from defectflow.config.train import TrainParams
+from defectflow.config.train_groups import NetworkSettings
 from defectflow.models.backbone import Backbone
 from defectflow.models.detector import STRIDES
 from defectflow.models.layers import Blocks
+from defectflow.models.loss import Losses
 from defectflow.runtime.detections import MIN_SCORE
 
 _EXTRA_LEVELS = 2  # SSD's, below the backbone's
@@ -22,11 +23,13 @@ _EXTRA_LEVELS = 2  # SSD's, below the backbone's
 class _Levels(nn.Module):
     """The named feature maps that torchvision expects of a backbone."""
 
-    def __init__(self, recipe: TrainParams, backbone: Backbone) -> None:
+    def __init__(self, name: str, settings: NetworkSettings, backbone: Backbone) -> None:
         super().__init__()
-        blocks, self.backbone, self.strides = Blocks(recipe, "relu"), backbone, recipe.strides or STRIDES
-        widths, width = [backbone.channels[stride] for stride in self.strides], blocks.wide(256)
-        extras = [widths[-1], *[width] * _EXTRA_LEVELS] if recipe.recipe == "ssd" else []
+        self.backbone = backbone
+        self.strides = settings.strides or STRIDES
+        widths = [backbone.channels[stride] for stride in self.strides]
+        width = Blocks(settings, "relu").wide(256)
+        extras = [widths[-1], *[width] * _EXTRA_LEVELS] if name == "ssd" else []
         self.extras = nn.ModuleList(nn.Sequential(nn.Conv2d(a, b, 3, 2, 1), nn.ReLU()) for a, b in pairwise(extras))
         self.pyramid = nn.Identity() if extras else FeaturePyramidNetwork(widths, width)
         self.out_channels = widths + extras[1:] if extras else width
@@ -41,12 +44,15 @@ class _Levels(nn.Module):
 
 
 class Baseline(nn.Module):
-    def __init__(self, recipe: TrainParams, classes: int, weights: str, size: int) -> None:
+    """The torchvision detector called `name`, which maps images to boxes and scores as a `Detector` does."""
+
+    def __init__(self, name: str, settings: NetworkSettings, backbone: Backbone, classes: int, size: int) -> None:
         super().__init__()
-        strides, self.classes = recipe.strides or STRIDES, classes
-        self.backbone = Backbone(recipe, weights, strides[-1])
-        levels = _Levels(recipe, self.backbone)
-        if recipe.recipe == "ssd":
+        self.classes = classes
+        self.backbone = backbone
+        levels = _Levels(name, settings, backbone)
+        strides = levels.strides
+        if name == "ssd":
             priors = DefaultBoxGenerator([[2, 3]] * (len(strides) + _EXTRA_LEVELS), min_ratio=0.1)
             self.model = SSD(levels, priors, (size, size), classes + 1, score_thresh=MIN_SCORE)
         else:
@@ -65,13 +71,15 @@ class Baseline(nn.Module):
                 box_score_thresh=MIN_SCORE,
             )
 
-    def losses(self, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        per_image = (targets[targets[:, 0] == index] for index in range(len(images)))
-        labelled = [{"boxes": rows[:, 2:], "labels": rows[:, 1].long() + 1} for rows in per_image]
-        return dict(self.model(list(images.permute(0, 3, 1, 2) / 255), labelled))
-
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         found = self.model(list(images.permute(0, 3, 1, 2) / 255))
         boxes = [each["boxes"] for each in found]
         scores = [one_hot(each["labels"] - 1, self.classes) * each["scores"][:, None] for each in found]
         return torch.nn.utils.rnn.pad_sequence(boxes, True), torch.nn.utils.rnn.pad_sequence(scores, True)
+
+
+def baseline_losses(network: Baseline, images: Tensor, targets: Tensor) -> Losses:
+    """Compute a baseline's loss terms, which torchvision does inside its network while that is in training mode."""
+    per_image = (targets[targets[:, 0] == index] for index in range(len(images)))
+    labelled = [{"boxes": rows[:, 2:], "labels": rows[:, 1].long() + 1} for rows in per_image]
+    return dict(network.model(list(images.permute(0, 3, 1, 2) / 255), labelled))

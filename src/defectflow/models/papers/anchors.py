@@ -1,17 +1,21 @@
 """Anchors by k-means on the distance 1 − IoU."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
-
-from defectflow.models.assigner import shape_iou
+from torch import Tensor
 
 _ROUNDS = 50
 _MOST_BOXES = 20_000
 
+Anchors = Sequence[tuple[float, float]]
+"""Widths and heights in input pixels, from small to large."""
+
 
 def cluster(sizes: NDArray[np.float32], count: int) -> tuple[list[tuple[float, float]], float]:
-    """`count` anchors for `sizes` [n, 2], from small to large, and the mean IoU of a box with its best one."""
+    """Find `count` anchors for boxes of `sizes` [n, 2]. Also returns the mean IoU of a box with its best one."""
     random = np.random.default_rng(0)
     boxes = torch.from_numpy(random.permutation(sizes)[:_MOST_BOXES]).double()[:, None]
     anchors = boxes[0].clone()
@@ -23,3 +27,9 @@ def cluster(sizes: NDArray[np.float32], count: int) -> tuple[list[tuple[float, f
         anchors = anchors.scatter_reduce(0, nearest[:, None].expand(-1, 2), boxes[:, 0], "mean", include_self=False)
     ordered = anchors[anchors.prod(1).argsort()].tolist()
     return [(round(w, 2), round(h, 2)) for w, h in ordered], float(shape_iou(boxes, anchors).amax(1).mean())
+
+
+def shape_iou(first: Tensor, second: Tensor) -> Tensor:
+    """Return the IoU of boxes of these sizes [..., 2], as if they had one centre."""
+    shared = torch.minimum(first, second).prod(-1)
+    return shared / (first.prod(-1) + second.prod(-1) - shared)

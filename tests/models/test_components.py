@@ -1,4 +1,5 @@
 import math
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -6,16 +7,28 @@ import torch
 from torchvision import ops
 
 from defectflow.config.train import TrainParams
-from defectflow.models.anchors import cluster
-from defectflow.models.assigner import best_anchor, neighbours
-from defectflow.models.box_losses import box_loss
-from defectflow.models.detector import Detector
+from defectflow.config.train_groups import BoxLoss
+from defectflow.models.box_losses import BOX_LOSSES, BoxPairs
+from defectflow.models.build import build_loss, build_network
 from defectflow.models.layers import Mish
-from defectflow.models.loss import detection_losses
+from defectflow.models.papers.anchors import cluster
+from defectflow.models.papers.assigners import best_anchor, neighbours
 from defectflow.training.augment import Augmenter
-from defectflow.training.schedule import Schedule
+from defectflow.training.learning_rate import LearningRateCurve
 
 ANCHORS = [(4, 4), (8, 8), (16, 8), (12, 24), (24, 24), (40, 20), (48, 48), (30, 60), (60, 60)]
+
+
+def box_loss(kind, boxes, truth, strides, alpha):
+    return BOX_LOSSES[kind](BoxPairs(boxes, truth, strides), alpha)
+
+
+def detection_losses(predictions, targets, area, recipe):
+    return build_loss(recipe)(predictions, targets, area)
+
+
+def test_every_box_loss_that_can_be_set_exists():
+    assert BOX_LOSSES.keys() == set(get_args(BoxLoss))
 
 
 @pytest.mark.parametrize(
@@ -50,7 +63,7 @@ def test_the_exported_mish_is_mish():
 
 def blank_predictions(recipe, classes=2):
     """Every logit is 0, so every box is its anchor, in the centre of its cell."""
-    network = Detector(recipe, classes, "random", ANCHORS)
+    network = build_network(recipe, classes, "random", 64, ANCHORS)
     for weight in network.heads.parameters():
         weight.data.zero_()
     return network.predict(torch.zeros(1, 64, 64, 3))
@@ -87,16 +100,19 @@ def test_anchors_cluster_by_iou_and_not_by_distance():
     assert len(cluster(sizes[:2], 9)[0]) == 9
 
 
-def test_the_panel_papers_schedule():
-    schedule = Schedule(TrainParams(recipe="metal-yolov3"), pretrained=True)
-    assert schedule.start_epoch(0.2) and schedule.rate(8000, 0.2) == 0.001
-    assert not schedule.start_epoch(0.24) and schedule.rate(9000, 0.24) == pytest.approx(0.0001)
+def test_the_panel_papers_learning_rate():
+    recipe = TrainParams(recipe="metal-yolov3")
+    curve = LearningRateCurve(recipe, recipe.learning_rate, pretrained=True)
+    assert curve.start_epoch(0.2) and curve.rate(8000, 0.2) == 0.001
+    assert not curve.start_epoch(0.24) and curve.rate(9000, 0.24) == pytest.approx(0.0001)
     rates, step = [], 10_000
-    while not schedule.should_stop(step, 1.0):
-        rates.append(schedule.rate(step, 0.5))
+    curve.end_epoch(step, 1.0)
+    while not curve.should_stop(step):
+        rates.append(curve.rate(step, 0.5))
         step += 1000
+        curve.end_epoch(step, 1.0)
     assert step == 20_000 and rates == pytest.approx([1e-4 * 0.3 ** (n // 3) for n in range(10)])
-    assert not Schedule(schedule.recipe, pretrained=False).start_epoch(0), "random weights skip the frozen phase"
+    assert not LearningRateCurve(recipe, 1, pretrained=False).start_epoch(0), "random weights skip the frozen phase"
 
 
 @pytest.mark.parametrize("name", Augmenter(TrainParams(randaugment_n=1)).operations)

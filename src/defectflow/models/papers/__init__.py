@@ -1,0 +1,1 @@
+"""What only the papers' recipes need. The default detector imports none of it."""

@@ -1,0 +1,110 @@
+"""The rules by which the plan fits training to the data. `sides` [n, 2] are the boxes' sizes in input pixels."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow.data.examples import Example
+from defectflow.data.sizing import scaled_sides, small_box
+from defectflow.models.detector import STRIDES
+from defectflow.runtime import Card
+from defectflow.runtime.images import read_image
+from defectflow.runtime.preprocess import STRIDE
+
+_MIN_CROP = 96
+_LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
+_COARSE_BOX = 24  # pixels; if nine boxes in ten are larger, the finest level only costs time
+_CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes about half as long as training on one
+_MOST_CROPS = 16
+_BATCH = 16
+_LARGE_BATCH = 32
+_MANY_IMAGES = 512
+_SMALL_CROP = 256**2  # pixels; a large batch of larger crops would need gigabytes
+_FROZEN_STRIDE = 4
+_MAX_LEANING = 0.2  # the mean of log(width / height)
+_DEFAULT_EPOCHS = 30
+_DEFAULT_STEPS = (600, 20_000)
+_WINDOW_IMAGES = 500
+_DETECTIONS_PER_BOX = 4  # room for a fuller image than any in training, and for false detections
+
+
+def frame(examples: Sequence[Example], input_size: int) -> NDArray[np.float64]:
+    """Return the width and height, in input pixels, that nine whole images in ten do not exceed."""
+    sizes = [np.array([each.width, each.height]) * input_size / max(each.width, each.height) for each in examples]
+    return np.asarray(np.percentile(sizes, 90, 0))
+
+
+def crop_side(sides: NDArray[np.float32]) -> float:
+    """Choose a side for crops that leaves room around a large box."""
+    return max(1.25 * _large_box(sides), _MIN_CROP)
+
+
+def crop(frame: NDArray[np.float64], side: float) -> tuple[int, int]:
+    """Choose the crops' width and height: `side`, or the frame's if that is less, rounded up to whole cells."""
+    width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
+    return width, height
+
+
+def strides(sides: NDArray[np.float32]) -> tuple[int, ...]:
+    """Choose the heads' strides, without a level that has no boxes of its size."""
+    if _large_box(sides) <= _LARGE_BOX:
+        return STRIDES[:-1]
+    return STRIDES[1:] if small_box(sides) >= _COARSE_BOX else STRIDES
+
+
+def frozen_stride(coarsest: int) -> int:
+    """Choose the stride down to which a pretrained backbone is never trained."""
+    # Small boxes are told apart by the first stages. For large ones, those are most of the cost.
+    return _FROZEN_STRIDE if coarsest == STRIDE else 0
+
+
+def batch_size(images: int, crop: tuple[int, int]) -> int:
+    """Choose a large batch only for many images with small crops."""
+    return _LARGE_BATCH if images >= _MANY_IMAGES and math.prod(crop) <= _SMALL_CROP else _BATCH
+
+
+def crops_per_image(crops_in_frame: float) -> int:
+    """Choose how many crops share the cost of decoding an image."""
+    return int(np.clip(crops_in_frame // _CROPS_PER_DECODING, 1, _MOST_CROPS))
+
+
+def epochs(images: int, batch_size: int, crops_in_frame: float) -> int:
+    """Choose the default budget, which is longer where a crop shows little of an image."""
+    steps = math.ceil(images / batch_size)
+    wanted = np.clip(_DEFAULT_EPOCHS * math.sqrt(crops_in_frame) * steps, *_DEFAULT_STEPS)
+    return math.ceil(float(wanted) / (steps * crops_per_image(crops_in_frame)))
+
+
+def without_direction(examples: Sequence[Example]) -> bool:
+    """Tell whether each class lies as often along as across. If not, a turn could make it look like another class."""
+    names = np.concatenate([example.classes for example in examples])
+    sides = scaled_sides(examples, 1)
+    leaning = np.log(sides[:, 0] / sides[:, 1])
+    return all(abs(leaning[names == name].mean()) < _MAX_LEANING for name in np.unique(names))
+
+
+def max_per_class(examples: Sequence[Example]) -> int:
+    """Choose how many detections of a class are kept: COCO's 100, or more where images are crowded with one class."""
+    most = max(count for example in examples for count in Counter(example.classes.tolist()).values())
+    return max(Card.max_per_class, _DETECTIONS_PER_BOX * most)
+
+
+def window(examples: Sequence[Example]) -> tuple[float, float] | None:
+    """Find the range of values in deep images, without lone hot or dead pixels, and with a little room."""
+    if not examples:
+        return None
+    images = (read_image(example.path) for example in examples[:: math.ceil(len(examples) / _WINDOW_IMAGES)])
+    smooth = (cv2.medianBlur(image.astype(np.float32), 3) for image in images)
+    ranges = np.array([(image.min(), image.max()) for image in smooth], np.float64)
+    low = float(np.nanmin(ranges))
+    high = float(np.nanmax(ranges))
+    room = 0.05 * (high - low) or 1.0
+    return low - room, high + room
+
+
+def _large_box(sides: NDArray[np.float32]) -> float:
+    return float(np.percentile(sides.max(1), 98))
