@@ -19,7 +19,7 @@ data:
 
 train:
   # recipe: default              # the detector; another recipe has other defaults for the settings below
-  # epochs: null                 # the length of the schedule
+  # epochs: null                 # the length of training
   # minutes: null                # or its time; with both, the shorter; with neither, it fits the data
   # seed: 0                      # with train.epochs, one seed repeats a run
   # weights: pretrained          # the backbone's start: pretrained, random, or a local file
@@ -51,7 +51,7 @@ train:
   # flips: true                  # turn off if a mirrored part would be a different case
   # turns: null                  # by 90 degrees; unset, only if no class has a direction of its own
   # zoom: 1.25                   # images are scaled from 1 / zoom to zoom
-  # calm_share: 0.3              # the last part of training, with a fifth of the zoom and shift
+  # calm_share: 0.3              # the last share of training, with a fifth of the zoom and shift
   # rotation: 0.0                # images are turned by up to this many degrees
   # vary_light: true             # vary brightness, contrast, gamma and focus
   # mosaic: 0.0                  # the share of samples that are four images joined
@@ -69,7 +69,7 @@ train:
   # plateau_factor: 0.3          # what it is then multiplied by
   # stop_steps: null             # steps without a lower loss before training stops
   # frozen_stride: null          # stages down to it are never trained; unset, by the strides
-  # frozen_share: 0.0            # of the schedule, with a pretrained backbone frozen
+  # frozen_share: 0.0            # of training, with a pretrained backbone frozen
   # unfrozen_rate: 0.1           # multiplies the rate after that
 
 gate:

@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 Row = Mapping[str, Any]
+"""Values of `train` settings, by their names without the section."""
 
 
 def _row(parent: Row, **changes: Any) -> Row:

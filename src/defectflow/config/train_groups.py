@@ -35,7 +35,7 @@ class RecipeSettings(Group):
 class BudgetSettings(Group):
     """How long training lasts."""
 
-    epochs: Count | None = setting(None, "the length of the schedule")
+    epochs: Count | None = setting(None, "the length of training")
     minutes: Positive | None = setting(None, "or its time; with both, the shorter; with neither, it fits the data")
 
 
@@ -107,7 +107,7 @@ class CropSettings(Group):
     flips: bool = setting(True, "turn off if a mirrored part would be a different case")
     turns: bool | None = setting(None, "by 90 degrees; unset, only if no class has a direction of its own")
     zoom: float = setting(1.25, "images are scaled from 1 / zoom to zoom", ge=1, le=4)
-    calm_share: Share = setting(0.3, "the last part of training, with a fifth of the zoom and shift")
+    calm_share: Share = setting(0.3, "the last share of training, with a fifth of the zoom and shift")
 
 
 class AugmentationSettings(Group):
@@ -145,5 +145,5 @@ class CurveSettings(Group):
     plateau_factor: Share = setting(0.3, "what it is then multiplied by")
     stop_steps: Count | None = setting(None, "steps without a lower loss before training stops")
     frozen_stride: int | None = setting(None, "stages down to it are never trained; unset, by the strides", ge=0, le=32)
-    frozen_share: float = setting(0.0, "of the schedule, with a pretrained backbone frozen", ge=0, lt=1)
+    frozen_share: float = setting(0.0, "of training, with a pretrained backbone frozen", ge=0, lt=1)
     unfrozen_rate: Positive = setting(0.1, "multiplies the rate after that")

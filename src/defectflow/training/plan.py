@@ -21,7 +21,7 @@ from defectflow.training import choices
 
 @dataclass(frozen=True)
 class Plan:
-    """All that decides a training besides its images and labels."""
+    """A recipe as it is fitted to some data, with the sizes and anchors that were chosen for it."""
 
     recipe: TrainParams
     """With its strides, turns and frozen stride, and its epochs unless `train.minutes` alone sets the budget."""

@@ -11,7 +11,7 @@ Boxes = list[list[float]]
 
 
 class CropRequest(NamedTuple):
-    """All that decides the crops of one batch's images."""
+    """A request for the crops of one batch's images, with the seed that decides them."""
 
     seed: tuple[int, ...]
     images: list[tuple[int, Boxes]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from timm.layers import make_divisible
+from timm.layers.helpers import make_divisible
 from timm.models import cspnet, efficientnet
 from torch import nn
 
