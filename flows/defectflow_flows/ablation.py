@@ -38,4 +38,4 @@ def ablate(
             result = step(ablation.summarise)
         remove(job.folder)
         name_run(project.params.model.name, f"compared {', '.join(recipes):.100}")
-        return dict(to_json(result))
+        return to_json(result)

@@ -33,7 +33,7 @@ def search(folder: str | Path = ".", overrides: list[str] | None = None) -> Json
         remove(job.folder)
         winner = f"trial {found.best.number} won" if found.best else "no trial won"
         name_run(project.params.model.name, f"search, {winner}")
-        return dict(to_json(found))
+        return to_json(found)
 
 
 def run_search(validated: Job, step: Steps) -> SearchResult:

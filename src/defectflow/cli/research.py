@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, print_json, print_table, say
-from defectflow.results import from_json, to_json
+from defectflow.results import from_json
 from defectflow.results.research import AblationResult, RecipeSize, SearchResult
 
 _CLASSES = 5
@@ -24,7 +24,7 @@ def search(overrides: Overrides = None, as_json: AsJson = False) -> None:
 
         result = from_json(SearchResult, searching.search(project.root, overrides))
     if as_json:
-        print_json(to_json(result))
+        print_json(result)
         return
     from defectflow.report.search import HEADER, conclusion, rows
 
@@ -54,7 +54,7 @@ def compare(
     with explaining_failures():
         result = compare_runs(project, runs or [])
     if as_json:
-        print_json(to_json(result))
+        print_json(result)
         return
     print_table(["", *(run.name for run in result.runs)], lines(result))
     for note in result.notes:
@@ -82,7 +82,7 @@ def ablate(
 
         result = from_json(AblationResult, ablation.ablate(recipes, seeds, project.root, overrides))
     if as_json:
-        print_json(to_json(result))
+        print_json(result)
         return
     from defectflow.report.ablation import lines
 
@@ -101,7 +101,7 @@ def recipes(as_json: AsJson = False) -> None:
     settings = {name: TrainParams.model_validate({"recipe": name}) for name in RECIPES}
     sizes = [RecipeSize(name, count_parameters(recipe, _CLASSES)) for name, recipe in settings.items()]
     if as_json:
-        print_json(to_json(sizes))
+        print_json(sizes)
         return
     rows = []
     for size in sizes:

@@ -27,8 +27,8 @@ def with_settings(project: Project, settings: Settings) -> Project:
 
 def champion_settings(project: Project) -> Settings | None:
     """Return the champion's `train` settings that a trial inherits, or None if there is no comparable champion."""
-    champion = next((v.settings for v in Registry(project).versions() if "champion" in v.aliases), None) or {}
-    flat = champion
+    versions = Registry(project).versions()
+    flat = next((version.settings for version in versions if "champion" in version.aliases), None) or {}
     stored = {key.removeprefix("train."): value for key, value in flat.items() if key.startswith("train.")}
     if stored.get("class_agnostic") != project.params.train.class_agnostic:
         return None
