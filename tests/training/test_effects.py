@@ -230,7 +230,7 @@ def test_a_winners_lines_are_accepted_when_they_are_set(tmp_path):
 def test_a_champion_that_differs_only_in_settings_without_effect_costs_no_trial(tmp_path, monkeypatch):
     project = project_with(tmp_path)
     stored = flatten(project.changed({"train.depth": 2, "train.anchors": 5}).params)
-    registry = SimpleNamespace(versions=lambda: [{"aliases": ["champion"], "settings": stored}])
+    registry = SimpleNamespace(versions=lambda: [SimpleNamespace(aliases=["champion"], settings=stored)])
     monkeypatch.setattr(trial_settings, "Registry", lambda project: registry)
     current = project.params.train.model_dump(mode="json")
     assert trial_settings.champion_settings(project).items() < current.items()

@@ -18,8 +18,8 @@ from defectflow.project import Project
 from defectflow.report import comparison
 from defectflow.report.plots import CURVES
 from defectflow.results.research import ComparedRun, ComparisonResult, FigureDifference
-from defectflow.stores.registry import CHALLENGER, CHAMPION, Registry
 from defectflow.stores.experiments import Listing, list_runs
+from defectflow.stores.registry import CHALLENGER, CHAMPION, Registry
 from defectflow.stores.tracking import PARENT, VALIDATED, VALIDATION_FOLDER, Run
 
 MAX_RUNS = 12
