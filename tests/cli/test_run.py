@@ -14,6 +14,8 @@ import pytest
 
 from defectflow.project import Project
 from defectflow.runtime import Card
+from defectflow.stores.registry import Registry
+from defectflow.training.weights import load_network
 from tests.cli.commands import COMMAND, defectflow, execute, mlflow_of, sets, wait_until
 from tests.cli.conftest import HOSTILE
 from tests.making import contents
@@ -45,9 +47,16 @@ def test_a_first_run_promotes_and_is_tracked(first_run):
     (version,) = defectflow(folder, "models", "--json").json["versions"]
     assert (version["dataset"], version["code"]) == (result["dataset"], run.data.params["code"])
     assert (version["outcome"], version["settings"]["train.epochs"]) == ("promoted", 14)
+    assert version["has_weights"] is True
 
     with closing(sqlite3.connect(folder / ".defectflow/prefect/prefect.db")) as prefect:
         assert prefect.execute("SELECT state_type FROM task_run").fetchall() == [("COMPLETED",)] * 8
+
+
+def test_a_versions_network_can_be_built_again_from_the_registry(first_run, tmp_path):
+    kept = Registry(Project.open(first_run[0])).fetch_training(1, tmp_path)
+    _, plan = load_network(kept.weights, kept.plan)
+    assert set(plan.card.classes) == set(first_run[1]["test"]["ap50"])
 
 
 def test_an_unchanged_run_repeats_the_result_without_the_heavy_imports(first_run):
