@@ -118,7 +118,9 @@ def test_identical_images(root):
     assert [reason(agreeing, stem) for stem in ("p0", "q0", "q1")] == ["duplicate-image", "duplicate-image", None]
     assert not errors(agreeing), "surplus copies do not count as set aside"
     write_voc(root, {"q2": []})
-    assert {reason(read(root), stem) for stem in ("p0", "q1", "q2")} == {"conflicting-copies"}
+    conflicting = read(root)
+    assert {reason(conflicting, stem) for stem in ("p0", "q1", "q2")} == {"conflicting-copies"}
+    assert any(f.file == "images/q2.png" and "only images/p0.png has" in f.message for f in conflicting.findings)
 
 
 def test_an_unlabelled_image_stops_the_run(root):

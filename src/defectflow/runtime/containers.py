@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -137,7 +138,8 @@ def decode_avif(data: bytes) -> NDArray[np.generic]:
     """Decode a whole AVIF. Its coded data always ends with a bit that is set."""
     if any(box.name == b"mdat" and data.endswith(_ZERO_TAIL, box.start, box.end) for box in _boxes(data, 0, len(data))):
         raise half_written()
-    return decode_with_opencv(data)
+    # Asked for RGB, OpenCV swaps red and blue in a file with transparency.
+    return np.ascontiguousarray(decode_with_opencv(data, cv2.IMREAD_COLOR_BGR)[..., ::-1])
 
 
 def jpeg_2000_size(data: bytes) -> Size:

@@ -45,12 +45,17 @@ def several_pictures(kind: str) -> ImageError:
     return ImageError(f"the file holds several {kind}, and a verdict is for one picture; save each as a file")
 
 
+def no_decoder(kind: str) -> ImageError:
+    """Make the error for a sound file of a `kind` that cannot be read."""
+    return ImageError(f"{kind} files cannot be decoded; convert it to PNG or JPEG")
+
+
 def decode_with_opencv(data: bytes, colours: int = cv2.IMREAD_COLOR_RGB) -> NDArray[np.generic]:
-    """Decode the first picture of a file. OpenCV fills in what some damaged files lack, and does not tell."""
+    """Decode a file's first picture to three channels. OpenCV fills in what some damaged files lack, silently."""
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), colours | cv2.IMREAD_ANYDEPTH)
     except cv2.error as error:
         raise ImageError(f"the image is damaged or over the limit of {MAX_PIXELS:,} pixels") from error
     if image is None:
         raise ImageError("the file is truncated, damaged or not an image")
-    return image
+    return np.dstack([image] * 3) if image.ndim == 2 else image

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import containers, jpeg, rasters, tiff
-from .encoded import ImageError, Size, damaged, decode_with_opencv
+from .encoded import ImageError, Size, damaged, decode_with_opencv, no_decoder
 
 SIGNATURE_BYTES = 64
 """How much of a file tells its format."""
@@ -65,7 +65,7 @@ def _format_of(data: bytes) -> _Format:
             return format
     for name, signature in _WITHOUT_DECODER.items():
         if re.match(signature, start, re.DOTALL):
-            raise ImageError(f"{name} files cannot be decoded; convert it to PNG or JPEG")
+            raise no_decoder(name)
     raise ImageError("the file is truncated, damaged or not an image in a format that can be decoded")
 
 

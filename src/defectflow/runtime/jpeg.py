@@ -14,7 +14,7 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from .encoded import Size, damaged, decode_with_opencv, half_written, several_pictures
+from .encoded import ImageError, Size, damaged, decode_with_opencv, half_written, no_decoder, several_pictures
 from .tiff import exif_orientation
 
 _START = b"\xff\xd8"
@@ -25,6 +25,7 @@ _EXIF = 0xE1
 _METADATA = frozenset({*range(0xE0, 0xF0), 0xFE})
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {_HUFFMAN_TABLES, 0xC8, 0xCC}
 _SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1})
+_LOSSLESS_FRAME = 0xC3
 _PROGRESSIVE_FRAMES = frozenset({0xC2, 0xCA})
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
@@ -60,8 +61,13 @@ def decode(data: bytes) -> NDArray[np.generic]:
         with suppress(ValueError, KeyError):
             image: NDArray[np.uint8] = simplejpeg.decode_jpeg(data, strict=True)
             return image
-    _check_coded_data(_without_quirks(data, segments))
-    return decode_with_opencv(data)
+    try:
+        _check_coded_data(_without_quirks(data, segments))
+        return decode_with_opencv(data)
+    except ImageError as error:
+        if frame.marker == _LOSSLESS_FRAME or frame.body[0] == 12:
+            raise no_decoder("lossless and 12-bit JPEG") from error
+        raise
 
 
 def _segments(data: bytes, start: int = 0) -> Iterator[_Segment]:

@@ -7,7 +7,7 @@ otherwise straight. A black border has no step, and the outline of a part on bla
 import numpy as np
 from numpy.typing import NDArray
 
-from .encoded import half_written
+from .encoded import Size, half_written
 
 _SAMPLED_COLUMNS = 8
 _CLEARLY_LIT = 8  # the level from which a pixel is no noise on black
@@ -38,6 +38,22 @@ def check_rows(data: bytes | memoryview, start: int, row_count: int, row_bytes: 
             is_unwritten = _breaks_off(before) and (end == row_count or _breaks_off(after))
         if is_unwritten:
             raise half_written()
+
+
+def check_tiles(levels: NDArray[np.uint8], tile: Size) -> None:
+    """Refuse a picture [height, width] of uncompressed tiles if the last of them were never written.
+
+    Its lower edge is then level, but for a step up to one tile high, exactly where two tiles meet.
+    """
+    is_lit = levels[::-1] > 0
+    depths = np.where(is_lit.any(0), len(levels) - is_lit.argmax(0), 0)
+    for seam in range(tile.width, len(depths), tile.width):
+        left = depths[seam - tile.width : seam]
+        right = depths[seam : seam + tile.width]
+        if np.ptp(left) <= 1 and np.ptp(right) <= 1 and 1 < left[-1] - right[0] <= tile.height:
+            is_black_beyond = depths[seam:].max() <= right[0] and depths[:seam].min() >= left[-1]
+            if is_black_beyond:
+                raise half_written()
 
 
 def _is_bilevel(levels: NDArray[np.uint8]) -> bool:
