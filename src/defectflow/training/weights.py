@@ -20,7 +20,7 @@ FORMAT = 1
 def save_network(network: torch.nn.Module, plan: Plan, weights_file: Path, plan_file: Path) -> None:
     """Write a network's weights as safetensors, and its plan as JSON."""
     weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
-    safetensors.torch.save_file(weights, weights_file)
+    weights_file.write_bytes(safetensors.torch.save(weights))  # `save_file` would let only its owner read it
     stored = {
         "format": FORMAT,
         # Of a local file of starting weights, only the name means anything elsewhere.
