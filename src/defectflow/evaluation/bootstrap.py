@@ -20,6 +20,7 @@ RESAMPLES = 1000
 _BLOCKS = 5  # of resamples, one at a time, which keeps the arrays in the CPU's cache
 _MEAN_WEIGHT = 32  # weights are whole numbers, so that their sums are exact in float32
 _LEAST_SKEW = 0.01
+_PART_OF_A_STEP = 0.6 / 101  # COCO's AP moves in steps of 1 / 101, so even a large test can be this far off
 _CAUTION = 1.06  # on the spread, which leaves some of the gate's risk for its other grounds of promotion
 
 
@@ -72,7 +73,8 @@ class Estimate:
         variance = np.maximum(np.mean(falls**2) / growth + variance * reach**2, 1e-18)
         third = np.mean(falls**3) / growth**2 + third * reach**3
         shape = 4 / np.maximum(third / variance**1.5, _LEAST_SKEW) ** 2
-        fall = mean * reach + np.sqrt(variance / shape) * (gammaincinv(shape, confidence) - shape)
+        steps = _PART_OF_A_STEP * np.mean(np.ptp(self.resampled, axis=1) > 0)
+        fall = np.maximum(mean * reach, steps) + np.sqrt(variance / shape) * (gammaincinv(shape, confidence) - shape)
         return max(self.value - float(fall.max()), self.extremes[0])
 
 
