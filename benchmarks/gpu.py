@@ -24,7 +24,8 @@ def main() -> None:
     params = load_params(None, ["train.device=cuda", *sys.argv[3:]])
     training_data = TrainingData.of(Dataset.load(Path(sys.argv[2]), Path(sys.argv[1])), params.train)
     with tempfile.TemporaryDirectory() as scratch, own_gpu("cuda"):
-        first, *_, last = loop.train(training_data, checkpoint := Path(scratch, "checkpoint.pt"))
+        checkpoint = Path(scratch, "checkpoint.pt")
+        first, *_, last = loop.train(training_data, checkpoint)
         _, scored = best_graph(best_network(training_data.plan, checkpoint), training_data, params.gate)
     size = training_data.plan.batch_size
     images = (
