@@ -70,6 +70,27 @@ def _double_exposure(image: Pixels, _: np.random.Generator) -> Pixels:
     return cv2.addWeighted(image, 0.5, moved, 0.5, 0)
 
 
+def _vibration(image: Pixels, random: np.random.Generator) -> Pixels:
+    """Shift each row by up to 3% of the width, as a rolling shutter does on a loose mount."""
+    phases = np.linspace(0, 24 * np.pi, len(image)) + random.uniform(0, 2 * np.pi)
+    shifts = (0.03 * image.shape[1] * np.sin(phases)).round().astype(int)
+    return np.stack([np.roll(row, shift, 0) for row, shift in zip(image, shifts, strict=True)])
+
+
+def _glare(image: Pixels, random: np.random.Generator) -> Pixels:
+    """Add stray light that washes out about a quarter of the frame."""
+    down, across = (
+        np.linspace(0, 1, length, dtype=np.float32) - random.uniform(0.3, 0.7) for length in image.shape[:2]
+    )
+    light = 255 * np.exp(-(down[:, None] ** 2 + across**2) / 0.1)
+    return _levels(image + light[..., None])
+
+
+def _stuck_bit(image: Pixels, _: np.random.Generator) -> Pixels:
+    """Clear the second highest bit, as a broken data line does."""
+    return image & np.uint8(0b1011_1111)
+
+
 def _other_product(others: Sequence[Example], image: Pixels, random: np.random.Generator) -> Pixels:
     other = read_image(others[int(random.integers(len(others)))].path)
     return cv2.resize(other, image.shape[1::-1], interpolation=cv2.INTER_AREA)
@@ -85,10 +106,13 @@ FAILURES: dict[str, Change] = {
     "half black": _half_black,
     "twice the view, edges drawn out": partial(_twice_the_view, cv2.BORDER_REPLICATE),
     "twice the view, mirrored": partial(_twice_the_view, cv2.BORDER_REFLECT_101),
-    # The check was not tuned on these three. To tune on one, put a new one in its place.
     "flicker": _flicker,
     "wrong stride": _wrong_stride,
     "double exposure": _double_exposure,
+    # The check was not tuned on these three. To tune on one, put a new one in its place.
+    "vibration": _vibration,
+    "glare": _glare,
+    "stuck bit": _stuck_bit,
 }
 SOUND: dict[str, Change] = {
     "clean": lambda image, _: image,
