@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
+from defectflow.export import frames
 from defectflow.export.frames import fit_frame_check
 from defectflow.export.variations import mended
 from defectflow.runtime import Card, Inspector, ModelError, tiles
@@ -86,6 +87,8 @@ FAILURES = {
     "torn": (lambda image: np.roll(image, 70, 1), "frame"),
     "negative": (lambda image: 255 - image, "frame"),
     "twice the view": (lambda image: cv2.resize(np.pad(image, ((48,), (80,)), "reflect"), (WIDTH, HEIGHT)), "frame"),
+    "exposed twice": (lambda image: image // 2 + np.roll(image, 16, 1) // 2, "frame"),
+    "sheared": (lambda image: np.resize(image, (HEIGHT, WIDTH + 3))[:, :WIDTH], "frame"),
     "a lost channel": (lambda image: np.dstack([image, image, image * 0]), "colours"),
     "another product": (lambda image: cv2.resize(drawn(7)[0].T, (WIDTH, HEIGHT)), "frame"),
 }
@@ -165,6 +168,40 @@ def test_deep_tiled_frames_of_many_sizes_are_checked(tmp_path, monkeypatch):
     inspector = fitted(tmp_path, [(deep(seed), []) for seed in range(20)], card=card)
     assert {inspector.inspect(deep(seed)).verdict for seed in range(100, 110)} == {"OK"}
     assert "too dark" in inspector.inspect(deep(100, 0.1)).error
+
+
+def plate(seed):
+    """Return a grainy plate with patches of rust, in any light. Its pictures vary too widely for most limits."""
+    random = np.random.default_rng(seed)
+    grain = cv2.GaussianBlur(random.normal(0, random.uniform(10, 30), (HEIGHT, WIDTH)), (0, 0), random.uniform(0.6, 1))
+    rust = cv2.resize(random.normal(size=(6, 10)), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC).clip(0.8, 2) - 0.8
+    return levels(grain[..., None] + rust[..., None] * (20, 0, -20) + random.uniform(100, 140, 3))
+
+
+def test_a_double_exposure_and_swapped_channels_are_caught_where_pictures_vary_widely(tmp_path):
+    pictures = [(cv2.cvtColor(plate(seed), cv2.COLOR_RGB2BGR), []) for seed in range(60)]
+    inspector = fitted(tmp_path, pictures)
+    for image in map(plate, range(100, 105)):
+        doubled = cv2.addWeighted(image, 0.5, np.roll(image, (9, 16), (0, 1)), 0.5, 0)
+        assert inspector.inspect(image, channels="rgb").verdict == "OK"
+        assert inspector.inspect(doubled, channels="rgb").verdict == "ERROR"
+        assert "colours" in inspector.inspect(image, channels="bgr").error
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [lambda image: levels(image[..., None] * (1.2, 1, 0.6)), lambda image: cv2.resize(image.T, (WIDTH, HEIGHT))],
+    ids=["colour", "shape"],
+)
+def test_a_rare_product_passes_though_few_frames_can_be_sampled(tmp_path, monkeypatch, variant):
+    monkeypatch.setattr(frames, "_PIXELS", 1)
+    pictures = [(variant(drawn(seed)[0]) if seed >= 95 else drawn(seed)[0], []) for seed in range(100)]
+    inspector = fitted(tmp_path, pictures)
+    for seed in range(100, 110):
+        image = drawn(seed)[0]
+        for frame in (image, variant(image), levels(variant(image) * 0.85)):
+            assert inspector.inspect(frame, channels="bgr").error is None
+        assert inspector.inspect(cv2.GaussianBlur(variant(image), (0, 0), 8), channels="bgr").verdict == "ERROR"
 
 
 def test_a_huge_frame_is_refused_from_its_header(inspector):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from defectflow.data.examples import Example
 from defectflow.export.mixtures import fit_mixture
+from defectflow.export.sampling import covering_sample, shuffled
 from defectflow.export.variations import LADDERS, Degradation, everyday, mended
 from defectflow.runtime import Inspector
 from defectflow.runtime.batch import inspect_each
@@ -23,19 +24,21 @@ from defectflow.runtime.preprocess import resized
 _Change = Literal["none", "everyday", "mended"] | Degradation
 
 _PIXELS = 60_000_000  # at the input size, of all the images that are sampled
-_IMAGES = (24, 500)
-_LADDER_SHARE = 0.08  # as many validation images as this share of the sample are degraded step by step
-_LADDER_IMAGES = 12  # or this many, if the pixels allow
+_IMAGES = (16, 300)  # the fewest and the most that are sampled
+_CHANGED_IMAGES = (6, 60)  # of those, for the copies that a sound line might give
+_LADDER_IMAGES = 20  # of the validation split, which are degraded step by step
 _MIN_DEFECTS = 10  # that the model must find, to show that a degradation is harmless
 _HARMLESS_LOSS = 0.05  # of those defects
 _FEW_GOOD_PARTS = 20
-_FOLDS = 5
+_FOLDS = 4
 _EMPTY = 0.2  # the structure of a frame that shows nothing
 _RARE = 0.05
 _USUAL = 0.8  # quantiles of the unchanged frames
 _EXTREME = 0.997
-_TAIL_ROOM = 4.0  # over the root of the number of groups, times the distance between those two
+_TAIL_ROOM = 5.0  # over the root of the number of groups, times the distance between those two
 _MIN_ROOM = 0.05
+_CLOSELY_HELD = ("features", "texture", "grain", "colours")  # they catch the most that nobody listed, per false alarm
+_CLOSE_ROOM = 0.5  # of the room that other limits get
 _PASSING: dict[_Change, float] = {"everyday": 0.99, "mended": 0.95}  # the share of such frames that must pass
 _PASSING_DEGRADED = 0.9
 _SIDE_ROOM = 1.5
@@ -44,7 +47,7 @@ _ASPECT_ROOM = 1.15
 
 @dataclass(frozen=True)
 class _Frame:
-    """A part's image at the network's input size."""
+    """An example's image at the network's input size."""
 
     image: Pixels
     defects: NDArray[np.float32]
@@ -70,19 +73,17 @@ def fit_frame_check(inspector: Inspector, training: Sequence[Example], validatio
     """Fit limits that pass sound frames, and degraded ones as long as the model finds its defects in them."""
     examples = [*training, *validation]
     good_classes = inspector.card.good_classes
-    pixels = np.mean([min(p.width, p.height) / max(p.width, p.height) for p in examples]) * inspector.card.input_size**2
-    affordable = int(_PIXELS // pixels)
-    count = int(np.clip(affordable, *_IMAGES))
-    ladder_count = max(math.ceil(count * _LADDER_SHARE), min(_LADDER_IMAGES, affordable // 4))
+    shape = np.mean([min(each.width, each.height) / max(each.width, each.height) for each in examples])
+    affordable = int(_PIXELS / (shape * inspector.card.input_size**2))
+    good_groups = {example.group for example in examples if not example.defect_classes(good_classes)}
+    defective = shuffled([example for example in validation if example.defect_classes(good_classes)])
 
-    defective = [example for example in validation if example.defect_classes(good_classes)]
-    views = _climb_ladders(inspector, _sample(defective, ladder_count))
-    harmless = list(dict.fromkeys(view.change for view in views if isinstance(view.change, Degradation)))
-    few_good = (
-        len({example.group for example in examples if not example.defect_classes(good_classes)}) < _FEW_GOOD_PARTS
-    )
-    for each in inspect_each(partial(_views_of, inspector, harmless, few_good), _sample(examples, count)):
-        views += each
+    ordered = shuffled(examples)
+    changed = covering_sample(ordered, int(np.clip(affordable // 4, *_CHANGED_IMAGES)))
+    sample = shuffled(changed + ordered[: np.clip(affordable, *_IMAGES)])
+    views_of = partial(_views_of, inspector, {each.digest for each in changed}, len(good_groups) < _FEW_GOOD_PARTS)
+    views = [view for each in inspect_each(views_of, sample) for view in each]
+    views += _climb_ladders(inspector, defective[: min(_LADDER_IMAGES, affordable // 6)])
     views = _without_stray_empty_frames(views)
 
     groups = len({example.group for example in examples})
@@ -91,23 +92,16 @@ def fit_frame_check(inspector: Inspector, training: Sequence[Example], validatio
     return FrameCheck(side, aspect, _limits(views), _mixtures(views))
 
 
-def _sample(examples: Sequence[Example], count: int) -> list[Example]:
-    """Pick different images by their digests, so that the sample stays much the same as a dataset grows."""
-    by_digest = {example.digest: example for example in examples}
-    return [by_digest[digest] for digest in sorted(by_digest)[:count]]
-
-
 def _load(inspector: Inspector, example: Example) -> _Frame:
     scale = inspector.card.input_size / max(example.width, example.height)
     defects = example.boxes[~np.isin(example.classes, inspector.card.good_classes)] * np.float32(scale)
     return _Frame(resized(read_image(example.path), inspector.card), defects, scale, example)
 
 
-def _view(inspector: Inspector, frame: _Frame, image: Pixels, change: _Change) -> _View:
-    card = inspector.card
+def _view(inspector: Inspector, frame: _Frame, image: Pixels, change: _Change, middle_only: bool = False) -> _View:
     surveyed = survey(image)
-    found, descriptions = inspector.observe(image, surveyed, image.shape[1], image.shape[0], card.threshold)
-    boxes = found.above(card.threshold).defects(card.good_classes).boxes[:, None]
+    defects, descriptions = inspector.observe(image, surveyed, middle_only=middle_only)
+    boxes = defects[:, None]
     touches = ((boxes[..., :2] < frame.defects[:, 2:]) & (boxes[..., 2:] > frame.defects[:, :2])).all(2)
     return _View(surveyed.measures, descriptions, int(touches.any(0).sum()), frame.example, change)
 
@@ -134,18 +128,19 @@ def _climb_ladders(inspector: Inspector, examples: Sequence[Example]) -> list[_V
     return harmless
 
 
-def _views_of(inspector: Inspector, harmless: Sequence[Degradation], mend: bool, example: Example) -> list[_View]:
-    """View a part as it is, on another day, harmlessly degraded and, with `mend`, without its defects."""
+def _views_of(inspector: Inspector, changed: set[str], mend: bool, example: Example) -> list[_View]:
+    """View an image as it is. If its digest is in `changed`, also on another day and, with `mend`, without defects."""
     frame = _load(inspector, example)
+    view = partial(_view, inspector, frame, middle_only=True)
+    plain = view(frame.image, "none")
+    if example.digest not in changed:
+        return [plain]
     random = np.random.default_rng(list(example.digest.encode()))
-    views = [
-        _view(inspector, frame, frame.image, "none"),
-        _view(inspector, frame, everyday(frame.image, frame.scale, random), "everyday"),
-    ]
+    views = [plain, *(view(image, "everyday") for image in everyday(frame.image, frame.scale, random))]
     if mend and len(frame.defects):
-        views.append(_view(inspector, frame, mended(frame.image, frame.defects), "mended"))
-    if harmless:
-        views.append(_degraded_view(inspector, harmless[int(random.integers(len(harmless)))], frame))
+        good = view(mended(frame.image, frame.defects), "mended")
+        measures = good.measures._replace(echo=plain.measures.echo)  # mending copies the surface; a good part does not
+        views.append(replace(good, measures=measures))
     return views
 
 
@@ -187,15 +182,16 @@ def _limits(views: Sequence[_View]) -> dict[str, Limits]:
 def _upper_limits(values: NDArray[np.float64], views: Sequence[_View]) -> NDArray[np.float64]:
     """Return a limit for each column. The fewer the groups, the more room is left for frames that were not seen."""
     groups = len({view.example.group for view in views})
+    room = np.where(np.isin(list(CAUSES), _CLOSELY_HELD), _CLOSE_ROOM, 1)
     needed = []
     for change in {view.change for view in views}:
         own = values[[view.change == change for view in views]]
         if change == "none":
             usual, extreme = np.quantile(own, [_USUAL, _EXTREME], axis=0)
-            needed.append(extreme + (extreme - usual) * _TAIL_ROOM / math.sqrt(groups))
+            needed.append(extreme + (extreme - usual) * room * _TAIL_ROOM / math.sqrt(groups))
         else:
             needed.append(np.quantile(own, _PASSING.get(change, _PASSING_DEGRADED), axis=0))
-    return np.asarray(np.max(needed, 0) + _MIN_ROOM)
+    return np.asarray(np.max(needed, 0) + room * _MIN_ROOM)
 
 
 def _range(values: list[float], room: float, groups: int) -> Limits:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from defectflow.runtime.images import Pixels, read_image
 
-_LIGHT = (0.8, 1.15)
+_LIGHTS = ((0.8, 0.85), (0.9, 1.15))
 _SHIFT = 5  # pixels of the camera
 _TURN = 1  # degrees
 _ZOOM = 0.02
@@ -20,7 +20,7 @@ _MIN_STRIP = 8  # pixels
 
 
 class Degradation(NamedTuple):
-    """One way in which a picture gets worse, at one strength."""
+    """A degradation is one way in which a picture gets worse, at one strength."""
 
     change: Callable[[Pixels, float], Pixels]
     strength: float
@@ -66,16 +66,23 @@ _STRENGTHS = (
     (_lit, (1.3, 1.6)),
     (_hazy, (0.15, 0.3)),
     (_blurred, (0.6, 1)),
-    (_noisy, (3, 6, 10)),
+    (_noisy, (4, 10)),
     (_compressed, (80,)),
-    (_tinted, (0.05, 0.1)),
+    (_tinted, (0.1,)),
 )
 LADDERS = [[Degradation(change, strength) for strength in strengths] for change, strengths in _STRENGTHS]
 """Each kind of degradation in steps, mildest first. No limit is widened beyond the last."""
 
 
-def everyday(image: Pixels, scale: float, random: np.random.Generator) -> Pixels:
-    """Return the frame slightly moved, in slightly other light. `scale` is its pixels for one of the camera's."""
+def everyday(image: Pixels, scale: float, random: np.random.Generator) -> list[Pixels]:
+    """Return the frame on two other days: slightly moved, and once in dimmer light, once in about the usual.
+
+    `scale` is its pixels for one of the camera's.
+    """
+    return [_on_another_day(image, scale, random.uniform(*light), random) for light in _LIGHTS]
+
+
+def _on_another_day(image: Pixels, scale: float, light: float, random: np.random.Generator) -> Pixels:
     reach = max(1, round(_SHIFT * scale))
     size = image.shape[1::-1]
     move: NDArray[Any] = np.eye(2, 3)
@@ -83,7 +90,7 @@ def everyday(image: Pixels, scale: float, random: np.random.Generator) -> Pixels
         move = cv2.getRotationMatrix2D(np.divide(size, 2).tolist(), random.uniform(-_TURN, _TURN), 1 + _ZOOM)
     move[:, 2] += random.integers(-reach, reach + 1, 2)
     moved = cv2.warpAffine(image, move, size, borderMode=_FILLS[random.integers(len(_FILLS))])
-    lit = _lit(moved, random.uniform(*_LIGHT))
+    lit = _lit(moved, light)
     return _noisy(lit, random.uniform(0, _NOISE)) if random.random() < _OFTEN else lit
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from .card import ModelError
+from .card import JsonObject, ModelError
 from .likeness import SHAPES, Description, Mixture
 from .measures import Measures
 
@@ -42,16 +42,21 @@ CAUSES = {  # the first that applies is reported
     "blank_rows": Causes(high="rows of the frame are blank or repeated"),
     "blank_columns": Causes(high="columns of the frame are blank or repeated"),
     "repeated": Causes(high="lines of the frame are repeated"),
+    "stuck": Causes(high="lines of the frame are repeated"),
     "shadows": Causes(high="the frame is washed out"),
     "row_seam": Causes(high=_TORN),
     "column_seam": Causes(high=_TORN),
+    "echo": Causes(high="the frame shows the same thing twice, as if it were exposed twice or partly repeated"),
     "smoothest": Causes(low="part of the frame is smeared or covered"),
     "midtones": Causes(high="too much of the frame is grey"),
     "skew": Causes(_UNBALANCED, _UNBALANCED),
     "red": Causes(_TINTED, _TINTED),
     "blue": Causes(_TINTED, _TINTED),
+    "warmth": Causes(_TINTED, _TINTED),
+    "colours": Causes(high=_TINTED),
     "features": Causes(high="the frame does not look like the product that the model learned"),
     "texture": Causes(high="the frame's light, focus or texture is unlike what the model learned"),
+    "grain": Causes(high="the frame is sheared, striped or of another grain than the product"),
     "layout": Causes(high="the frame is laid out unlike those that the model learned"),
     "region": Causes(high="part of the frame is covered, smeared or unlike the product"),
 }
@@ -115,7 +120,7 @@ class FrameCheck:
                 return (causes.low if values[name] < self.limits[name].low else causes.high) or causes.low
         return None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> JsonObject:
         """Return the form that a card stores."""
         return {
             "side": list(self.side),
@@ -125,7 +130,7 @@ class FrameCheck:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
+    def from_json(cls, stored: JsonObject) -> Self:
         """Read what `to_json` gave. Anything else raises ModelError."""
         try:
             if stored["limits"].keys() != CAUSES.keys():

@@ -45,6 +45,14 @@ class Inspection:
         return record
 
 
+class Observation(NamedTuple):
+    """What a model sees in an image, for fitting its frame check."""
+
+    defects: Floats
+    """The boxes [n, 4] of the defects that it detects."""
+    descriptions: dict[str, Description]
+
+
 class _Outputs(NamedTuple):
     """What the network gave for one image, or for one tile of it."""
 
@@ -119,17 +127,22 @@ class Inspector:
         height, width = image.shape[:2]
         return self._run(self._input(image), width, height, floor)[0]
 
-    def observe(
-        self, small: Pixels, surveyed: Survey, width: int, height: int, floor: float
-    ) -> tuple[Detections, dict[str, Description]]:
-        """Detect in a resized 8-bit image, and describe it for the frame check. Boxes are scaled to the given size."""
-        candidates, features = self._run(small, width, height, floor)
-        found = suppress(candidates, self.card, floor)
-        defects = found.above(self.card.threshold).defects(self.card.good_classes)
-        return found, describe(surveyed, features, regions_touched(defects.boxes, width, height))
+    def observe(self, small: Pixels, surveyed: Survey, *, middle_only: bool = False) -> Observation:
+        """Detect defects in an 8-bit image at the input size, and describe it for the frame check.
+
+        With `middle_only`, a tiled image is searched only in the tile that its features come from.
+        """
+        height, width = small.shape[:2]
+        candidates, features = self._run(small, width, height, self.card.threshold, middle_only)
+        defects = self._defect_boxes(suppress(candidates, self.card, self.card.threshold))
+        return Observation(defects, describe(surveyed, features, regions_touched(defects, width, height)))
+
+    def _defect_boxes(self, found: Detections) -> Floats:
+        return found.above(self.card.threshold).defects(self.card.good_classes).boxes
 
     def _refuse_size(self, width: int, height: int) -> None:
-        if self._check and (fault := self._check.refusal(width, height)):
+        fault = self._check.refusal(width, height) if self._check else None
+        if fault:
             raise _RefusedFrameError(fault)
 
     def _input(self, image: Pixels) -> Pixels:
@@ -148,21 +161,27 @@ class Inspector:
         if fault := self._check.emptiness(surveyed.measures):
             raise _RefusedFrameError(fault)
         height, width = image.shape[:2]
-        found, descriptions = self.observe(small, surveyed, width, height, floor)
+        candidates, features = self._run(small, width, height, floor)
+        found = suppress(candidates, self.card, floor)
+        descriptions = describe(surveyed, features, regions_touched(self._defect_boxes(found), width, height))
         fault = self._check.size_fault(width, height) or self._check.picture_fault(surveyed.measures, descriptions)
         return found, fault
 
-    def _run(self, small: Pixels, width: int, height: int, floor: float) -> tuple[Candidates, Floats]:
-        """Run the network tile by tile. Return its candidates, scaled to the given size, and its mean features."""
+    def _run(
+        self, small: Pixels, width: int, height: int, floor: float, middle_only: bool = False
+    ) -> tuple[Candidates, Floats]:
+        """Run the network tile by tile. Return its candidates at the given size, and the middle tile's features."""
         lowest = lowest_candidate(floor, self.card)
-        places = itertools.product(*(spans(length, self.card.overlap) for length in small.shape[:2]))
+        rows, columns = (list(spans(length, self.card.overlap)) for length in small.shape[:2])
+        middle = (rows[(len(rows) - 1) // 2], columns[(len(columns) - 1) // 2])
+        places = [middle] if middle_only else list(itertools.product(rows, columns))
         tiles = [self._tile(small, y, x, lowest) for y, x in places]
         corner = np.array([width, height] * 2, np.float32)
         boxes = np.concatenate([tile.boxes for tile in tiles])
         boxes *= np.divide(corner, small.shape[1::-1] * 2, dtype=np.float32)
         scores = np.concatenate([tile.scores for tile in tiles])
         candidates = Candidates(np.minimum(np.maximum(boxes, 0), corner), scores, max(width, height))
-        return candidates, np.mean([tile.features for tile in tiles], 0)
+        return candidates, tiles[places.index(middle)].features
 
     def _tile(self, image: Pixels, y: Span, x: Span, lowest: np.float32) -> _Outputs:
         outputs = self.network(padded(image[y.start : y.end, x.start : x.end])[None])

@@ -1,21 +1,26 @@
 """How unlike the training pictures a picture is, without a list of what can go wrong."""
 
 import base64
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple, Self
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from .measures import GRID, TEXTURE_VALUES, Floats, Survey
+from .measures import COLOUR_VALUES, GRID, TEXTURE_VALUES, Floats, Survey
+from .spectrum import GRAIN_VALUES
 
 _LOOKS = ("highlights", "shadows", "contrast", "structure", "skew", "red", "blue")
 SHAPES = {
     "features": (1, -1),
     "texture": (1, TEXTURE_VALUES + len(_LOOKS)),
+    "grain": (1, GRAIN_VALUES),
+    "colours": (1, COLOUR_VALUES),
     "layout": (1, 2 * GRID**2),
     "region": (GRID**2, TEXTURE_VALUES),
 }
@@ -23,7 +28,7 @@ SHAPES = {
 
 
 class Description(NamedTuple):
-    """One way to describe a picture: the same values for each of some places."""
+    """A description of a picture holds the same values for each of some places in it."""
 
     values: Floats
     """[places, values]"""
@@ -34,11 +39,13 @@ class Description(NamedTuple):
 def describe(survey: Survey, features: Floats, defective: NDArray[np.bool_]) -> dict[str, Description]:
     """Describe a picture in each way of `SHAPES`. `defective` marks the regions that hold a detected defect."""
     whole = np.ones(1, bool)
-    texture = survey.textures.mean(0)
+    texture = survey.textures.sum(0) / GRID**2
     looks = np.array([getattr(survey.measures, name) for name in _LOOKS], np.float32)
     return {
         "features": Description(features[None], whole),
         "texture": Description(np.concatenate([texture, looks])[None], whole),
+        "grain": Description(survey.grain[None], whole),
+        "colours": Description(survey.colours[None], whole),
         "layout": Description((survey.textures - texture)[:, :2].reshape(1, -1), whole),
         "region": Description(survey.textures, ~defective),
     }
@@ -60,20 +67,25 @@ class Mixture:
     centres: Floats
     """[clusters, values]"""
 
-    def whiten(self, offsets: Floats) -> Floats:
-        """Scale rows of values so that the distances between them are Mahalanobis distances."""
-        along = offsets @ self.axes * (1 / self.spreads[:-1] - 1 / self.spreads[-1])
-        return np.asarray(offsets / self.spreads[-1] + along @ self.axes.T, np.float32)
+    @cached_property
+    def _whitening(self) -> Floats:
+        along = self.axes * (1 / self.spreads[:-1] - 1 / self.spreads[-1])
+        return np.asarray(np.eye(len(self.axes)) / self.spreads[-1] + along @ self.axes.T, np.float32)
 
     @cached_property
     def _white_centres(self) -> Floats:
         return self.whiten(self.centres)
 
+    def whiten(self, offsets: Floats) -> Floats:
+        """Scale rows of values so that the distances between them are Mahalanobis distances."""
+        return np.asarray(offsets @ self._whitening, np.float32)
+
     def distance(self, description: Description) -> float:
         """Return the logarithm of how far the oddest place is from its nearest cluster. About 0 is usual."""
-        rows = self.whiten((description.values - self.mean)[description.counted])
-        squares = np.square(rows[:, None] - self._white_centres).mean(2)
-        return math.log(squares.min(1).max(initial=0) + 0.01) / 2
+        rows = self.whiten(description.values - self.mean)
+        nearest, _ = cv2.batchDistance(rows, self._white_centres, cv2.CV_32F, normType=cv2.NORM_L2SQR, K=1)
+        squares = itertools.compress(nearest.ravel().tolist(), description.counted.tolist())
+        return math.log(max(squares, default=0) / rows.shape[1] + 0.01) / 2
 
     def to_json(self) -> dict[str, str]:
         """Return each array as base64 of little-endian float32."""

@@ -22,7 +22,7 @@ def to_8_bit(image: Pixels, card: Card) -> Pixels:
 
 
 def resized(image: Pixels, card: Card) -> Pixels:
-    """The image in 8 bits, with its longer side at the model's input size."""
+    """Return the image in 8 bits, with its longer side at the model's input size."""
     height, width = image.shape[:2]
     scale = card.input_size / max(height, width)
     size = (max(1, round(width * scale)), max(1, round(height * scale)))
@@ -34,7 +34,7 @@ def resized(image: Pixels, card: Card) -> Pixels:
 
 
 def padded(image: Pixels) -> Pixels:
-    """Grey added on the right and below, up to a multiple of the coarsest stride."""
+    """Add grey on the right and below, up to a multiple of the coarsest stride."""
     height, width = image.shape[:2]
     if not height % STRIDE and not width % STRIDE:
         return np.ascontiguousarray(image)

@@ -22,9 +22,13 @@ class Span(NamedTuple):
 
 
 def spans(length: int, overlap: int | None) -> Iterator[Span]:
-    """They start on the coarsest stride, so that every tile has the cells that the whole image would."""
+    """Yield the tiles' places along an axis.
+
+    They start on the coarsest stride, so that every tile has the cells that the whole image would.
+    """
     count = math.ceil(length / max(TILE, 8 * overlap)) if overlap else 1
-    step, margin = (STRIDE * math.ceil(pixels / STRIDE) for pixels in (length / count, overlap or 0))
+    step = STRIDE * math.ceil(length / count / STRIDE)
+    margin = STRIDE * math.ceil((overlap or 0) / STRIDE)
     for first in range(0, length, step):
         low = first - _SEAM if first else -math.inf
         high = first + step + _SEAM if first + step < length else math.inf
