@@ -141,7 +141,8 @@ def test_good_parts_pass_after_training_on_few_parts_that_were_all_defective(tmp
         return painted(image, np.s_[40:47, x : x + 7], 15) if defective else image, [("pit", x - 1, 39, x + 8, 48)]
 
     inspector = fitted(tmp_path, [plain(seed, True) for seed in range(20)])
-    assert {inspector.inspect(plain(seed, False)[0]).verdict for seed in range(100, 120)} == {"OK"}
+    for light in (1, 0.85):
+        assert {inspector.inspect(levels(plain(seed, False)[0] * light)).verdict for seed in range(100, 120)} == {"OK"}
     assert inspector.inspect(np.full((HEIGHT, WIDTH), 150, np.uint8)).verdict == "ERROR"
 
 

@@ -33,13 +33,12 @@ _FEW_GOOD_PARTS = 20
 _FOLDS = 4
 _EMPTY = 0.2  # the structure of a frame that shows nothing
 _RARE = 0.05
-_USUAL = 0.8  # quantiles of the unchanged frames
-_EXTREME = 0.997
-_TAIL_ROOM = 5.0  # over the root of the number of groups, times the distance between those two
+_USUAL = 0.8  # a quantile
+_TAIL_ROOM = 5.0  # over the root of the number of groups, times the distance from the usual to the extreme value
 _MIN_ROOM = 0.05
 _CLOSELY_HELD = ("features", "texture", "grain", "colours")  # they catch the most that nobody listed, per false alarm
 _CLOSE_ROOM = 0.5  # of the room that other limits get
-_PASSING: dict[_Change, float] = {"everyday": 0.99, "mended": 0.95}  # the share of such frames that must pass
+_PASSING: dict[_Change, float] = {"none": 0.997, "everyday": 0.99, "mended": 0.97}  # the share that must pass
 _PASSING_DEGRADED = 0.9
 _SIDE_ROOM = 1.5
 _ASPECT_ROOM = 1.15
@@ -138,9 +137,11 @@ def _views_of(inspector: Inspector, changed: set[str], mend: bool, example: Exam
     random = np.random.default_rng(list(example.digest.encode()))
     views = [plain, *(view(image, "everyday") for image in everyday(frame.image, frame.scale, random))]
     if mend and len(frame.defects):
-        good = view(mended(frame.image, frame.defects), "mended")
-        measures = good.measures._replace(echo=plain.measures.echo)  # mending copies the surface; a good part does not
-        views.append(replace(good, measures=measures))
+        good = mended(frame.image, frame.defects)
+        for image in (good, *everyday(good, frame.scale, random)):
+            seen = view(image, "mended")
+            measures = seen.measures._replace(echo=plain.measures.echo)  # mending copies the surface; a part does not
+            views.append(replace(seen, measures=measures))
     return views
 
 
@@ -186,11 +187,9 @@ def _upper_limits(values: NDArray[np.float64], views: Sequence[_View]) -> NDArra
     needed = []
     for change in {view.change for view in views}:
         own = values[[view.change == change for view in views]]
-        if change == "none":
-            usual, extreme = np.quantile(own, [_USUAL, _EXTREME], axis=0)
-            needed.append(extreme + (extreme - usual) * room * _TAIL_ROOM / math.sqrt(groups))
-        else:
-            needed.append(np.quantile(own, _PASSING.get(change, _PASSING_DEGRADED), axis=0))
+        usual, extreme = np.quantile(own, [_USUAL, _PASSING.get(change, _PASSING_DEGRADED)], axis=0)
+        tail = _TAIL_ROOM / math.sqrt(groups) if change in ("none", "mended") else 0
+        needed.append(extreme + (extreme - usual) * room * tail)
     return np.asarray(np.max(needed, 0) + room * _MIN_ROOM)
 
 

@@ -14,7 +14,7 @@ from defectflow.runtime.measures import Floats
 _MOST_CLUSTERS = 64
 _GROUPS_PER_CLUSTER = 4
 _MOST_AXES = 48
-_ROWS_PER_AXIS = 4
+_GROUPS_PER_AXIS = 3  # changed copies of one picture tell little that is new
 _MOST_ROWS = 6000
 _ROUNDS = 8  # of k-means
 _RIDGE = 1e-3  # of the mean variance, added in every direction
@@ -30,15 +30,16 @@ def fit_mixture(descriptions: Sequence[Description], groups: int) -> Mixture:
     random = np.random.default_rng(0)
     rows = rows[random.permutation(len(rows))[:_MOST_ROWS]]
     clusters = min(max(groups // _GROUPS_PER_CLUSTER, 1), _MOST_CLUSTERS)
-    labels = _cluster(_one_cluster(mean, rows).whiten(rows), clusters)
+    axes = min(groups * len(mean) // _GROUPS_PER_AXIS, _MOST_AXES)
+    labels = _cluster(_one_cluster(mean, rows, axes).whiten(rows), clusters)
     centres = np.stack([rows[labels == label].mean(0) for label in range(labels.max() + 1)])
-    return replace(_one_cluster(mean, rows - centres[labels]), centres=centres)
+    return replace(_one_cluster(mean, rows - centres[labels], axes), centres=centres)
 
 
-def _one_cluster(mean: Floats, offsets: Floats) -> Mixture:
+def _one_cluster(mean: Floats, offsets: Floats, most_axes: int) -> Mixture:
     """Fit the covariance by probabilistic PCA (Tipping and Bishop, 1999)."""
     variances, axes = np.linalg.eigh((offsets.T @ offsets).astype(np.float64) / len(offsets))
-    count = np.clip(len(offsets) // _ROWS_PER_AXIS, 1, min(_MOST_AXES, len(variances) - 1))
+    count = np.clip(most_axes, 1, len(variances) - 1)
     kept = np.append(variances[-count:], variances[:-count].mean())
     spreads = np.sqrt(kept + _RIDGE * variances.mean() + _MIN_SPREAD**2)
     return Mixture(mean, axes[:, -count:].astype(np.float32), spreads.astype(np.float32), np.zeros_like(offsets[:1]))

@@ -159,7 +159,7 @@ def survey(image: Pixels) -> Survey:
         sharpness_y=_sharpness(_bends_down(grey, every), far_y),
         detail=_sharpness(_bends_down(blocks) + _bends_across(blocks), far_x + far_y),
         blank=_share_under(cells, _FLAT),
-        smoothest=_smoothest(cells[cv2.resize(pyramid[-1], (_CELLS, _CELLS)) < _NEARLY_WHITE]),
+        smoothest=_smoothest(cells[_cell_means(grey[1::every, 1:]) < _NEARLY_WHITE]),
         blank_rows=rows.blank(),
         blank_columns=columns.blank(),
         repeated=max(rows.repeated(), columns.repeated()),
@@ -270,9 +270,10 @@ def _means(steps: Grey, axis: int) -> NDArray[Any]:
 
 
 def _cell_means(values: Grey) -> NDArray[Any]:
-    height, width = (length // _CELLS for length in values.shape)
-    bands = values[: height * _CELLS, : width * _CELLS].reshape(_CELLS, height, -1).sum(1, np.float32)
-    return np.asarray(bands.reshape(_CELLS, _CELLS, width).sum(2) / (height * width))
+    ys, xs = (np.arange(_CELLS + 1) * length // _CELLS for length in values.shape)
+    corners = cv2.integral(values, sdepth=cv2.CV_64F).take(ys, 0).take(xs, 1)
+    bands = corners[1:] - corners[:-1]
+    return np.asarray((bands[:, 1:] - bands[:, :-1]) / ((ys[1:] - ys[:-1])[:, None] * (xs[1:] - xs[:-1])))
 
 
 def _share_under(values: NDArray[Any], limit: float) -> float:
