@@ -62,6 +62,7 @@ def rollback(
     """Restore the champion before the present one."""
     with opened_registry(overrides) as registry:
         say(f"Version {registry.rollback(reason)} is champion again.")
+        say("A model folder on the line keeps the withdrawn model until it is pulled again.")
         _publish(registry)
 
 
