@@ -175,14 +175,15 @@ def test_a_class_that_the_champion_passed_hides_no_escapes_of_the_others(kind):
 def test_the_champions_own_network_at_a_lower_threshold_needs_no_large_test():
     parts = line(20, 20)
 
-    def outcome(threshold, sha256="same", nms="hard"):
-        own = model(parts, faint=[0], threshold=threshold)
+    def outcome(threshold, sha256="same", nms="hard", misplaced=()):
+        own = model(parts, faint=[0], misplaced=misplaced, threshold=threshold)
         champion = model(parts, faint=[0])
         own = replace(own, card=replace(own.card, sha256=sha256, nms=nms))
         return decide(own, replace(champion, card=replace(champion.card, sha256="same")), GATE).outcome
 
     assert outcome(0.2) == outcome(0.4) == "promoted"
     assert outcome(0.6) == outcome(0.2, sha256="other") == outcome(0.2, nms="linear") == "inconclusive"
+    assert outcome(0.2, misplaced=[1]) == "inconclusive", "another runtime gave other boxes"
 
 
 def test_a_clear_loss_against_an_earlier_champion_asks_for_no_more_images():

@@ -47,7 +47,9 @@ class Comparison:
         """Whether the two give the same detections on any image, and differ only in what they make of them."""
         own = self.candidate.card
         other = replace(self.champion.card, threshold=own.threshold, frame_check=own.frame_check)
-        return bool(own.sha256) and own.fingerprint == other.fingerprint
+        same_card = bool(own.sha256) and own.fingerprint == other.fingerprint
+        # Each runs its own copy of the runtime, so equal cards are not enough.
+        return same_card and np.array_equal(self.candidate.top_score, self.champion.top_score) and not self.gain.value
 
     @property
     def has_common_ground(self) -> bool:
