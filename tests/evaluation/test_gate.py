@@ -218,9 +218,10 @@ def test_attempts_share_a_bounded_risk():
 @pytest.mark.parametrize("fault", ["faint", "misplaced"])
 def test_a_chain_of_champions_cannot_slide_past_the_margin(fault):
     parts = line(2000, 20)
-    models = {version: model(parts, **{fault: range(100 * version, 106 * version + 20)}) for version in range(1, 9)}
+    models = {version: model(parts, **{fault: range(200 * version, 212 * version + 50)}) for version in range(1, 9)}
+    params = GateParams(margin=0.04)
     history = History(1)
-    while (decision := decide(models[history.version + 1], models[history.version], GATE, history)).ahead:
+    while (decision := decide(models[history.version + 1], models[history.version], params, history)).ahead:
         assert decision.ahead == (1,)
         history = History(history.version + 1, earlier={1: models[1]})
     assert 1 < history.version < 7 and "version 1, which scored better" in decision.reasons[0]
