@@ -218,8 +218,8 @@ def test_attempts_share_a_bounded_risk():
 @pytest.mark.parametrize("fault", ["faint", "misplaced"])
 def test_a_chain_of_champions_cannot_slide_past_the_margin(fault):
     parts = line(2000, 20)
-    models = {version: model(parts, **{fault: range(200 * version, 212 * version + 50)}) for version in range(1, 9)}
-    params = GateParams(margin=0.04)
+    models = {version: model(parts, **{fault: range(200 * version, 220 * version + 120)}) for version in range(1, 8)}
+    params = GateParams(margin=0.06)
     history = History(1)
     while (decision := decide(models[history.version + 1], models[history.version], params, history)).ahead:
         assert decision.ahead == (1,)

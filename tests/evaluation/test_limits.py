@@ -148,3 +148,14 @@ def test_good_classes_count_in_no_figure():
     metrics = Metrics(evidence(parts, [[("sound", *FAR, 0.9), ("sound", *BOX, 0.9)]] * 20, good_classes=("sound",)))
     assert metrics.ap() == {"a": 0} and metrics.map50 == 0
     assert {name: rate.value for name, rate in metrics.misses.items()} == {"a": 1}
+
+
+def test_a_faint_box_that_covers_a_defect_by_chance_does_not_find_it():
+    parts = [part([("pinhole", 50, 50, 54, 54)], f"g{n}") for n in range(3)]
+    rows = [[("a", 0, 0, 99, 99, 0.05)], [("a", 0, 0, 99, 99, 0.5)], [("a", 49, 49, 55, 55, 0.05)]]
+    assert Metrics(evidence(parts, rows, threshold=0.01)).misses["pinhole"].errors == 1
+
+
+def test_a_rejection_also_names_what_would_stop_the_next_try():
+    decision = decide(model(line(20, 0), faint=range(10)), None, GATE)
+    assert decision.outcome == "rejected" and "set gate.max_overkill_rate to 1" in decision.reasons[-1]

@@ -86,3 +86,12 @@ def test_an_avifs_alpha_changes_no_colour():
 def test_a_grey_pfm_gets_three_channels():
     heights = PHOTO[..., 0] / np.float32(7)
     assert np.array_equal(read_image(by_opencv(".pfm", heights)), np.dstack([heights] * 3))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".bmp", ".webp", ".tif", ".avif", ".gif", ".jpg", ".ppm"])
+def test_two_files_joined_into_one_are_refused(suffix):
+    pictures = np.random.default_rng(0).integers(0, 255, (2, 48, 64, 3), np.uint8)
+    first, second = (cv2.imencode(suffix, picture)[1].tobytes() for picture in pictures)
+    assert read_image(first).shape == (48, 64, 3)
+    with pytest.raises(ImageError):
+        read_image(first + second)

@@ -12,6 +12,10 @@ from defectflow.evaluation.matching import Matches, match, overlaps
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.verdict import Verdict
 
+FAINT = 0.2
+"""Detections under this score are so many that some touch a box by chance."""
+_FAINT_IOU = 0.1  # so a faint one must be about that box's place and size
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
@@ -114,7 +118,9 @@ def _touch_scores(
     names = sorted({name for example in examples for name in example.defect_classes(good_classes)})
     scores = {name: np.full(len(examples), np.nan) for name in names}
     for row, (example, defects) in enumerate(zip(examples, found, strict=True)):
-        by_box = ((overlaps(defects.boxes, example) > 0) * defects.scores[:, None]).max(0, initial=0)
+        iou = overlaps(defects.boxes, example)
+        touches = np.where(defects.scores[:, None] < FAINT, iou >= _FAINT_IOU, iou > 0)
+        by_box = (touches * defects.scores[:, None]).max(0, initial=0)
         for name in example.defect_classes(good_classes):
             scores[name][row] = by_box[example.classes == name].max()
     return scores

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from defectflow.config.gate import GateParams
 from defectflow.data.examples import Example
-from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.evidence import FAINT, Evidence
 from defectflow.evaluation.gate.limits import MIN_CLASS_GROUPS, miss_cap
 from defectflow.evaluation.predictions import Predictions, ScoredModel
 from defectflow.evaluation.rates import upper_bound
 from defectflow.runtime.detections import MIN_SCORE
 
 _ROOM = 1.0  # standard errors between a validation rate and its cap
-_FAINT = 0.2  # no class's cap pulls the threshold lower, since fainter detections touch a box by chance
 
 
 class _Threshold(NamedTuple):
@@ -58,7 +57,7 @@ def _choose(evidence: Evidence, params: GateParams) -> _Threshold:
     stopping = stopping_scores(evidence)
     if defective.all():
         return _without_good_parts(evidence, stopping, params)
-    scores = np.concatenate([[0, _FAINT, 1], stopping, *evidence.touch_score.values()])
+    scores = np.concatenate([[0, FAINT, 1], stopping, *evidence.touch_score.values()])
     edges = np.unique(scores[~np.isnan(scores)].clip(MIN_SCORE, 1))
     tried = (edges[:-1] + edges[1:]) / 2
     escapes = _Cap(share_below(stopping[defective], tried), evidence.groups(defective), params.max_escape_rate)
@@ -66,7 +65,7 @@ def _choose(evidence: Evidence, params: GateParams) -> _Threshold:
     room = np.minimum(escapes.room(params.cap_bounds), overkill.room(params.cap_bounds))
     costs = params.escape_cost * escapes.rates + overkill.rates
     allowed = _roomy(room, np.ones(len(tried), bool))
-    trusted = edges[1:] > min(_cheapest(costs, allowed, edges), _FAINT)
+    trusted = edges[1:] > min(_cheapest(costs, allowed, edges), FAINT)
     for misses in _miss_caps(evidence, tried, params):
         if (misses.room()[allowed] < _ROOM).any():
             allowed = _roomy(np.where(trusted, misses.room(), -np.inf), allowed)
@@ -113,7 +112,7 @@ def _cheapest(costs: NDArray[np.float64], allowed: NDArray[np.bool_], edges: NDA
 def _without_good_parts(evidence: Evidence, stopping: NDArray[np.float64], params: GateParams) -> _Threshold:
     share = params.max_escape_rate / 4
     highest = float(np.sort(stopping)[math.floor(share * len(stopping) + 1e-9)].clip(MIN_SCORE, 1))
-    tried = np.linspace(highest, min(highest, _FAINT), 100)
+    tried = np.linspace(highest, min(highest, FAINT), 100)
     allowed = np.ones(len(tried), bool)
     for misses in _miss_caps(evidence, tried, params):
         allowed = _roomy(misses.room(), allowed)

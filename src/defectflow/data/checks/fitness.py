@@ -52,7 +52,14 @@ def check_fitness(tables: Tables, training: Sequence[Example], params: Params) -
             "{aside} of {images} images ({share:.1%}) were set aside, which is over data.max_set_aside.",
             high=params.data.max_set_aside,
         ),
-        Rule("no-good-parts", "warning", "good", "There is no good part, so false alarms cannot be measured.", low=1),
+        Rule(
+            "no-good-parts",
+            "warning",
+            "good",
+            "There is no good part, so false alarms cannot be measured. "
+            "No model is promoted until there are some, or gate.max_overkill_rate is 1.",
+            low=1,
+        ),
     ]
     if any(len(example.boxes) for example in training):
         size = params.train.input_size or input_size(training)

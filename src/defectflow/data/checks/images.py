@@ -1,5 +1,8 @@
 """The rules on images: which can be used, and why the others cannot."""
 
+import re
+from pathlib import PurePosixPath
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -14,7 +17,12 @@ from defectflow.results.data import Finding
 SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies")
 """The reasons that count towards `data.max_set_aside`."""
 
+_MASK_WORD = r"(masks?|gt|ground[ _-]?truth|segmentation(class|object)?s?|labels?)"
+_MASK_FOLDER = re.compile(rf"(^|/){_MASK_WORD}/", re.IGNORECASE)
+_MASK_SUFFIX = re.compile(rf"[ _.-]{_MASK_WORD}$", re.IGNORECASE)
+
 _RULES = (
+    Rule("mask-image", "warning", "masked", "Left out: by its name and size, it is the mask of {masked} and no photo."),
     Rule("unreadable-image", "warning", "damage", "Set aside: {damage}."),
     Rule("unreadable-label", "warning", "fault", "Set aside, because its label {source} is unusable: {fault}."),
     Rule(
@@ -63,9 +71,11 @@ def screen_images(
         return images.index.isin(boxes.image[~boxes["name"].isin(good_classes)])
 
     IMAGES.add(images, "defective", has_defect_among(tables.boxes))
-    unlabelled = images.source.isna() & images.damage.isna()
+    masked = _masked_photos(images)
+    unlabelled = images.source.isna() & images.damage.isna() & masked.isna()
     was_defective = ledger.recall(images, "defective").eq(True)
     measured = images.assign(
+        masked=masked,
         lost=images.file.where(unlabelled & was_defective & (params.unlabelled == "good")),
         unanswered=images.file.where(unlabelled & (params.unlabelled is None)),
         emptied=images.file.where(has_defect_among(dropped) & ~images.defective),
@@ -86,3 +96,16 @@ def screen_images(
         outcome = "are assumed to be good parts" if params.unlabelled == "good" else "are skipped"
         message = f"{unlabelled.sum()} unlabelled images {outcome}; {new} of them are new."
         tables.findings.append(Finding(f"unlabelled-{params.unlabelled}", "info", None, message))
+
+
+def _masked_photos(images: pd.DataFrame) -> "pd.Series[str]":
+    """For each unlabelled image that is named as the mask of another of its size, that other's file."""
+    keys = []
+    named_as_mask = []
+    for file, width, height in zip(images.file, images.width, images.height, strict=True):
+        stem, suffixes = _MASK_SUFFIX.subn("", PurePosixPath(file).stem)
+        keys.append((stem, width, height))
+        named_as_mask.append(bool(suffixes or _MASK_FOLDER.search(file)))
+    photos = {key: file for key, file, is_mask in zip(keys, images.file, named_as_mask, strict=True) if not is_mask}
+    masked = [photos.get(key) if is_mask else None for key, is_mask in zip(keys, named_as_mask, strict=True)]
+    return pd.Series(masked, images.index, dtype=object).where(images.source.isna() & images.damage.isna())

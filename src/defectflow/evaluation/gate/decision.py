@@ -39,7 +39,8 @@ def decide(
     checks = floors_and_caps(Metrics(candidate), params)
     failures = [check.message for check in checks if check.passed is False]
     if failures:
-        return Decision("rejected", 1, failures, checks)
+        unmeasured = [check.message for check in checks if check.passed is None]  # they would stop the next try
+        return Decision("rejected", 1, failures + unmeasured, checks)
     checks += _enough_defects(candidate, "", params)
     if any(check.passed is None for check in checks):
         return _unmeasured(candidate, checks)
