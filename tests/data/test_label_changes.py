@@ -169,3 +169,12 @@ def test_a_ledger_of_format_1_keeps_its_splits_and_notices_a_swap(version):
 def test_a_ledger_that_cannot_be_used_is_named(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         Ledger.load(write(tmp_path / "splits.json", content))
+
+
+def test_a_label_file_that_cannot_be_read_is_the_cause_and_no_change_to_confirm(tmp_path):
+    version = History(write_dataset(tmp_path / "data", plenty(), WRITERS["coco"]))
+    version()
+    labels = tmp_path / "data/coco.json"
+    labels.write_bytes(labels.read_bytes()[:500])
+    stopped = errors(version())
+    assert "unreadable-annotations" in stopped and not stopped & {"changed-labels", "collapse"}

@@ -43,7 +43,9 @@ def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[
     dataset = Dataset(_examples(tables), good_classes, tables.findings)
     check_fitness(tables, dataset.split("train"), params)
     updated = ledger.updated(tables, params.data)
-    compare_versions(ledger, updated, tables, params.data)
+    # Labels that could not be read would all look lost, and the advice to confirm that would bury the cause.
+    if not any(finding.rule == "unreadable-annotations" for finding in tables.findings):
+        compare_versions(ledger, updated, tables, params.data)
     return dataset, updated
 
 
