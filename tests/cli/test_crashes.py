@@ -132,7 +132,8 @@ def test_a_schedule_needs_no_server_and_reports_bad_data_and_a_killed_run(projec
     with background(command, project, log, env=os.environ | {"DEFECTFLOW_WEBHOOK_URL": url}) as schedule:
         wait_until(lambda: received[1:] or schedule.poll() is not None)
         assert received[1]["outcome"] == "failed" and "annotations.json" in received[1]["error"]
-        assert log.read_text().count("Retry 1/2") == 1, "the webhook was tried again, and the data was not"
+        assert received[0] == received[1], "the webhook was tried again"
+        assert "Retry 1/2" not in log.read_text(), "the data was not"
         labels.write_bytes(sound)
         wait_until(lambda: list(project.glob(".defectflow/jobs/run/*/run-id")))
         children = psutil.Process(schedule.pid).children(recursive=True)

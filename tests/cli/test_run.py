@@ -141,7 +141,7 @@ def test_a_killed_run_resumes_and_a_crippled_model_is_rejected(project):
 @pytest.mark.slow
 def test_a_forced_run_ships_its_own_training_not_an_interrupted_runs_export(project):
     crash = "import os; from defectflow.cli.main import main; from defectflow.steps import evaluate as step\n"
-    crash += "def evaluate(job): os._exit(9)\nstep.evaluate = evaluate\nmain()"
+    crash += "def evaluate(job, model): os._exit(9)\nstep.evaluate = evaluate\nmain()"
     settings = sets("train.epochs=1", "train.input_size=64")
     execute([sys.executable, "-c", crash, "run", *settings], project, code=9)
     (exported,) = project.glob(".defectflow/jobs/run/*/model")
