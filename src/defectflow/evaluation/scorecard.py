@@ -1,7 +1,7 @@
 """Every figure of a model, and its difference from another model's with a paired interval."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,7 @@ from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.matching import IOUS
 from defectflow.evaluation.paired import RateChange
 from defectflow.evaluation.rates import CONFIDENCE, group_shares
-
-
-class Difference(NamedTuple):
-    """A difference with its two-sided 95% interval."""
-
-    value: float
-    low: float
-    high: float
+from defectflow.results.research import FigureDifference
 
 
 @dataclass(frozen=True)
@@ -45,13 +38,13 @@ class Scorecard:
         rates = {key: float(shares.mean()) for key, shares in self.rates.items()}
         return {key: value for key, value in precisions.items() if key.startswith("map")} | rates | precisions
 
-    def minus(self, other: Self) -> dict[str, Difference]:
+    def minus(self, other: Self) -> dict[str, FigureDifference]:
         """Return how each figure differs from that of another model on the same images."""
         changes: dict[str, Estimate | RateChange] = {}
         changes |= {key: estimate - other.precisions[key] for key, estimate in self.precisions.items()}
         changes |= {key: RateChange(shares - other.rates[key]) for key, shares in self.rates.items()}
         side = (1 + CONFIDENCE) / 2
-        return {key: Difference(each.value, each.lower(side), each.upper(side)) for key, each in changes.items()}
+        return {key: FigureDifference(each.value, each.lower(side), each.upper(side)) for key, each in changes.items()}
 
 
 def _precisions(evidence: Evidence) -> dict[str, Estimate]:

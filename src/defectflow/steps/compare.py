@@ -17,7 +17,7 @@ from defectflow.files import write_atomically
 from defectflow.project import Project
 from defectflow.report import comparison
 from defectflow.report.plots import CURVES
-from defectflow.results.research import ComparedRun, ComparisonResult, FigureDifference
+from defectflow.results.research import ComparedRun, ComparisonResult
 from defectflow.stores.experiments import Listing, list_runs
 from defectflow.stores.registry import CHALLENGER, CHAMPION, Registry
 from defectflow.stores.tracking import PARENT, VALIDATED, VALIDATION_FOLDER, Run
@@ -66,14 +66,13 @@ def _differing_settings(listings: list[Listing]) -> list[str]:
 
 
 def _compared(run: _StoredRun, own: Scorecard, first: Scorecard, settings: list[str]) -> ComparedRun:
-    differences = {} if own is first else own.minus(first)
     return ComparedRun(
         name=run.listing.name,
         run_id=run.listing.id,
         dataset=run.listing.tags["dataset"],
         settings={key: run.listing.params.get(key, "") for key in settings},
         figures=own.figures(),
-        differences={key: FigureDifference(each.value, each.low, each.high) for key, each in differences.items()},
+        differences={} if own is first else own.minus(first),
         megabytes=run.predictions.megabytes,
         latency_ms=run.predictions.latency_ms[0],
         training_seconds=run.listing.metrics["seconds"],

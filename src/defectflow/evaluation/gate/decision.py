@@ -1,7 +1,6 @@
 """The gate's rules, in their order."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -120,7 +119,8 @@ def _lost_classes(candidate: Evidence, champion: Evidence) -> list[str]:
     if candidate.card.class_agnostic:
         return ["Unlike the champion, it cannot name the class of a defect."]
     lost = set(champion.card.classes).difference(champion.card.good_classes, candidate.card.classes)
-    return [f"The champion finds {_listed(lost)}, which the candidate never learned by that name."] if lost else []
+    names = ", ".join(sorted(lost))
+    return [f"The champion finds {names}, which the candidate never learned by that name."] if lost else []
 
 
 def _undecided(comparison: Comparison, rival: str, checks: list[Check], history: History) -> Decision:
@@ -163,7 +163,3 @@ def _more_images(evidence: Evidence, growth: float) -> int | None:
 def _escape_counts(comparison: Comparison) -> str:
     own, other = (evidence.escaped.sum() for evidence in (comparison.candidate, comparison.champion))
     return f"It lets {own} defective images escape and the champion {other}."
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(sorted(names))
