@@ -10,6 +10,8 @@ data:
   # remote: null                 # a DVC remote, such as s3://bucket/path, that gets every version
   # annotations: null            # of rival labels, the format, file or folder to use
   # unlabelled: null             # good or skip: what an image without a label is; unset, it stops the run
+  # folder_labels: {}            # {folder: class, or good}: the verdict of the images in it that have no label file
+  # classes: {}                  # {name: new name, or null}: renames, merges and ignores classes
   # good_classes: null           # classes that are learned but never make a part NG
   # group_by: null               # a regular expression that finds the part or lot in an image's path
   # split: [6.0, 2.0, 2.0]       # train, validation and test shares, where the data declares none

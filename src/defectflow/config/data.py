@@ -3,9 +3,11 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from defectflow.config.fields import AnyCase, Positive, S3Prefix, Section, Share, setting
+
+Name = Annotated[str, Field(min_length=1)]
 
 
 class DataParams(Section):
@@ -15,6 +17,10 @@ class DataParams(Section):
     unlabelled: Annotated[Literal["good", "skip"] | None, AnyCase] = setting(
         None, "good or skip: what an image without a label is; unset, it stops the run"
     )
+    folder_labels: dict[Name, Name] = setting(
+        {}, "{folder: class, or good}: the verdict of the images in it that have no label file"
+    )
+    classes: dict[Name, Name | None] = setting({}, "{name: new name, or null}: renames, merges and ignores classes")
     good_classes: tuple[str, ...] | None = setting(None, "classes that are learned but never make a part NG")
     group_by: str | None = setting(None, "a regular expression that finds the part or lot in an image's path")
     split: tuple[Positive, Positive, Positive] = setting(

@@ -17,6 +17,7 @@ from defectflow.results import to_json
 from defectflow.results.data import DatasetSummary, Finding, by_rule
 
 _IMAGE_FIELDS = ("width", "height", "split", "reason", "group", "digest", "bits", "part", "original")
+_SOUNDLY_LABELLED = (None, "duplicate-image", "split-leak")
 
 
 class CocoAnnotation(TypedDict):
@@ -54,9 +55,10 @@ class Dataset:
         classes = Counter(name for example in self.examples for name in example.classes.tolist())
         return DatasetSummary(
             images=len(self.examples),
-            good_images=sum(not example.defect_classes(self.good_classes) for example in used),
+            good_images=sum(not example.is_defective(self.good_classes) for example in used),
             boxes=classes.total(),
             classes=dict(sorted(classes.items())),
+            unboxed=dict(sorted(Counter(name for example in self.examples for name in example.tags).items())),
             splits={split: len(self.split(split)) for split in SPLITS},
             left_out=dict(Counter(example.reason for example in self.examples if example.reason)),
             findings=self.findings,
@@ -77,12 +79,24 @@ class Dataset:
             "info": {"good_classes": self.good_classes, "findings": to_json(self.findings)},
             "categories": [{"id": index, "name": name} for name, index in ids.items()],
             "images": [
-                {"id": index, "file_name": example.file, **{key: getattr(example, key) for key in _IMAGE_FIELDS}}
+                {
+                    "id": index,
+                    "file_name": example.file,
+                    **{key: getattr(example, key) for key in _IMAGE_FIELDS},
+                    "verdict": self._verdict(example),
+                    "tags": example.tags,
+                }
                 for index, example in enumerate(self.examples, 1)
             ],
             "annotations": coco_annotations(self.examples, ids),
         }
         write_atomically(path, json.dumps(document, ensure_ascii=False))
+
+    def _verdict(self, example: Example) -> str | None:
+        """What the labels make of an image. One that was set aside is no good part for lack of a box."""
+        if example.is_defective(self.good_classes):
+            return "NG"
+        return "OK" if example.reason in _SOUNDLY_LABELLED else None
 
     @classmethod
     def load(cls, path: Path, root: Path) -> Self:
@@ -100,6 +114,7 @@ class Dataset:
                 boxes=own[:, 3:].astype(np.float32),
                 classes=names[own[:, 1].astype(int)],
                 ignored=own[:, 2] > 0,
+                tags=tuple(image.get("tags", ())),
                 **{key: image[key] for key in _IMAGE_FIELDS},
             )
             for image, own in zip(document["images"], per_image, strict=True)

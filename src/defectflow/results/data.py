@@ -1,6 +1,6 @@
 """What validation reports: the result of `check` and of `resplit`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Severity = Literal["error", "warning", "info"]
@@ -28,7 +28,7 @@ class DatasetSummary:
     images: int
     """Every readable image, those that are left out included."""
     good_images: int
-    """The images in a split that have no defect box."""
+    """The images in a split that show a good part."""
     boxes: int
     """On every readable image."""
     classes: dict[str, int]
@@ -38,6 +38,8 @@ class DatasetSummary:
     left_out: dict[str, int]
     """The readable images that are in no split, by the rule that left them out."""
     findings: list[Finding]
+    unboxed: dict[str, int] = field(default_factory=dict)
+    """The readable images that are NG by a verdict alone, by class."""
 
 
 def by_rule(findings: list[Finding]) -> list[list[Finding]]:
