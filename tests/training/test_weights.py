@@ -44,6 +44,9 @@ def test_the_plan_names_no_local_path_and_bad_files_are_refused(tmp_path, files)
     assert load_network(*files)[1].card == plan.card
 
     stored = json.loads(plan_file.read_text())
+    plan_file.write_text(json.dumps(stored | {"retired": 1, "settings": stored["settings"] | {"retired": 1}}))
+    assert load_network(*files)[1].card == plan.card
+
     two_classes = vars(replace(plan.card, classes=("a", "b")))
     for content, cause in [
         (stored | {"format": 2}, "has format 2"),
