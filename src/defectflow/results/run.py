@@ -8,6 +8,34 @@ from defectflow.results.gate import Check, TestFigures
 from defectflow.results.research import SearchResult
 
 GateOutcome = Literal["promoted", "rejected", "inconclusive"]
+RemedyKind = Literal["more_time", "more_parts", "good_parts", "labels"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSummary:
+    """Where a run's training started, and whether it had time enough."""
+
+    start: str
+    """In words, such as "pretrained weights" or "version 3"."""
+    parent: int | None = None
+    """The version whose weights it went on from."""
+    still_improving: bool
+    """Whether more time would have helped."""
+    message: str
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """Something that is likely to mend a rejected candidate's mistakes."""
+
+    kind: RemedyKind
+    message: str
+    """What to do, and the evidence for it."""
+    share: float
+    """Of the candidate's mistakes on images that it never trained on, those that this cause explains."""
+    classes: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    """The images to look at, relative to data/, the clearest cases first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +65,10 @@ class RunResult:
     seconds: dict[str, float] = field(default_factory=dict)
     """How long each step took."""
     search: SearchResult | None = None
+    training: TrainingSummary | None = None
+    """None for a model that is not trained in epochs."""
+    remedies: list[Remedy] = field(default_factory=list)
+    """After a rejection, the likeliest first."""
 
     @property
     def standing_outcome(self) -> str:
