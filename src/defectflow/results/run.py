@@ -45,6 +45,8 @@ class RunResult:
     outcome: GateOutcome | Literal["unchanged"]
     last_outcome: GateOutcome | None = field(default=None, metadata=OPTIONAL)
     """With `unchanged`, the outcome that still holds."""
+    kind: str = "detector"
+    """The kind of model, as in its card."""
     version: int | None
     same_as: int | None = None
     """The version, from an earlier run, that the candidate turned out to be."""
