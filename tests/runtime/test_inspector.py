@@ -41,7 +41,10 @@ def test_every_form_of_one_picture_gives_the_same_detections(tmp_path):
     grey, inspector = Image.fromarray(marked()), Inspector(CARD, red_finder)
     forms = [png(grey.convert(mode)) for mode in ("L", "P", "RGB", "RGBA", "1")]
     forms += [write(tmp_path / "产线 1/a.png", forms[0]), str(tmp_path / "产线 1/a.png"), marked(), marked()[..., None]]
-    expected = {"verdict": "NG", "detections": [{"class": "dent", "score": 1.0, "box": [100, 10, 140, 30]}]}
+    expected = {
+        "verdict": "NG",
+        "detections": [{"class": "dent", "score": 1.0, "box": [100, 10, 140, 30], "counted": True}],
+    }
     assert [inspector.inspect(form).record() for form in forms] == [expected] * len(forms)
 
 

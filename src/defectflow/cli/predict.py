@@ -3,15 +3,24 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from defectflow.cli.output import AsJson, print_json, say
 from defectflow.errors import InputError
 
-_COLOURS = {"OK": "green", "NG": "red", "ERROR": "yellow"}
+if TYPE_CHECKING:
+    from defectflow.runtime.records import DetectionRecord, InspectionRecord
+
+_COLOURS = {"OK": "green", "NG": "red", "REVIEW": "cyan", "ERROR": "yellow"}
 _LISTED = 5
+_NOTES = {
+    "region": " (outside rules.region)",
+    "min_size": " (under rules.min_size)",
+    "thresholds": " (under rules.thresholds)",
+    "review": " (for review)",
+}
 
 
 def predict(
@@ -45,12 +54,8 @@ def predict(
         if as_json:
             print_json({"file": str(file), **inspection.record()})
         else:
-            listed = [
-                f"{d['class']} {d['score']:.2f} at {[round(v) for v in d['box']]}" for d in found[:_LISTED].records()
-            ]
-            more = [f"{len(found) - _LISTED} more"] if len(found) > _LISTED else []
             say(
-                f"{inspection.verdict:5} {file}  {inspection.error or '; '.join(listed + more)}".rstrip(),
+                f"{inspection.verdict:5} {file}  {_findings(inspection.record())}".rstrip(),
                 _COLOURS[inspection.verdict],
             )
         if draw and inspection.verdict != "ERROR":
@@ -59,6 +64,20 @@ def predict(
     if not as_json and len(files) > 1:
         say(", ".join(f"{verdicts[verdict]} {verdict}" for verdict in _COLOURS if verdicts[verdict]))
     raise typer.Exit(2 if verdicts["ERROR"] else 0)
+
+
+def _findings(record: "InspectionRecord") -> str:
+    """The record in words, with the reasons for its verdict first."""
+    found = sorted(record["detections"], key=lambda detection: detection.get("rule") not in (None, "review"))
+    missing = [f"no {name} is seen" for name in record.get("missing", ())]
+    more = [f"{len(found) - _LISTED} more"] if len(found) > _LISTED else []
+    return record.get("error") or "; ".join([*missing, *map(_described, found[:_LISTED]), *more])
+
+
+def _described(detection: "DetectionRecord") -> str:
+    size = f", {detection['size_mm']:.3g} mm," if "size_mm" in detection else ""
+    place = [round(value) for value in detection["box"]]
+    return f"{detection['class']} {detection['score']:.2f}{size} at {place}{_NOTES.get(detection.get('rule', ''), '')}"
 
 
 def _images(paths: list[Path]) -> tuple[list[Path], str]:

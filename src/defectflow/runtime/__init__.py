@@ -8,6 +8,7 @@ from . import limits as limits
 from .card import Card, ModelError
 from .detections import Detections
 from .images import ImageError
-from .inspector import Inspection, Inspector
+from .inspector import Inspector
+from .verdict import Inspection
 
 __all__ = ["Card", "Detections", "ImageError", "Inspection", "Inspector", "ModelError"]

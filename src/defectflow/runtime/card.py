@@ -8,12 +8,30 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Self, get_args, get_origin, get_type_hints
 
+from .rules import Rules
+
 FORMAT = 2
 CARD_FILE = "card.json"
 NETWORK_FILE = "model.onnx"
+ANOMALY_FILE = "anomaly.onnx"
+"""The network that ships beside a detector, if one does."""
+ANOMALY = "anomaly"
+"""The one class of a model that knows no defect classes."""
+KINDS = ("detector", "good-parts", "ok-ng")
 _DESCRIPTIONS = ("threshold_note", "precision_note", "lineage", "format")
 _CHECKSUM = "checksum"
-_SINCE_FORMAT_2 = ("max_per_class", "frame_check")
+_OPTIONAL = (
+    "kind",
+    "anomaly_size",
+    "anomaly_sha256",
+    "anomaly_threshold",
+    "rules",
+    "review_from",
+    "required_score",
+    "box_allowance",
+)
+"""Left out of the file at their defaults, so a runtime that does not know one reads just the cards that it can obey."""
+_SINCE_FORMAT_2 = ("max_per_class", "frame_check", *_OPTIONAL)
 _RUNTIME_SINCE_FORMAT_2 = "defectflow_runtime/verdict.py"
 _MAX_INPUT_SIZE = 2**16
 
@@ -63,22 +81,72 @@ class Card:
     """Of the network file."""
     lineage: JsonObject = field(default_factory=dict)
     format: int = FORMAT
+    kind: str = "detector"
+    """One of `KINDS`. The others have the one class `ANOMALY`."""
+    anomaly_size: int | None = None
+    """The input size of the network beside the detector, which adds the class `ANOMALY`. None if there is none."""
+    anomaly_sha256: str = ""
+    anomaly_threshold: float | None = None
+    """The threshold of that network's detections."""
+    rules: Rules = field(default_factory=Rules)
+    review_from: float | None = None
+    """From this score up to `threshold`, a part is REVIEW. None if no part ever is."""
+    required_score: float = 0.5
+    """From this score, a class in `rules.required` is seen."""
+    box_allowance: float = 0.0
+    """The share by which a box is grown before a rule may excuse it, since the network may draw it too small."""
+
+    @property
+    def finds_classes(self) -> bool:
+        """Whether it was taught boxes, so that it can be held to them. Other models give only verdicts."""
+        return self.kind == "detector"
+
+    @property
+    def own_thresholds(self) -> dict[str, float]:
+        """The thresholds of the classes that are not held to `threshold`."""
+        beside = {} if self.anomaly_threshold is None else {ANOMALY: self.anomaly_threshold}
+        return beside | dict.fromkeys(self.rules.required, self.required_score) | self.rules.thresholds
+
+    def threshold_of(self, name: str) -> float:
+        """Return the score from which a defect of this class makes a part NG, or a required class is seen."""
+        return self.own_thresholds.get(name, self.threshold)
+
+    def stops_from(self, name: str) -> float:
+        """Return the score from which a defect of this class keeps a part from OK, if only for a review."""
+        return self.own_thresholds.get(name, self.threshold if self.review_from is None else self.review_from)
+
+    def listed_from(self, name: str) -> float:
+        """Return the score from which a class is listed by default: where it matters, or would without a rule."""
+        unruled = self.anomaly_threshold if name == ANOMALY else None
+        return min(self.stops_from(name), self.threshold if unruled is None else unruled)
+
+    @property
+    def lowest_score(self) -> float:
+        """The score under which no detection has any bearing on the verdict."""
+        return min(map(self.listed_from, (*self.classes, *self.own_thresholds)))
 
     @property
     def fingerprint(self) -> str:
         """A digest of all that decides a verdict. Two models with one fingerprint are the same model."""
-        return _checksum({key: value for key, value in asdict(self).items() if key not in _DESCRIPTIONS})
+        return _checksum({key: value for key, value in self._fields().items() if key not in _DESCRIPTIONS})
 
     def to_json(self) -> str:
         """Return the text of the card's file. A card keeps its format, since its model ships a runtime for that one."""
-        fields = json.loads(json.dumps(asdict(self)))
+        fields = json.loads(json.dumps(self._fields()))
         if self.format == 1:
             for key in _SINCE_FORMAT_2:
-                if fields.pop(key) != getattr(Card, key):
+                fields.pop(key, None)
+                if not self._has_default(key):
                     raise ValueError(f"A card of format 1 cannot hold {key}.")
         else:
             fields[_CHECKSUM] = _checksum(fields)
         return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
+
+    def _fields(self) -> JsonObject:
+        return {key: v for key, v in asdict(self).items() if not (key in _OPTIONAL and self._has_default(key))}
+
+    def _has_default(self, key: str) -> bool:
+        return bool(getattr(self, key) == getattr(Card(self.classes, self.input_size), key))
 
     def save(self, folder: Path) -> None:
         (folder / CARD_FILE).write_bytes(self.to_json().encode())
@@ -86,14 +154,7 @@ class Card:
     @classmethod
     def from_fields(cls, fields: JsonObject) -> Self:
         """Make a card from JSON values. An unknown or mistyped field is a ValueError."""
-        types = get_type_hints(cls)
-        frozen: JsonObject = {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
-        for key, value in frozen.items():
-            if key not in types:
-                raise ValueError(f"it has the unknown field {key!r:.50}")
-            if not _has_type(value, types[key]):
-                raise ValueError(f"{key} cannot be {fields[key]!r:.50}")
-        return cls(**frozen)
+        return cls(**_checked(cls, fields))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -123,10 +184,33 @@ class Card:
             "overlap": self.overlap is None or self.overlap >= 0,
             "bits": len(self.bits) > 0,
             "window": self.window is None or self.window[0] <= self.window[1],
+            "kind": self.kind in KINDS,
+            "anomaly_size": self.anomaly_size is None or 0 < self.anomaly_size <= _MAX_INPUT_SIZE,
+            "review_from": self.review_from is None or 0 < self.review_from <= self.threshold,
+            "box_allowance": self.box_allowance >= 0,
+            "own_thresholds": all(0 < score <= 1 for score in self.own_thresholds.values()),
         }
         for key, is_usable in usable.items():
             if not is_usable:
                 raise ValueError(f"{key} cannot be {getattr(self, key)!r:.50}")
+
+
+def _checked(record: type, fields: JsonObject) -> JsonObject:
+    """Return JSON values as the arguments of a card or of its rules."""
+    types = get_type_hints(record)
+    arguments = {}
+    for key, value in fields.items():
+        if key not in types:
+            raise ValueError(f"it has the unknown field {key!r:.50}")
+        is_rules = types[key] is Rules and isinstance(value, dict)
+        arguments[key] = Rules(**_checked(Rules, value)) if is_rules else _frozen(value)
+        if not _has_type(arguments[key], types[key]):
+            raise ValueError(f"{key} cannot be {value!r:.50}")
+    return arguments
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _format_of(fields: Any) -> int:
@@ -167,6 +251,8 @@ def _has_type(value: Any, kind: Any) -> bool:
         if members[-1] is Ellipsis:
             members = members[:1] * len(value)
         return len(value) == len(members) and all(map(_has_type, value, members))
+    if origin is dict and members[1] is float:
+        return isinstance(value, dict) and all(_has_type(each, float) for each in value.values())
     if kind is float:
         return type(value) in (int, float) and abs(value) <= sys.float_info.max
     return type(value) is (origin or kind)

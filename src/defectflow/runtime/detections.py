@@ -49,6 +49,10 @@ class Detections:
         """Return the score of the highest defect, or 0 if there is none."""
         return float(self.defects(good_classes).scores.max(initial=0))
 
+    def top_score(self, name: str) -> float:
+        """Return the highest score of one class, or 0 if there is none."""
+        return float(self.scores[self.classes == name].max(initial=0))
+
     def records(self) -> list[DetectionRecord]:
         """Return the JSON form of each detection."""
         rows = zip(self.classes.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)

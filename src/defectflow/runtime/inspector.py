@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -18,31 +17,15 @@ from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
 from .likeness import Description, describe
 from .measures import Floats, Survey, regions_touched, survey
 from .preprocess import STRIDE, padded, resized
-from .records import InspectionRecord
 from .tiles import Span, spans
-from .verdict import Signals, Verdict, verdict
+from .verdict import Inspection as Inspection
+from .verdict import judge
 
 Network = Callable[[NDArray[np.uint8]], Sequence[Floats]]
 """Maps RGB images [B, H, W, 3] to boxes [B, N, 4] in input pixels and scores [B, N, C].
 
 A network with a frame check also gives features [B, F].
 """
-
-
-@dataclass(frozen=True)
-class Inspection:
-    verdict: Verdict
-    detections: Detections
-    error: str | None = None
-    signals: Signals | None = None
-    """What the verdict was made from. None if the image could not be read, or the network failed on it."""
-
-    def record(self) -> InspectionRecord:
-        """Return the inspection in its JSON form."""
-        record = InspectionRecord(verdict=self.verdict, detections=self.detections.records())
-        if self.error is not None:
-            record["error"] = self.error
-        return record
 
 
 class Observation(NamedTuple):
@@ -108,19 +91,15 @@ class Inspector:
 
         Detections are listed from `min_score`, by default the model's threshold. It never changes the verdict.
         """
-        listed = self.card.threshold if min_score is None else min_score
-        floor = min(listed, self.card.threshold)
+        floor = min(self.card.lowest_score, 1.0 if min_score is None else min_score)
         try:
             pixels = read_image(image, channels, self._refuse_size if self._check else None)
             found, fault = self._examine(pixels, floor)
         except _RefusedFrameError as refusal:
-            found = Detections.none()
-            fault = str(refusal)
+            return judge(Detections.none(), self.card, None, str(refusal))
         except ImageError as error:
             return Inspection("ERROR", Detections.none(), str(error))
-        signals = Signals(found.top_defect(self.card.good_classes), fault)
-        outcome = verdict(signals, self.card)
-        return Inspection(outcome, found.above(listed), fault if outcome == "ERROR" else None, signals)
+        return judge(found, self.card, (pixels.shape[1], pixels.shape[0]), fault, min_score)
 
     def candidates(self, image: Pixels, floor: float = MIN_SCORE) -> Candidates:
         """Return all that NMS needs for the detections from the score `floor` up. The frame is not checked."""

@@ -13,6 +13,8 @@ from .images import ChannelOrder
 from .inspector import Inspector
 from .records import InspectionRecord
 
+OWN_MIN_SCORE = -1.0
+"""The `min_score` that stands for the model's own thresholds, since MLflow's parameters cannot be left unset."""
 _FORMS = "Give one image, a list of images, or a table with an 'image' column"
 
 
@@ -29,7 +31,8 @@ class _Model:
     def predict(self, model_input: Any, params: _Params | None = None) -> list[InspectionRecord]:
         """Return a record for each image."""
         params = params or _Params()
-        min_score = params.get("min_score")
+        given = params.get("min_score")
+        min_score = None if given == OWN_MIN_SCORE else given
         channels = params.get("channels") or None
         if min_score is not None and not 0 <= min_score <= 1:
             raise ValueError(f"min_score must be from 0 to 1, not {min_score}.")
