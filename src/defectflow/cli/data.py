@@ -45,7 +45,10 @@ def check(
     else:
         say(f"{summary.images} images ({summary.good_images} usable good parts) and {summary.boxes} boxes.")
         _print_splits(dataset)
-        print_table(["Class", "Boxes"], summary.classes.items())
+        if summary.classes:
+            print_table(["Class", "Boxes"], summary.classes.items())
+        if summary.unboxed:
+            print_table(["Class", "NG images without a box"], summary.unboxed.items())
         _print_findings(dataset.findings)
         say(
             "Mend the errors above before a run; --json lists every finding."
@@ -60,7 +63,7 @@ def convert(
     out: Annotated[Path, typer.Argument(metavar="OUT.json", help="The COCO file to write.")],
     overrides: Overrides = None,
 ) -> None:
-    """Write every readable image with its boxes, as they were understood, in COCO form."""
+    """Write every readable image with its boxes and verdict, as they were understood, in COCO form."""
     if out.is_dir() or out.suffix.lower() != ".json":
         raise InputError(f"{out} must be the name of a .json file.")
     if out.exists() and out.resolve().is_relative_to(path.resolve()):

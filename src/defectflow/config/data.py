@@ -44,6 +44,14 @@ class DataParams(Section):
     def _one_name_is_a_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) and "," not in value else value
 
+    @field_validator("classes", "folder_labels", mode="before")
+    @classmethod
+    def _is_written_as_pairs(cls, value: Any) -> Any:
+        # YAML reads {dent:crack} as one name with no value, which would ignore a class that there is not.
+        if not isinstance(value, dict) or any(new is None and re.search(r"[:=]", name) for name, new in value.items()):
+            raise ValueError("Write it as {name: value, name: value}, with a space after each colon")
+        return value
+
     @field_validator("group_by")
     @classmethod
     def _compiles(cls, value: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""The declared columns of the two tables that validation works on: one of images, and one of boxes."""
+"""The declared columns of the tables that validation works on: of images, of boxes and of tags."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -97,13 +97,15 @@ IMAGES = Schema(
     Column("bits", int, Stage.READ, "Bits per value, or 0 if it is damaged"),
     Column("digest", str, Stage.READ, "A digest of the upright pixels, or '' if it is damaged"),
     Column("damage", str, Stage.READ, "Why the image cannot be read", nullable=True),
-    Column("source", str, Stage.READ, "The label file that covers the image", nullable=True),
+    Column("source", str, Stage.READ, "The label file that covers the image, or else its folder/", nullable=True),
     Column("fault", str, Stage.READ, "Why that label cannot be used", nullable=True),
     Column("rival", str, Stage.READ, "Another label file, which disagrees with it", nullable=True),
     Column("stored_size", str, Stage.READ, "The size that the label states, if that is wrong", nullable=True),
     Column("declared", str, Stage.READ, "The latest split that the dataset declares for it", nullable=True),
     Column("also_in", str, Stage.READ, "The other splits that the dataset declares for it", nullable=True),
-    Column("defective", bool, Stage.SCREEN, "Whether it has a usable box of a defect class"),
+    Column("unsorted", bool, Stage.SCREEN, "Whether it has no label, in a folder that seems to hold defective parts"),
+    Column("disputed", str, Stage.SCREEN, "How its verdicts contradict each other", nullable=True),
+    Column("defective", bool, Stage.SCREEN, "Whether it has a usable box or a tag of a defect class"),
     Column("reason", str, Stage.SCREEN, "The rule that leaves it out. Splitting fills in more", nullable=True),
     Column("part", str, Stage.GROUP, "The physical part or lot, by data.group_by", nullable=True),
     Column("original", str, Stage.GROUP, "The source photo of an image in a Roboflow export", nullable=True),
@@ -130,5 +132,14 @@ BOXES = Schema(
 
 Edges are in pixels of the upright image. They are read as written; screening sorts and clips them, and drops rows.
 """
+
+TAGS = Schema(
+    "tags",
+    Column("image", int, Stage.READ, "The image's row in the images table"),
+    Column("file", str, Stage.READ, "The image's path"),
+    Column("source", str, Stage.READ, "The label file, or the folder with a slash at its end"),
+    Column("name", str, Stage.READ, "A verdict or a class, as it is written. After screening, a class of defect"),
+)
+"""A row for each word that labels an image as a whole. Screening keeps those that make it NG where no box does."""
 
 CORNERS = ["x0", "y0", "x1", "y1"]

@@ -1,7 +1,7 @@
-"""Any dataset as one table of images and one of boxes."""
+"""Any dataset as tables of images, boxes and tags."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,27 +15,33 @@ from defectflow.data.formats.matching import ImageLabel, choose_label, match_ent
 from defectflow.data.formats.paths import SPLITS, ImageIndex
 from defectflow.data.listing import list_files
 from defectflow.data.probe import Probe, probe_images
-from defectflow.data.schemas import BOXES, CORNERS, IMAGES, Row, Stage
+from defectflow.data.schemas import BOXES, CORNERS, IMAGES, TAGS, Row, Stage
 from defectflow.results.data import Finding
 from defectflow.runtime.images import is_image
 
 
 @dataclass
 class Tables:
-    """A dataset while it is being validated. `schemas` declares the columns of its two tables."""
+    """A dataset while it is being validated. `schemas` declares the columns of its tables."""
 
     root: Path
     images: pd.DataFrame
     boxes: pd.DataFrame
+    tags: pd.DataFrame
     thumbnails: NDArray[np.uint8]
     """One for each row of `images`."""
     findings: list[Finding]
     from_roboflow: bool
+    dropped: pd.DataFrame = field(default_factory=lambda: BOXES.build([]))
+    """The rows that screening has taken out of `boxes` as unusable."""
+    as_written: "Tables | None" = None
+    """The tables before `data.classes` was applied. The ledger keeps these labels, which no setting changes."""
 
     def check(self, stage: Stage) -> None:
-        """Raise SchemaError unless both tables are as declared for the end of `stage`."""
+        """Raise SchemaError unless the tables are as declared for the end of `stage`."""
         IMAGES.check(self.images, stage)
         BOXES.check(self.boxes, stage)
+        TAGS.check(self.tags, stage)
 
 
 def read_tables(root: Path, annotations: str | None) -> Tables:
@@ -51,18 +57,29 @@ def read_tables(root: Path, annotations: str | None) -> Tables:
 
     images = []
     boxes = []
+    tags: list[Row] = []
     for row, (file, probe) in enumerate(zip(index.images, probes, strict=True)):
         label = choose_label(root / file, (probe.width, probe.height), entries.get(file, []))
         images.append(_image_row(file, probe, label, sorted(splits[file], key=SPLITS.index)))
         boxes += [_box_row(row, file, label.source, box) for box in label.boxes]
+        tags += [{"image": row, "file": file, "source": label.source, "name": tag} for tag in label.tags]
     return Tables(
         root,
         IMAGES.build(images),
         BOXES.build(boxes),
+        TAGS.build(tags),
         thumbnails,
         labels.findings,
         from_roboflow=any(file.lower().endswith("readme.roboflow.txt") for file in files),
     )
+
+
+def tags_by_image(tags: pd.DataFrame) -> dict[int, list[str]]:
+    """Sort the names in a table of tags by their image's row."""
+    names: dict[int, list[str]] = {}
+    for row, name in sorted(zip(tags.image, tags["name"], strict=True)):
+        names.setdefault(row, []).append(name)
+    return names
 
 
 def _image_row(file: str, probe: Probe, label: ImageLabel, splits: list[str]) -> Row:

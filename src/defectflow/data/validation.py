@@ -4,18 +4,21 @@ from pathlib import Path
 
 import numpy as np
 
+from defectflow.config.data import DataParams
 from defectflow.config.schema import Params
-from defectflow.data.checks.boxes import find_good_classes, repair_boxes, unify_names
+from defectflow.data.checks.boxes import repair_boxes
 from defectflow.data.checks.changes import compare_versions
+from defectflow.data.checks.classes import find_good_classes, rename_classes, unify_names
 from defectflow.data.checks.fitness import check_fitness
 from defectflow.data.checks.images import screen_images
+from defectflow.data.checks.tags import label_by_folder, settle_tags
 from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
 from defectflow.data.schemas import CORNERS, Stage
 from defectflow.data.splits.assignment import split_images
 from defectflow.data.splits.groups import group_images
 from defectflow.data.splits.ledger import Ledger
-from defectflow.data.tables import Tables, read_tables
+from defectflow.data.tables import Tables, read_tables, tags_by_image
 
 
 def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[Dataset, Ledger]:
@@ -25,22 +28,11 @@ def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[
     Returns the dataset, and the ledger to keep if this version is accepted.
     """
     ledger = ledger or Ledger()
-    tables = read_tables(root, params.data.annotations)
-    tables.check(Stage.READ)
-
-    unify_names(tables, ledger.class_counts())
-    good_classes = find_good_classes(tables, params.data.good_classes)
-    dropped = repair_boxes(tables)
-    screen_images(tables, dropped, good_classes, params.data, ledger)
-    tables.check(Stage.SCREEN)
-
-    group_images(tables, params.data.group_by)
-    tables.check(Stage.GROUP)
-
+    tables, good_classes = screened(root, params.data, ledger)
     split_images(tables, params.data, ledger)
     tables.check(Stage.SPLIT)
 
-    dataset = Dataset(_examples(tables), good_classes, tables.findings)
+    dataset = Dataset(examples_of(tables), good_classes, tables.findings)
     check_fitness(tables, dataset.split("train"), params)
     updated = ledger.updated(tables, params.data)
     # Labels that could not be read would all look lost, and the advice to confirm that would bury the cause.
@@ -49,7 +41,27 @@ def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[
     return dataset, updated
 
 
-def _examples(tables: Tables) -> list[Example]:
+def screened(root: Path, params: DataParams, ledger: Ledger) -> tuple[Tables, tuple[str, ...]]:
+    """Read, screen and group the dataset in `root`. Returns its tables, not yet split, and its good classes."""
+    tables = read_tables(root, params.annotations)
+    tables.check(Stage.READ)
+
+    label_by_folder(tables, params)
+    unify_names(tables, ledger.class_counts())
+    repair_boxes(tables)
+    rename_classes(tables, params.classes)
+    good_classes = find_good_classes(tables, params.good_classes)
+    settle_tags(tables, good_classes, params)
+    screen_images(tables, good_classes, params, ledger)
+    tables.check(Stage.SCREEN)
+
+    group_images(tables, params.group_by)
+    tables.check(Stage.GROUP)
+    return tables, good_classes
+
+
+def examples_of(tables: Tables) -> list[Example]:
+    """Make an example of each readable image, from tables that have been split."""
     images = tables.images[tables.images.damage.isna()]
     boxes = tables.boxes
     corners = boxes[CORNERS].to_numpy(np.float32)
@@ -57,7 +69,9 @@ def _examples(tables: Tables) -> list[Example]:
     ignored = boxes.ignored.to_numpy()
     spans = map(slice, *(np.searchsorted(boxes.image, images.index, side) for side in ("left", "right")))
     fields = images[["file", "digest", "group", "width", "height", "bits", "split", "reason", "part", "original"]]
-    rows = fields.astype(object).where(fields.notna(), None).to_dict("records")
+    tags = tags_by_image(tables.tags)
+    fields = fields.astype(object).where(fields.notna(), None)
+    rows = fields.assign(tags=[tuple(tags.get(row, ())) for row in images.index]).to_dict("records")
     return [
         Example(tables.root, boxes=corners[span], classes=names[span], ignored=ignored[span], **row)  # type: ignore[arg-type]
         for row, span in zip(rows, spans, strict=True)

@@ -9,6 +9,7 @@ from defectflow.config.data import DataParams
 from defectflow.data.checks.pairs import Boxes, Pair, pair_images
 from defectflow.data.checks.relabelling import check_labels
 from defectflow.data.checks.rules import Rule, apply_rules
+from defectflow.data.renaming import Renaming
 from defectflow.data.splits.assignment import REGROUPED
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
@@ -21,22 +22,31 @@ def compare_versions(before: Ledger, after: Ledger, tables: Tables, params: Data
     """Add findings on what changed from `before` to `after`. A project's first version has no changes."""
     if before.used.empty:
         return
+    former = before.settings
+    # Both versions are read under the same names, so that a change of data.classes changes no label.
+    renaming = Renaming((former.classes if former else {}) | params.classes)
+    before = before.understood(renaming, params.good_classes or ())
+    after = after.understood(renaming, params.good_classes or ())
     present = after.rows.head(tables.images.damage.isna().sum())
     pairs = pair_images(before, present)
     tables.findings.append(Finding("changes", "info", None, _describe(before, present, pairs, set(tables.images.file))))
 
     unreadable = set(tables.images.file[tables.images.fault.notna()])  # these are set aside, by a rule of their own
-    chose_others = before.settings is not None and before.settings.annotations != params.annotations
+    chose_others = former is not None and former.annotations != params.annotations
+    renamed_folders = (former.folder_labels if former else {}) != params.folder_labels
     comparable = [
         pair
         for pair in pairs
         if pair.before.source is not None
         and pair.after.file not in unreadable
         and not (chose_others and pair.before.source != pair.after.source)
+        and not (renamed_folders and pair.before.file == pair.after.file and pair.before.boxes == pair.after.boxes)
     ]
-    confirmed = check_labels(comparable, params, tables.findings)
+    settled = check_labels(comparable, params, tables.findings)
+    if renamed_folders:
+        settled += [pair for pair in pairs if pair.before.boxes == pair.after.boxes]
     if not any(finding.rule == REGROUPED for finding in tables.findings):  # or the fall has its cause already
-        _find_collapse(_with_labels_of(confirmed, before), after, pairs, params.max_drop, tables.findings)
+        _find_collapse(_with_labels_of(settled, before), after, pairs, params.max_drop, tables.findings)
 
 
 def _describe(before: Ledger, present: pd.DataFrame, pairs: list[Pair], files: set[str]) -> str:
@@ -58,7 +68,8 @@ def _describe(before: Ledger, present: pd.DataFrame, pairs: list[Pair], files: s
 
     kept = [pair for pair in pairs if pair.before.used and pair.after.used]
     images["changed"] = sum(
-        count_boxes(p.before.boxes, p.after.boxes) or p.before.digest != p.after.digest for p in kept
+        count_boxes(p.before.boxes, p.after.boxes) or (p.before.digest, p.before.tags) != (p.after.digest, p.after.tags)
+        for p in kept
     )
     new = present[present.used.eq(True)].drop([pair.after.row for pair in pairs if pair.after.used])
     images["added"] = len(new)
@@ -80,9 +91,12 @@ def _describe(before: Ledger, present: pd.DataFrame, pairs: list[Pair], files: s
 
 def _with_labels_of(confirmed: list[Pair], before: Ledger) -> Ledger:
     """Return `before` as if it had had the confirmed labels, so that one change needs one confirmation."""
-    labels = {pair.before.row: pair.after.boxes for pair in confirmed}
-    boxes = [labels.get(row, own) for row, own in zip(before.rows.index, before.rows.boxes, strict=True)]
-    return replace(before, rows=before.rows.assign(boxes=pd.Series(boxes, before.rows.index, object)))
+    labels = {pair.before.row: pair.after for pair in confirmed}
+    rows = before.rows.copy()
+    for column in ("boxes", "tags", "defective") if labels else ():
+        values = [getattr(labels[row], column) if row in labels else own for row, own in rows[column].items()]
+        rows[column] = pd.Series(values, rows.index, object)
+    return replace(before, rows=rows)
 
 
 def _find_collapse(before: Ledger, after: Ledger, pairs: list[Pair], limit: float, findings: list[Finding]) -> None:
@@ -92,9 +106,11 @@ def _find_collapse(before: Ledger, after: Ledger, pairs: list[Pair], limit: floa
     kept = [pair for pair in pairs if pair.before.used and pair.after.used]
     was = before.class_counts()
     now = after.class_counts()
+    has_verdicts = any(before.used.tags)  # or the boxes tell the same
     totals = pd.DataFrame(
         [
             ("images", len(before.used), len(after.used)),
+            ("defective images", before.used.defective.sum() * has_verdicts, after.used.defective.sum()),
             ("boxes", was.total(), now.total()),
             (
                 "boxes on the images that both versions hold",

@@ -1,6 +1,7 @@
 """The rules on the dataset as a whole: whether it is fit to train on and to test with."""
 
 import difflib
+import math
 from collections.abc import Sequence
 
 import pandas as pd
@@ -12,9 +13,12 @@ from defectflow.data.examples import ONE_CLASS, Example
 from defectflow.data.formats.entry import fold
 from defectflow.data.formats.paths import SPLITS
 from defectflow.data.sizing import input_size, scaled_sides
+from defectflow.data.splits.assignment import FEW_DEFECTIVE
 from defectflow.data.tables import Tables
+from defectflow.results.data import Finding
 
-_UNDECIDED = ("unlabelled", "rival-annotations", "lost-label")  # until these are answered, the splits are unknown
+_UNDECIDED = ("unlabelled", "unlabelled-folder", "unknown-file", "rival-annotations", "lost-label")
+"""Until these are answered, the splits are unknown."""
 _RARE = 10
 _TOO_SMALL = 4  # pixels at the input size
 
@@ -75,6 +79,7 @@ def check_fitness(tables: Tables, training: Sequence[Example], params: Params) -
             _split_table(images), [Rule("empty-split", "error", "cause", "The {split} split {cause}.")], findings
         )
         used = images[images.split.notna()]
+        _check_good_parts_alone(used, params.gate.max_overkill_rate, findings)
         odd = ~used.bits.isin([example.bits for example in training]) & bool(training)
         apply_rules(used.assign(depth=used.bits.where(odd)), [_UNKNOWN_DEPTH], findings)
 
@@ -90,13 +95,41 @@ def check_fitness(tables: Tables, training: Sequence[Example], params: Params) -
     _check_capped_classes(tables, params)
 
 
+def _check_good_parts_alone(used: pd.DataFrame, overkill_cap: float, findings: list[Finding]) -> None:
+    """Say what cannot be known where a model must be learned from good parts alone."""
+    if used.empty or used.defective[used.split == "train"].any():
+        return
+    held_out = used.group[(used.split == "val") & ~used.defective].nunique()
+    # The highest of n good scores keeps the cap nine times in ten once (1 - cap) ** n is under a tenth.
+    needed = math.ceil(math.log(0.1) / math.log1p(-overkill_cap)) if 0 < overkill_cap < 1 else 0
+    rules = (
+        Rule(
+            "few-good-parts",
+            "warning",
+            "held_out",
+            "Validation has {held_out} distinct good parts to set the threshold on. It takes about {needed} to keep "
+            "gate.max_overkill_rate nine times in ten without a wide margin, so add good parts.",
+            low=needed,
+        ),
+        Rule(
+            "no-defective-parts",
+            "warning",
+            "defective",
+            "There is no defective part, so escapes cannot be measured, and only a person can promote a model.",
+            low=1,
+        ),
+    )
+    totals = {"held_out": held_out, "needed": needed, "defective": used.defective.sum()}
+    apply_rules(pd.DataFrame([totals]), rules, findings)
+
+
 def _check_capped_classes(tables: Tables, params: Params) -> None:
     """Refuse a cap for a class that there is not: a typing slip would leave the real class on the default."""
     caps = params.gate.max_miss_rate
     if not isinstance(caps, dict):
         return
     good = set(map(fold, params.data.good_classes or ()))
-    classes = {fold(name): name for name in tables.boxes["name"].unique() if fold(name) not in good}
+    classes = {fold(name): name for name in {*tables.boxes["name"], *tables.tags["name"]} if fold(name) not in good}
     if params.train.class_agnostic:
         classes[ONE_CLASS] = ONE_CLASS
     rows = [
@@ -112,11 +145,21 @@ def _check_capped_classes(tables: Tables, params: Params) -> None:
 
 def _split_table(images: pd.DataFrame) -> pd.DataFrame:
     """Why each split cannot serve, if it cannot. A test split without defects is the gate's to reject."""
+    used = images[images.split.notna()]
+    train = used[used.split == "train"]
+    val = used[used.split == "val"]
+    can_learn_good_parts = (
+        train.group[train.defective].nunique() < FEW_DEFECTIVE
+        and not (train.defective.all() or val.defective.all())
+        # Defects in validation, and not one label in training: its labels are missing.
+        and not (val.defective.any() and train.source.isna().all())
+    )
 
     def cause(split: str) -> str | None:
         own = images[images.home == split]
         if own.split.notna().any():
-            return None if split == "test" or own.defective[own.split.notna()].any() else "has no defect box"
+            can_serve = split == "test" or can_learn_good_parts or own.defective[own.split.notna()].any()
+            return None if can_serve else "has no defect box or NG part"
         leaks = own.reason.eq("split-leak").sum()
         if leaks:
             return (

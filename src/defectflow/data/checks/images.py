@@ -14,7 +14,7 @@ from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
 from defectflow.results.data import Finding
 
-SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies")
+SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies", "conflicting-verdicts")
 """The reasons that count towards `data.max_set_aside`."""
 
 _MASK_WORD = r"(masks?|gt|ground[ _-]?truth|segmentation(class|object)?s?|labels?)"
@@ -35,7 +35,7 @@ _RULES = (
         "lost-label",
         "error",
         "lost",
-        "It had defect boxes in the last version and has no label now, which data.unlabelled=good does not "
+        "It was defective in the last version and has no label now, which data.unlabelled=good does not "
         "cover. Restore its label, or give it an empty one if the part is good.",
     ),
     Rule(
@@ -44,6 +44,7 @@ _RULES = (
         "unanswered",
         "No label file or entry covers it. Set data.unlabelled to good if such images show good parts, or to skip.",
     ),
+    Rule("conflicting-verdicts", "warning", "disputed", "Set aside: {disputed}."),
     Rule("no-usable-box", "warning", "emptied", "Set aside: its boxes were dropped, and it is no good part."),
     Rule(
         "wrong-size",
@@ -57,31 +58,29 @@ _CONFLICT = Rule(
     "conflicting-copies",
     "warning",
     "opposite",
-    "Set aside: it is identical to {opposite}, but only {boxed} has a defect box.",
+    "Set aside: it is identical to {opposite}, but only {boxed} has a defect.",
 )
 
 
-def screen_images(
-    tables: Tables, dropped: pd.DataFrame, good_classes: tuple[str, ...], params: DataParams, ledger: Ledger
-) -> None:
+def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataParams, ledger: Ledger) -> None:
     """Add the columns `defective`, and `reason` for each image that cannot be used."""
     images = tables.images
 
     def has_defect_among(boxes: pd.DataFrame) -> NDArray[np.bool_]:
         return images.index.isin(boxes.image[~boxes["name"].isin(good_classes)])
 
-    IMAGES.add(images, "defective", has_defect_among(tables.boxes))
+    IMAGES.add(images, "defective", has_defect_among(tables.boxes) | has_defect_among(tables.tags))
     masked = _masked_photos(images)
     unlabelled = images.source.isna() & images.damage.isna() & masked.isna()
     was_defective = ledger.recall(images, "defective").eq(True)
     measured = images.assign(
         masked=masked,
         lost=images.file.where(unlabelled & was_defective & (params.unlabelled == "good")),
-        unanswered=images.file.where(unlabelled & (params.unlabelled is None)),
-        emptied=images.file.where(has_defect_among(dropped) & ~images.defective),
+        unanswered=images.file.where(unlabelled & ~images.unsorted & (params.unlabelled is None)),
+        emptied=images.file.where(has_defect_among(tables.dropped) & ~images.defective),
     )
     unusable = apply_rules(measured, _RULES, tables.findings).drop(columns=["wrong-size", "listed-twice"])
-    unusable["unlabelled"] |= unlabelled & (params.unlabelled == "skip")
+    unusable["unlabelled"] |= unlabelled & (images.unsorted | (params.unlabelled == "skip"))
     IMAGES.add(images, "reason", unusable.idxmax(axis=1).where(unusable.any(axis=1)))
 
     usable = images[images.reason.isna()]
@@ -91,6 +90,7 @@ def screen_images(
     conflicts = apply_rules(compared, [_CONFLICT], tables.findings)[_CONFLICT.name]
     images.loc[usable.index[conflicts], "reason"] = _CONFLICT.name
 
+    unlabelled &= ~images.unsorted | (params.unlabelled == "skip")
     if params.unlabelled and unlabelled.any():
         new = (unlabelled & ledger.recall(images, "file").isna()).sum()
         outcome = "are assumed to be good parts" if params.unlabelled == "good" else "are skipped"

@@ -31,6 +31,9 @@ class Labelling:
     used: bool
     source: str | None
     boxes: Boxes
+    tags: list[str]
+    """The defect classes of an NG image without a defect box."""
+    defective: bool
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ def pair_images(before: Ledger, images: pd.DataFrame) -> list[Pair]:
 
 def _labelling(record: Any, boxes: Any) -> Labelling:
     source = record.source if isinstance(record.source, str) else None
-    return Labelling(record.Index, record.file, record.digest, bool(record.used), source, boxes)
+    used = bool(record.used)
+    return Labelling(record.Index, record.file, record.digest, used, source, boxes, record.tags, record.defective)
 
 
 def _boxes_before(old: Any, new: Any) -> Boxes:

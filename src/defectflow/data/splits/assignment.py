@@ -14,6 +14,9 @@ from defectflow.data.tables import Tables
 from defectflow.results.data import Finding
 
 REGROUPED = "regrouped"
+FEW_DEFECTIVE = 10
+"""Under this many defective groups, a model can only be learned from the good parts."""
+_MANY_GOOD = 30
 
 _RANKS = {split: rank for rank, split in enumerate(SPLITS)}
 _LEAK = Rule(
@@ -43,6 +46,9 @@ def split_images(tables: Tables, params: DataParams, ledger: Ledger) -> None:
     rank = fixed.where(fixed.notna(), remembered).map(_RANKS).astype(float)
     rank = rank.fillna(rank.groupby(usable.group).transform("max"))
 
+    for_test = _scarce_defects(usable, rank) & (~carved | ("test" in missing))
+    rank = rank.mask(for_test, _RANKS["test"])
+
     strata = _strata(tables, usable)
     for is_carved, pool in usable[fixed.isna()].groupby(carved.groupby(usable.group).transform("any")):
         closed = [is_carved and split != "train" and split not in missing for split in SPLITS]
@@ -59,6 +65,17 @@ def split_images(tables: Tables, params: DataParams, ledger: Ledger) -> None:
     IMAGES.add(images, "split", images.home.where(images.reason.isna()))
     if not ledger.former:
         _check_settings(tables, params, ledger)
+
+
+def _scarce_defects(usable: pd.DataFrame, rank: "pd.Series[float]") -> "pd.Series[bool]":
+    """Mark the new images of defective groups while those are too few to learn from. Then the test needs them all."""
+    defective = usable.defective.groupby(usable.group).transform("any")
+    are_scarce = (
+        usable.group[defective].nunique() < FEW_DEFECTIVE
+        and usable.group[~defective].nunique() >= _MANY_GOOD
+        and not rank[defective].lt(_RANKS["test"]).any()
+    )
+    return defective & rank.isna() & are_scarce
 
 
 def _most_seen_first(images: pd.DataFrame, former: Ledger) -> "pd.Index[str]":
@@ -89,9 +106,12 @@ def _shares(ratio: Sequence[float]) -> list[float]:
 
 
 def _strata(tables: Tables, usable: pd.DataFrame) -> "pd.Series[str]":
-    """Each group's rarest class, or "" for a group without boxes."""
-    boxes = tables.boxes.assign(group=tables.boxes.image.map(usable.group)).dropna(subset="group")
-    present = boxes.drop_duplicates(["group", "name"])
+    """Each group's rarest class, or "" for a group that has none. A class without its box counts apart."""
+    unboxed = tables.tags.assign(name=tables.tags["name"] + " without a box")
+    labels = pd.concat([tables.boxes[["image", "name"]], unboxed[["image", "name"]]], ignore_index=True)
+    present = (
+        labels.assign(group=labels.image.map(usable.group)).dropna(subset="group").drop_duplicates(["group", "name"])
+    )
     present = present.assign(count=present.groupby("name").group.transform("size"))
     rarest = present.sort_values(["count", "name"]).groupby("group")["name"].first()
     return rarest.astype(object).reindex(usable.group.unique(), fill_value="")

@@ -17,7 +17,7 @@ _LOOKALIKE = Rule(
     "unboxed-lookalike",
     "warning",
     "boxed_twin",
-    "It has no defect box, but seems to show the same part as {boxed_twin}, which has. Is a box missing?",
+    "It is labelled as good, but seems to show the same part as {boxed_twin}, which is not. Is a defect missed?",
 )
 
 

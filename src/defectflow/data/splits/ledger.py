@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,14 +10,17 @@ from typing import Any, Self
 import pandas as pd
 
 from defectflow.config.data import DataParams
+from defectflow.data.formats.entry import fold
+from defectflow.data.renaming import Renaming
 from defectflow.data.schemas import CORNERS
-from defectflow.data.tables import Tables
+from defectflow.data.tables import Tables, tags_by_image
+from defectflow.data.verdicts import defect_named
 from defectflow.errors import InputError
 from defectflow.files import write_atomically
 from defectflow.results import JsonObject
 
 FORMAT = 2
-_FIELDS = ["file", "digest", "part", "original", "home", "defective", "used", "source", "size", "boxes"]
+_FIELDS = ["file", "digest", "part", "original", "home", "defective", "used", "source", "size", "boxes", "tags"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class LedgerSettings:
 
     annotations: str | None
     split: tuple[float, ...]
+    classes: dict[str, str | None]
+    folder_labels: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,8 @@ class Ledger:
     """The last dataset version's images first, then those that are gone.
 
     `source` is the label file, if there is a usable one. `boxes` maps each class to its boxes' corners in whole
-    pixels of an image of `size`. Rows that date from format 1 have a digest for each box, and "" for a source.
+    pixels of an image of `size`. `tags` lists the words that label the whole image. Both have their names as they
+    are written, before `data.classes`. Rows that date from format 1 have a digest for each box, and "" for a source.
     """
     settings: LedgerSettings | None = None
     overrules_declared: bool = False
@@ -54,10 +61,13 @@ class Ledger:
                 raise InputError(f"{path} was written by a newer Defectflow.")
             if stored["format"] == 1:
                 stored = _from_format_1(stored)
-            rows = pd.DataFrame([[row[key] for key in _FIELDS] for row in stored["images"]], None, _FIELDS, object)
+            images = [{"tags": []} | row for row in stored["images"]]
+            rows = pd.DataFrame([[row[key] for key in _FIELDS] for row in images], None, _FIELDS, object)
             settings = None
-            if stored["settings"]:
-                settings = LedgerSettings(stored["settings"]["annotations"], tuple(stored["settings"]["split"]))
+            if used := stored["settings"]:
+                settings = LedgerSettings(
+                    used["annotations"], tuple(used["split"]), used.get("classes", {}), used.get("folder_labels", {})
+                )
             return cls(rows, settings, stored["overrules_declared"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error}. Restore it from git or from the last MLflow run.") from error
@@ -87,6 +97,28 @@ class Ledger:
             recalled = recalled.where(recalled.notna(), images[key].map(values))
         return recalled
 
+    def understood(self, renaming: Renaming, good_classes: Collection[str]) -> Self:
+        """Return the ledger with its labels as a run understands them: renamed, and with only the tags that count."""
+        good = set(map(fold, good_classes))
+        names = {name for labels in (*self.rows.boxes, *self.rows.tags) for name in labels}
+        new = {name: renaming.of_label(name) for name in names}
+        defects = {name: own for name, own in new.items() if own and fold(own) not in good}
+        boxes = []
+        tags = []
+        defective = []
+        for own_boxes, own_tags in zip(self.rows.boxes, self.rows.tags, strict=True):
+            merged: dict[str, list[Any]] = {}
+            for name, corners in own_boxes.items():
+                if renamed := new[name]:
+                    merged.setdefault(renamed, []).extend(corners)
+            is_boxed = not defects.keys().isdisjoint(own_boxes)
+            named = {defect_named(defects[tag], ()) for tag in own_tags if tag in defects and not is_boxed}
+            boxes.append(merged)
+            tags.append(sorted(filter(None, named)))
+            defective.append(is_boxed or bool(tags[-1]))
+        tag_column = pd.Series(tags, self.rows.index, object)
+        return replace(self, rows=self.rows.assign(boxes=boxes, tags=tag_column, defective=defective))
+
     def without_splits(self, keep_declared: bool) -> Self:
         """Return a ledger under which every image is split anew. It remembers all else."""
         return replace(self, rows=self.rows.assign(home=None), overrules_declared=not keep_declared, former=self)
@@ -95,8 +127,10 @@ class Ledger:
         """Return the ledger after the dataset version in `tables`. Its readable images come first, in their order."""
         images = tables.images[tables.images.damage.isna()]
         boxes: dict[int, dict[str, list[list[int]]]] = {row: {} for row in images.index}
-        rounded = tables.boxes[CORNERS].round().astype(int).to_numpy().tolist()
-        for row, name, corners in zip(tables.boxes.image, tables.boxes["name"], rounded, strict=True):
+        written = tables.as_written or tables
+        tags = tags_by_image(written.tags)
+        rounded = written.boxes[CORNERS].round().astype(int).to_numpy().tolist()
+        for row, name, corners in zip(written.boxes.image, written.boxes["name"], rounded, strict=True):
             boxes[row].setdefault(name, []).append(corners)
         # Only a usable label can clear an image that was once defective.
         is_read = images.source.notna() & images.fault.isna()
@@ -107,11 +141,12 @@ class Ledger:
             source=images.source.where(is_read),
             size=pd.Series(images[["width", "height"]].to_numpy().tolist(), images.index, object),
             boxes=pd.Series(boxes, dtype=object),
+            tags=pd.Series([tags.get(row, []) for row in images.index], images.index, object),
         )[_FIELDS]
         gone = self.rows[~self.rows.digest.isin(rows.digest)].assign(used=False)
         return type(self)(
             pd.concat([rows.astype(object), gone], ignore_index=True),
-            LedgerSettings(params.annotations, params.split),
+            LedgerSettings(params.annotations, params.split, params.classes, params.folder_labels),
             self.overrules_declared and bool(images.declared.notna().any()),
         )
 

@@ -1,0 +1,129 @@
+"""The verdicts that images have from the folders that they were sorted into."""
+
+import posixpath
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from defectflow.data.formats.paths import pieces, split_named
+from defectflow.data.verdicts import verdict_hinted, verdict_named
+
+_PLAIN_HOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos?|pictures?)")
+
+Folder = tuple[str, ...]
+"""The names along a path, in the form that they are compared in."""
+
+
+@dataclass(frozen=True)
+class FolderLabel:
+    """What a folder says of every image in it and below it."""
+
+    folder: str
+    word: str
+    """A verdict or a class."""
+
+
+@dataclass
+class Sorting:
+    """What the folders of a dataset say. Its dicts have a key for a folder that holds images itself."""
+
+    labels: dict[str, FolderLabel] = field(default_factory=dict)
+    guesses: dict[str, FolderLabel] = field(default_factory=dict)
+    """For a folder without a label, what the user might write in `data.folder_labels`."""
+    suspect: set[str] = field(default_factory=set)
+    """Those of `guesses` that seem to hold defective parts, so that none may be taken for good unasked."""
+    unused: list[str] = field(default_factory=list)
+    """The keys of `data.folder_labels` that name no folder."""
+
+
+def read_folders(
+    folders: Collection[str], labelled: Collection[str], marked: Collection[str], setting: Mapping[str, str]
+) -> Sorting:
+    """Find the label of each of `folders`, from the innermost folder on its path that has one.
+
+    Label files cover images in the `labelled` folders, and mark something in the `marked` ones.
+    """
+    layout = _Layout(folders, labelled, marked, setting)
+    sorting = Sorting(unused=[key for key in setting if not layout.holds(tuple(pieces(key)))])
+    for folder in folders:
+        label = layout.label(folder)
+        if label:
+            sorting.labels[folder] = label
+            continue
+        guess, is_suspect = layout.guess(folder)
+        if guess:
+            sorting.guesses[folder] = guess
+        if is_suspect:
+            sorting.suspect.add(folder)
+    return sorting
+
+
+class _Layout:
+    """A dataset's tree of folders."""
+
+    def __init__(
+        self, folders: Collection[str], labelled: Collection[str], marked: Collection[str], setting: Mapping[str, str]
+    ) -> None:
+        self._setting = {tuple(pieces(key)): word for key, word in setting.items()}
+        self._all = _with_ancestors(folders)
+        self._labelled = _with_ancestors(labelled)
+        self._marked = _with_ancestors(marked)
+        self._beside_good = {path[:-1] for path in self._all if verdict_hinted(path[-1]) == "OK"}
+        # A folder that holds a whole labelled dataset, such as defects/, is its title and no verdict.
+        self._title = tuple(pieces(posixpath.commonpath(list(folders)))) if labelled else ()
+
+    def holds(self, tail: Folder) -> bool:
+        return any(path[-len(tail) :] == tail for path in self._all)
+
+    def label(self, folder: str) -> FolderLabel | None:
+        hints = set()
+        for place in _outwards(folder):
+            path = tuple(pieces(place))
+            chosen = next((self._setting[path[i:]] for i in range(len(path)) if path[i:] in self._setting), None)
+            word = chosen or self._plain_word(path, posixpath.basename(place))
+            if word:
+                # good/ says nothing of good/def_front/.
+                opposite = "NG" if verdict_named(word) == "OK" else "OK"
+                return None if opposite in hints else FolderLabel(place, word)
+            hints.add(verdict_hinted(posixpath.basename(place)))
+        return None
+
+    def guess(self, folder: str) -> tuple[FolderLabel | None, bool]:
+        """Guess the label of a folder that has none, and tell whether it seems to hold defective parts."""
+        places = [place for place in _outwards(folder) if len(pieces(place)) > len(self._title)]
+        for place in places:
+            hint = verdict_hinted(posixpath.basename(place))
+            if hint:
+                return FolderLabel(place, "good" if hint == "OK" else "defect"), hint == "NG"
+        named = [place for place in places if not _is_plain(place) and tuple(pieces(place)) not in self._labelled]
+        for place in named:
+            if tuple(pieces(place))[:-1] in self._beside_good:
+                return FolderLabel(place, posixpath.basename(place)), True
+        return (FolderLabel(named[0], "defect") if named else None), False
+
+    def _plain_word(self, path: Folder, name: str) -> str | None:
+        """The verdict or class that a folder names with no setting."""
+        if len(path) <= len(self._title):
+            return None
+        verdict = verdict_named(name)
+        if verdict == "OK" and path in self._marked:  # normal/ may as well name the lighting
+            return None
+        # In MVTec AD's layout, train/ has only good/, and test/ has a folder for each class beside it.
+        is_class = path[-2:-1] == ("test",) and (*path[:-2], "train", "good") in self._all
+        return name if verdict or (is_class and not _is_plain(name) and verdict_hinted(name) != "OK") else None
+
+
+def _outwards(folder: str) -> list[str]:
+    """A folder and those that hold it, the innermost first."""
+    names = folder.split("/") if folder else []
+    return ["/".join(names[:depth]) for depth in range(len(names), 0, -1)]
+
+
+def _with_ancestors(folders: Collection[str]) -> set[Folder]:
+    return {tuple(pieces(place)) for folder in folders for place in _outwards(folder)} - {()}
+
+
+def _is_plain(place: str) -> bool:
+    """Whether a folder's name tells nothing of its parts, as `images` and `train` do."""
+    name = posixpath.basename(place).lower()
+    return bool(split_named(name) or _PLAIN_HOLDER.fullmatch(name))
