@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
+from defectflow.data.cache import code_digest, open_store
 from defectflow.data.splits.likeness import SIDE, Likeness, compare, outline
 
 _RINGS = 8
@@ -18,6 +20,9 @@ _ANGLES = 64
 _HARMONICS = 16
 _MAP = 10
 _NEIGHBOURS = 8
+_CHECKS = 64  # rows that a search looks at
+_FOREST = {"algorithm": 1, "trees": 4}
+_EVERY_ROW = {"algorithm": 0}
 _WEAK_MATCH = 0.55
 _STRONG_MATCH = 0.85
 _STANDS_OUT = 0.6  # a weak match must be this much closer than the average neighbour
@@ -32,29 +37,58 @@ _angle = np.arange(_ANGLES) * (2 * np.pi / _ANGLES)
 _POLAR = [(SIDE / 4 - 0.5 + _radius * turn(_angle)).astype(np.float32) for turn in (np.cos, np.sin)]
 
 
+class _Link(NamedTuple):
+    first: int
+    second: int
+    likeness: Likeness
+
+
 def find_copies(thumbnails: Thumbnails) -> list[set[int]]:
     """Find the sets of two or more `thumbnails` that show one picture."""
-    joined = DisjointSet(range(len(thumbnails)))
-    failures = np.zeros(len(thumbnails), int)
-    links = []
-    for first, second, degrees, flipped in _candidates(thumbnails):
-        if min(failures[first], failures[second]) >= _TRIES or joined.connected(first, second):
-            continue
-        likeness = compare(thumbnails[first], thumbnails[second], degrees, flipped)
-        if likeness:
-            joined.merge(first, second)
-            links.append((first, second, likeness))
-        else:
-            failures[[first, second]] += 1
-
+    links = _links(thumbnails)
     # A look that a crowd of images shares is the product's, not one picture's: ask for a closer likeness.
     crowd = max(24, len(thumbnails) // 5)
     for needed in (Likeness.COPY, Likeness.TWIN, math.inf):
-        links = [link for link in links if link[2] >= needed or joined.subset_size(link[0]) <= crowd]
-        joined = DisjointSet(range(len(thumbnails)))
-        for first, second, _ in links:
-            joined.merge(first, second)
-    return [members for members in joined.subsets() if len(members) > 1]
+        joined = _joined(links)
+        links = [link for link in links if link.likeness >= needed or joined.subset_size(link.first) <= crowd]
+    return sorted(_joined(links).subsets(), key=min)
+
+
+def _links(thumbnails: Thumbnails) -> list[_Link]:
+    """Compare the candidates, but for those whose likeness the cache holds."""
+    candidates = list(_candidates(thumbnails))
+    code = f"{code_digest('data/splits/likeness.py')} {cv2.__version__}"
+    digests = [xxhash.xxh3_128_hexdigest(thumbnail.tobytes()) for thumbnail in thumbnails]
+    keys = [
+        xxhash.xxh3_128_digest(f"{code} {digests[first]} {digests[second]} {pose}".encode())
+        for first, second, *pose in candidates
+    ]
+    joined = DisjointSet(range(len(thumbnails)))
+    failures = [0] * len(thumbnails)
+    links = []
+    with open_store() as store:
+        known = store.get(keys)
+        new = {}
+        for key, (first, second, degrees, flipped) in zip(keys, candidates, strict=True):
+            if min(failures[first], failures[second]) >= _TRIES or joined.connected(first, second):
+                continue
+            if key not in known:
+                known[key] = new[key] = int(compare(thumbnails[first], thumbnails[second], degrees, flipped))
+            if known[key]:
+                joined.merge(first, second)
+                links.append(_Link(first, second, Likeness(known[key])))
+            else:
+                failures[first] += 1
+                failures[second] += 1
+        store.put(new)
+    return links
+
+
+def _joined(links: list[_Link]) -> DisjointSet:
+    joined = DisjointSet(row for link in links for row in (link.first, link.second))
+    for link in links:
+        joined.merge(link.first, link.second)
+    return joined
 
 
 def _candidates(thumbnails: Thumbnails) -> Iterator[tuple[int, int, float, bool]]:
@@ -107,8 +141,9 @@ def _near_pairs(descriptors: NDArray[Any]) -> NDArray[np.int32]:
     """Each row with its approximate nearest rows, from a seeded forest of k-d trees."""
     descriptors = np.ascontiguousarray(descriptors, np.float32)
     cv2.setRNGSeed(0)
-    forest = cv2.flann.Index(descriptors, {"algorithm": 1, "trees": 4})
-    near, _ = forest.knnSearch(descriptors, min(_NEIGHBOURS, len(descriptors)), params={"checks": 64})
+    # The trees may reach fewer rows than are asked for when there are hardly more, and OpenCV then raises.
+    forest = cv2.flann.Index(descriptors, _FOREST if len(descriptors) > _CHECKS else _EVERY_ROW)
+    near, _ = forest.knnSearch(descriptors, min(_NEIGHBOURS, len(descriptors)), params={"checks": _CHECKS})
     pairs = np.column_stack([np.arange(len(near)).repeat(near.shape[1]), near.ravel()])
     return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0).astype(np.int32)
 
