@@ -23,6 +23,9 @@ RESULT = {
     "report": "report.html",
 }
 REPEATED = {"outcome": "unchanged", "last_outcome": "promoted"}
+TRAINING = {"start": "version 1", "still_improving": True, "message": "More time would have helped."}
+REMEDY = {"kind": "labels", "message": "Look at them.", "share": 1, "files": [f"{n}.png" for n in range(7)]}
+REJECTED = {"outcome": "rejected", "version": None}
 
 
 @pytest.mark.parametrize(
@@ -37,6 +40,8 @@ REPEATED = {"outcome": "unchanged", "last_outcome": "promoted"}
         ({"outcome": "inconclusive", "champion": 1, "more_test_images": 80}, "add labelled images", "pull"),
         ({"outcome": "rejected", "version": None, "champion": None}, "no version was registered", "champion"),
         ({"outcome": "rejected", "version": None}, "docs/rejections.md", "approve"),
+        ({"outcome": "promoted", "training": TRAINING}, "More time would have helped.", "remedy"),
+        (REJECTED | {"remedies": [REMEDY]}, "Likeliest remedy: Look at them.\n  data/0.png", "6.png"),
     ],
 )
 def test_the_words_are_true(capsys, fields, true, false):

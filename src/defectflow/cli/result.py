@@ -1,12 +1,14 @@
 """A run's result in words."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from defectflow.cli.output import figures, print_table, say
 from defectflow.results import to_json
-from defectflow.results.run import RunResult
+from defectflow.results.run import Remedy, RunResult
 
 _COLOURS = {"promoted": "green", "rejected": "red", "inconclusive": "yellow"}
+_FILES_SHOWN = 5
 
 
 def print_result(result: RunResult) -> None:
@@ -20,14 +22,26 @@ def print_result(result: RunResult) -> None:
         say(f"Trial {search.best.number} of {len(search.trials)} won the search: {search.report}")
     shown = figures(to_json(result.test))
     print_table(["Test images", *shown], [[result.test.images, *shown.values()]])
+    if result.training:
+        say(result.training.message)
     say(f"A part is NG from a score of {result.threshold:.3f}. {result.threshold_note}\n")
     title, advice = _title_and_advice(result, outcome, is_champions_twin)
     say(f"{'unchanged' if is_champions_twin else outcome}: {title}.", _COLOURS[outcome])
     for reason in result.reasons:
         say(f"  {reason}")
+    _print_remedies(result.remedies)
     report = Path(result.report)
     say(f"Report: {report.relative_to(Path.cwd()) if report.is_relative_to(Path.cwd()) else report}")
     say(f"Next: {advice}")
+
+
+def _print_remedies(remedies: Sequence[Remedy]) -> None:
+    for rank, remedy in enumerate(remedies):
+        say(f"{'Also' if rank else 'Likeliest remedy'}: {remedy.message}")
+        for file in remedy.files[:_FILES_SHOWN]:
+            say(f"  data/{file}")
+        if remedy.files[_FILES_SHOWN:]:
+            say("  The report lists more.")
 
 
 def _title_and_advice(result: RunResult, outcome: str, is_champions_twin: bool) -> tuple[str, str]:
@@ -35,7 +49,8 @@ def _title_and_advice(result: RunResult, outcome: str, is_champions_twin: bool) 
     version = result.version
     champion = result.champion
     if outcome == "rejected":
-        advice = "see the report's escapes and false alarms, and look the reason up in docs/rejections.md"
+        first = "try the likeliest remedy" if result.remedies else "see the report's escapes and false alarms"
+        advice = f"{first}, and look the reason up in docs/rejections.md"
         return "no version was registered", advice
     if version == champion:
         if outcome == "inconclusive":

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from defectflow.results.gate import TestFigures
+from defectflow.results.run import Remedy, TrainingSummary
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class OutcomeMessage(Message):
     dataset: str
     test: TestFigures
     reasons: list[str]
+    training: TrainingSummary | None
+    remedies: list[Remedy]
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,9 @@ def webhook() -> str | None:
 def outcome_message(model: str, result: RunResult) -> OutcomeMessage:
     """Make the message for a run that reached its end."""
     report = result.report_url or Path(result.report).as_uri()
+    remedy = f" Likeliest remedy: {result.remedies[0].message}" if result.remedies else ""
     return OutcomeMessage(
-        text=_inert(f"{model}: {result.outcome}. Report: {report}"),
+        text=_inert(f"{model}: {result.outcome}.{remedy} Report: {report}"),
         model=model,
         report=report,
         outcome=result.outcome,
@@ -41,6 +42,8 @@ def outcome_message(model: str, result: RunResult) -> OutcomeMessage:
         dataset=result.dataset,
         test=result.test,
         reasons=result.reasons,
+        training=result.training,
+        remedies=result.remedies,
     )
 
 
