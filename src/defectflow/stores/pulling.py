@@ -7,10 +7,11 @@ from typing import Protocol
 from defectflow.errors import InputError, ServiceError
 from defectflow.files import recover, staged
 from defectflow.runtime import Inspector, ModelError
-from defectflow.runtime.card import CARD_FILE
+from defectflow.runtime.card import ANOMALY_FILE, CARD_FILE
 from defectflow.runtime.images import is_clutter
 
 _BYTECODE = "__pycache__"
+_IN_SOME_MODELS = {ANOMALY_FILE, "training-data.json"}
 
 
 class Source(Protocol):
@@ -43,7 +44,7 @@ def pull(source: Source, folder: Path, version: int | None = None) -> int:
             Inspector.load(draft, threads=1)
         except ModelError as error:
             raise ServiceError(f"Version {version} of {source.name} is damaged where it is stored: {error}") from error
-        foreign = sorted(_content(folder) - _content(draft))
+        foreign = sorted(_content(folder) - _content(draft) - _IN_SOME_MODELS)
         if foreign:
             raise InputError(f"{folder} also holds {foreign[0]}, which is no part of a model. Move that out first.")
         _carry_hidden(folder, draft)
