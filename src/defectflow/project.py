@@ -25,6 +25,7 @@ from defectflow.results import JsonObject
 
 PARAMS_FILE = "params.yaml"
 STATE_FOLDER = ".defectflow"
+_NAMED_STARTS = ("pretrained", "random", "champion")  # any other train.weights is a file
 RESTORE_NAME = (
     f"Restore {PARAMS_FILE} from git, or put the line 'model.name: NAME' in it. The project's reports give the name "
     "that it has had, which is 'defectflow' if it never set one."
@@ -78,7 +79,7 @@ class Project:
     def of(cls, root: Path, values: JsonObject) -> Self:
         """Make a project of the settings that a user has set. A file of weights is looked for from `root`."""
         weights = resolve(values).train.weights
-        if weights not in ("pretrained", "random"):
+        if weights not in _NAMED_STARTS:
             values = {**values, "train.weights": str(root / Path(weights).expanduser())}
         return cls(root, values, resolve(values))
 
@@ -142,12 +143,15 @@ class Project:
             raise InputError(f"train.recipe {recipe} is a baseline for 'defectflow ablate', and cannot be shipped.")
 
     def weights_digest(self) -> str:
-        """Return a text that stands for `train.weights`: a digest of its content if it is a file."""
+        """Return a text that stands for `train.weights`: a digest of its content if it is a file.
+
+        Which version is champion does not count, or each promotion would call for another run on the same data.
+        """
         weights = self.params.train.weights
-        if weights in ("pretrained", "random"):
+        if weights in _NAMED_STARTS:
             return weights
         if not Path(weights).is_file():
-            raise InputError(f"train.weights must be 'pretrained', 'random' or a file, and {weights} is no file.")
+            raise InputError(f"train.weights must be pretrained, random, champion or a file, and {weights} is no file.")
         return hashlib.sha256(Path(weights).read_bytes()).hexdigest()
 
     def job_digest(self) -> str:

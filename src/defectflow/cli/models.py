@@ -123,8 +123,11 @@ def pull(
 
 def _print_versions(versions: list[RegisteredVersion]) -> None:
     print_table(
-        ["Version", "Alias", "Dataset", *figures({})],
-        ([v.version, ", ".join(v.aliases), (v.dataset or "")[:8], *figures(v.test or {}).values()] for v in versions),
+        ["Version", "Alias", "Parent", "Dataset", *figures({})],
+        (
+            [v.version, ", ".join(v.aliases), v.parent or "", (v.dataset or "")[:8], *figures(v.test or {}).values()]
+            for v in versions
+        ),
     )
 
 

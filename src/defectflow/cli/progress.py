@@ -19,15 +19,17 @@ from defectflow.project import Project
 from defectflow_flows.support.server import embedded_server
 
 _MIN_FREE = 50e6  # bytes
+_QUIET_SECONDS = 60
 
 
 class _Display(logging.Handler):
-    """A bar for each step on a terminal; elsewhere, a line for each step and each tenth of training."""
+    """A bar for each step on a terminal; elsewhere, a line for each step, and each tenth or minute of training."""
 
     def __init__(self, bars: Progress) -> None:
         super().__init__()
         self._bars = bars
         self._tenths = -1
+        self._printed_at = 0.0
         self._task = bars.add_task("start", total=None, note="")
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -41,8 +43,10 @@ class _Display(logging.Handler):
             message = f"{step}..."
         elif done is not None:
             self._bars.update(self._task, total=1, completed=done, note=message)
-            if int(done * 10) == self._tenths:
+            # The share stands still, or falls, while the end of an open-ended training moves away.
+            if int(done * 10) <= self._tenths and record.created < self._printed_at + _QUIET_SECONDS:
                 return
+            self._printed_at = record.created
             self._tenths = int(done * 10)
             message = f"  {done:.0%}, {message}"
         if self._bars.disable or (step is None and done is None):

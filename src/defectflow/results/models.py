@@ -33,6 +33,8 @@ class VersionFacts:
     """The headline figures of its latest test, and the number of `images` in that."""
     fingerprint: str | None = field(default=None, metadata=OPTIONAL)
     """Its card's. Two versions with one fingerprint are the same model."""
+    parent: int | None = field(default=None, metadata=OPTIONAL)
+    """The version whose weights its training went on from."""
 
 
 @dataclass(frozen=True, kw_only=True)

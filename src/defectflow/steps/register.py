@@ -8,6 +8,7 @@ from defectflow.results import to_json
 from defectflow.results.models import VersionFacts
 from defectflow.runtime import Card
 from defectflow.steps import share
+from defectflow.steps.ancestry import Ancestry
 from defectflow.steps.gate import GateResult
 from defectflow.steps.job import Job
 from defectflow.stores.registry import Registration, Registry
@@ -25,6 +26,7 @@ def register(job: Job, card: Card, gated: GateResult, champion: int | None) -> R
         settings=flatten(job.project.params),
         test={key: value for key, value in to_json(gated.figures).items() if key not in _BY_CLASS},
         fingerprint=card.fingerprint,
+        parent=Ancestry.of_job(job).parent,
     )
     if decision.outcome == "promoted":
         share.prepare_promotion(job.project, job.dataset_hash)

@@ -9,6 +9,7 @@ from defectflow.project import Project, code_version, digest
 from defectflow.report.plots import anchor_fit
 from defectflow.search.pruning import RUNGS, Pruner
 from defectflow.steps.job import Job, progress
+from defectflow.steps.start import choose_start
 from defectflow.stores.tracking import Run
 from defectflow.training import loop
 from defectflow.training.epochs import Epoch
@@ -24,15 +25,20 @@ def train(job: Job) -> TrainedModel:
     The checkpoint is named after all that training depends on, so a change of any other setting reuses it.
     """
     project = job.project
-    training_data = TrainingData.of(job.dataset, project.params.train)
-    checkpoint = project.state / "checkpoints" / f"{training_digest(project, training_data)}.pt"
-    for stale in set(checkpoint.parent.glob("*")) - {checkpoint}:
+    planned = TrainingData.of(job.dataset, project.params.train)
+    start = choose_start(job, planned, training_digest(project, planned))
+    for stale in set(start.checkpoint.parent.glob("*")) - {start.checkpoint}:
         remove(stale)
-    return train_logged(training_data, checkpoint, job.run())
+    return train_logged(start.training_data, start.checkpoint, job.run(), start=start.words)
 
 
-def train_logged(training_data: TrainingData, checkpoint: Path, run: Run, pruner: Pruner | None = None) -> TrainedModel:
-    """Train, or go on training, with the plan and the epochs logged to `run`."""
+def train_logged(
+    training_data: TrainingData, checkpoint: Path, run: Run, pruner: Pruner | None = None, start: str = ""
+) -> TrainedModel:
+    """Train, or go on training, with the plan and the epochs logged to `run`.
+
+    `start` says what it starts from, where the checkpoint cannot tell.
+    """
     plan = training_data.plan
     _log_plan(run, training_data)
     reused = is_finished(checkpoint)
@@ -40,11 +46,10 @@ def train_logged(training_data: TrainingData, checkpoint: Path, run: Run, pruner
         progress.info("The finished training is reused." if reused else "Training goes on from its checkpoint.")
     logged = run.last_step("progress")
     epochs = []
-    start = ""
     for epoch in loop.train(training_data, checkpoint, RUNGS if pruner else ()):
         epochs.append(epoch)
         if epoch.number == 1:
-            start = starting_point(checkpoint)
+            start = start or starting_point(checkpoint)
             run.log_params({"plan.start": start})
         if epoch.number > logged:
             run.log_metrics({key: value for key, value in epoch.figures().items() if key != "epoch"}, epoch.number)
@@ -56,7 +61,7 @@ def train_logged(training_data: TrainingData, checkpoint: Path, run: Run, pruner
 
 
 def training_digest(project: Project, training_data: TrainingData) -> str:
-    """Return a digest of all that decides the trained weights: images, labels, the settings read, and code."""
+    """Return a digest of all but a parent that decides the trained weights: images, labels, settings read, and code."""
     seen = [
         [(p.digest, p.boxes.tolist(), p.classes.tolist(), p.ignored.tolist()) for p in examples]
         for examples in (training_data.training, training_data.validation)

@@ -80,6 +80,10 @@ class Registry:
         """Return every version, oldest first."""
         return self._versions.all()
 
+    def version(self, number: int) -> RegisteredVersion:
+        """Return one version. A number that the registry lacks is an `InputError`."""
+        return self._versions.get(number)
+
     def history(self) -> list[Event]:
         """Return every move of the champion alias, oldest first."""
         return self._aliases.history()
@@ -212,7 +216,7 @@ class Registry:
         if not self._versions.get(version).has_weights:
             raise InputError(
                 f"Version {version} of {self.name} has no trained weights. Defectflow 0.1.0 kept only the exported "
-                "model, which cannot be trained further. Every version that 'defectflow run' registers now has them."
+                "model, which cannot be trained further. Today every detector has them, and no other kind of model."
             )
         fetched = self.download(version, TRAINING_FOLDER, folder)
         return TrainingFiles(fetched / WEIGHTS_FILE, fetched / PLAN_FILE)

@@ -20,7 +20,8 @@ from defectflow.stores.tracking import MODEL_FOLDER
 TRAINING_FOLDER = "training"
 WEIGHTS_FILE = "weights.safetensors"
 PLAN_FILE = "plan.json"
-_KEPT = (MODEL_FOLDER, TRAINING_FOLDER, "dataset.json", "splits.json", "exposure.npz")
+ANCESTRY_FILE = "ancestry.json"
+_KEPT = (MODEL_FOLDER, TRAINING_FOLDER, ANCESTRY_FILE, "dataset.json", "splits.json", "exposure.npz")
 """What pulling, further training, the gate and rebuilding a project read. Only runs of 0.1.0 have the last."""
 
 
@@ -45,6 +46,10 @@ class VersionFiles:
 
     def names(self) -> list[str]:
         return [entry.path for entry in self.store.list_artifacts()]
+
+    def has_weights(self) -> bool:
+        """Tell whether a detector's trained weights are among them."""
+        return any(entry.path.endswith(f"/{WEIGHTS_FILE}") for entry in self.store.list_artifacts(TRAINING_FOLDER))
 
     def download(self, name: str, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)

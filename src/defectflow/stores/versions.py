@@ -15,12 +15,12 @@ from defectflow.results.models import RegisteredVersion, VersionFacts
 from defectflow.stores.aliases import MAX_REASON, Aliases, timestamp
 from defectflow.stores.lock import registered
 from defectflow.stores.tracking import MODEL_FOLDER
-from defectflow.stores.version_files import TRAINING_FOLDER, VersionFiles, source_of
+from defectflow.stores.version_files import VersionFiles, source_of
 
 if TYPE_CHECKING:  # its imports would double the time that a pull takes
     from defectflow.evaluation.gate import Decision
 
-_JSON_TAGS = ("settings", "test", "reasons", "ahead", "has_weights")
+_JSON_TAGS = ("settings", "test", "reasons", "ahead", "has_weights", "parent")
 _FILES = "files"
 """The tag that says where a version's own copy is: `_AT_SOURCE`, or a version of the model NAME.copies."""
 _AT_SOURCE = "source"
@@ -66,7 +66,7 @@ class Versions:
     def copy_run(self, run_id: str) -> CopiedFiles:
         """Copy the files that a version needs out of its run. That may take long, so hold no lock meanwhile."""
         files = VersionFiles.at(self._client, self._client.get_run(run_id).info.artifact_uri)
-        return CopiedFiles(run_id, files.copy(self._client, self._project, run_id), TRAINING_FOLDER in files.names())
+        return CopiedFiles(run_id, files.copy(self._client, self._project, run_id), files.has_weights())
 
     def create(self, copied: CopiedFiles, facts: VersionFacts, decision: "Decision") -> int:
         """Register a new version, and return its number."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +17,35 @@ from defectflow.data.splits.likeness import Thumbnail
 _KEYS = ("digest", "part", "original")
 
 
+@dataclass(frozen=True)
+class SeenImage:
+    """What identifies an image that a model has seen, and other images of the same part. See `Example`."""
+
+    file: str
+    digest: str
+    part: str | None
+    original: str | None
+    trained_on: bool
+    """False for a validation image."""
+
+
 def seen_examples(dataset: Dataset) -> list[Example]:
     """Return the training images, and the validation images, which chose the weights and the threshold."""
     return [*dataset.split("train"), *dataset.split("val")]
 
 
-def unseen_test_examples(
-    dataset: Dataset, seen: Sequence[Example], gone: Iterable[Thumbnail], group_by: str | None
+def seen_images(dataset: Dataset) -> list[SeenImage]:
+    """Return the record of `seen_examples`."""
+    return [
+        SeenImage(each.file, each.digest, each.part, each.original, trained_on=each.split == "train")
+        for each in seen_examples(dataset)
+    ]
+
+
+def unseen_examples(
+    dataset: Dataset, split: str, seen: Sequence[SeenImage], gone: Iterable[Thumbnail], group_by: str | None
 ) -> list[Example]:
-    """Return the test images that are in no group with an image of `seen`.
+    """Return the images of a split that are in no group with an image of `seen`.
 
     `gone` shows those of `seen` that the dataset no longer holds. `group_by` may be newer than `seen`.
     """
@@ -36,14 +57,14 @@ def unseen_test_examples(
     tainted = {
         example.group for example in dataset.examples if any((key, getattr(example, key)) in known for key in _KEYS)
     }
-    test = [example for example in dataset.split("test") if example.group not in tainted]
+    kept = [example for example in dataset.split(split) if example.group not in tainted]
     deleted = list(gone)
-    if test and deleted:
-        own = thumbnails_of(test)
-        for members in find_copies([*(own[example.digest] for example in test), *deleted]):
-            if max(members) >= len(test):
-                tainted.update(test[row].group for row in members if row < len(test))
-    return [example for example in test if example.group not in tainted]
+    if kept and deleted:
+        own = thumbnails_of(kept)
+        for members in find_copies([*(own[example.digest] for example in kept), *deleted]):
+            if max(members) >= len(kept):
+                tainted.update(kept[row].group for row in members if row < len(kept))
+    return [example for example in kept if example.group not in tainted]
 
 
 def thumbnails_of(examples: Sequence[Example]) -> dict[str, Thumbnail]:
