@@ -8,12 +8,14 @@ from typing import Annotated
 import typer
 
 from defectflow.results import to_json
+from defectflow.results.figures import FIGURES
 
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a setting of params.yaml. The value is YAML."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON only.")]
+_USUAL_FIGURES = ("map50", "map50_95", "accuracy", "escape_rate", "overkill_rate")
 
 
 def plain(text: object) -> str:
@@ -42,16 +44,20 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(markup=False, emoji=False, highlight=False).print("", table, "")
 
 
-def figures(test: Mapping[str, float | None]) -> dict[str, str]:
+def figures(test: Mapping[str, float | None], keys: Sequence[str] = _USUAL_FIGURES) -> dict[str, str]:
     """Format a test's headline figures, and return them by their titles."""
-    styles = {
-        "map50": ("mAP50", ".3f"),
-        "map50_95": ("mAP50-95", ".3f"),
-        "accuracy": ("Accuracy", ".1%"),
-        "escape_rate": ("Escapes", ".1%"),
-        "overkill_rate": ("Overkill", ".1%"),
-    }
     return {
-        title: "not measurable" if test.get(key) is None else format(test[key], style)
-        for key, (title, style) in styles.items()
+        FIGURES[key].title: "not measurable" if test.get(key) is None else format(test[key], FIGURES[key].style)
+        for key in keys
     }
+
+
+def telling_figures(tests: Sequence[Mapping[str, float | None]]) -> list[str]:
+    """Choose the keys for a table of these tests: AUROC where one has no mAP, and the review rate if one has any."""
+    has_map = [test.get("map50") is not None for test in tests]
+    return [
+        *(["map50", "map50_95"] if any(has_map) else []),
+        *([] if all(has_map) else ["auroc"]),
+        *("accuracy", "escape_rate", "overkill_rate"),
+        *(["review_rate"] if any(test.get("review_rate") is not None for test in tests) else []),
+    ]

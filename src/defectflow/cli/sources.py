@@ -1,4 +1,4 @@
-"""Finding the registry or the S3 prefix that a command is about, inside a project or without one."""
+"""Finding the project, registry or S3 prefix that a command is about."""
 
 import os
 import tempfile
@@ -12,6 +12,7 @@ import typer
 from defectflow.errors import InputError
 
 if TYPE_CHECKING:
+    from defectflow.project import Project
     from defectflow.stores.pulling import Source
     from defectflow.stores.registry import Registry
 
@@ -62,3 +63,14 @@ def opened_source(overrides: list[str] | None, name: str | None, origin: str | N
     else:
         with opened_registry(overrides, name) as registry:
             yield registry
+
+
+def project_holding(path: Path, overrides: list[str]) -> "Project | None":
+    """Open the project whose folder or data/ is `path`, if there is one."""
+    from defectflow.project import PARAMS_FILE, Project
+
+    if (path / PARAMS_FILE).is_file() and (path / "data.dvc").is_file():
+        return Project.open(path, overrides)
+    if path.resolve().name == "data" and (path.resolve().parent / PARAMS_FILE).is_file():
+        return Project.open(path.resolve().parent, overrides)
+    return None
