@@ -13,7 +13,6 @@ from defectflow.data.validation import validate
 from defectflow.evaluation.predictions import Predictions
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.verdict import Signals
-from defectflow.training.sampler import crop_requests
 
 WIDTH, HEIGHT = 96, 64
 
@@ -199,7 +198,7 @@ def first_batch(parts, plan):
 
 
 def first_request(parts, plan, epoch=0, alarms=None, calm=False):
-    return next(crop_requests(len(parts), plan.batch_size, plan.recipe.seed, epoch, alarms or {}, calm))
+    return next(plan.sampler(parts).requests(epoch, alarms or {}, calm))
 
 
 def marked_parts(root, count=8, size=(96, 64), levels=(20, 235), dtype=np.uint8):

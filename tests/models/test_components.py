@@ -137,5 +137,5 @@ def test_boxes_follow_every_randaugment_operation(name):
             assert all(grey[round(y0) : round(y1), round(x0) : round(x1)].min() >= 180 for _, x0, y0, x1, y1 in rows)
         else:
             assert rows.tolist() == sample(33)[1].tolist()
-        assert set(rows[:, 0]) <= {1}
+        assert set(rows[:, 0]) <= {1, -2}
     assert changed != (name in ("identity", "color")), "a grey image has no colour to change"

@@ -58,8 +58,8 @@ def test_small_boxes_among_large_ones_keep_every_stride():
     assert make_plan([mixed] * 10, (), TrainParams()).recipe.strides == (8, 16, 32)
 
 
-@pytest.mark.parametrize(("count", "input_size", "batch_size"), [(500, None, 16), (600, None, 32), (600, 640, 16)])
-def test_the_batch_is_large_only_for_many_small_crops(count, input_size, batch_size):
+@pytest.mark.parametrize(("count", "input_size", "batch_size"), [(50, 96, 32), (600, 640, 16)])
+def test_the_batch_is_large_only_for_small_crops(count, input_size, batch_size):
     parts = [part([("a", 0, 0, 90, 90)])] * count
     assert make_plan(parts, (), TrainParams(input_size=input_size)).batch_size == batch_size
 
@@ -114,7 +114,7 @@ def test_crops_are_aimed_at_the_background_that_raised_a_false_alarm(tmp_path):
     plan = make_plan(parts, (), TrainParams(vary_light=False))
     both = np.array([[[100, 100, 120, 120], [1500, 800, 1520, 820]]], np.float32), np.full((1, 2, 1), 0.5, np.float32)
     inspector, alarms = Inspector(replace(plan.card, overlap=None), lambda _: both), {}
-    miner = Miner(parts, plan.crops_per_image, math.prod(plan.crop) / math.prod(plan.frame), seed=0)
+    miner = Miner(parts, plan.crops_per_image, plan.crop_pixels / math.prod(plan.frame), seed=0)
     for epoch in range(300):
         alarms |= miner.false_alarms(inspector, epoch)
     assert alarms == {index: [[1500, 800, 1520, 820]] for index in range(16)}
@@ -161,7 +161,7 @@ def test_the_best_epoch_survives_a_restart(tmp_path, monkeypatch):
     _, early = trained(parts, QUICK, tmp_path / "a.pt", stop_after=1)
     monkeypatch.setattr(validation.Metrics, "map50", -1.0)
     _, late = trained(parts, QUICK, tmp_path / "a.pt")
-    assert same(late.loop.best_weights, early.trainer.weights) and not same(late.trainer.weights, early.trainer.weights)
+    assert same(late.loop.best_weights, early.trainer.average) and not same(late.trainer.weights, early.trainer.weights)
 
 
 def test_a_time_budget_runs_the_whole_schedule(tmp_path, monkeypatch):

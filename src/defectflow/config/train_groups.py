@@ -36,14 +36,14 @@ class BudgetSettings(Group):
     """How long training lasts."""
 
     epochs: Count | None = setting(None, "the length of training")
-    minutes: Positive | None = setting(None, "or its time; with both, the shorter; with neither, it fits the data")
+    minutes: Positive | None = setting(None, "or its time; with both, the shorter; with neither, until it levels off")
 
 
 class StartSettings(Group):
     """What training starts from."""
 
     seed: int = setting(0, "with train.epochs, one seed repeats a run", ge=0, lt=2**32)
-    weights: str = setting("pretrained", "the backbone's start: pretrained, random, or a local file")
+    weights: str = setting("pretrained", "the start: pretrained, random, a local file, or champion to go on from it")
 
 
 class DeviceSettings(Group):
@@ -99,6 +99,7 @@ class ExportSettings(Group):
     """How the trained network is turned into the file that ships."""
 
     int8: bool = setting(True, "ship the network in int8 if validation shows no loss")
+    unknown_defects: bool = setting(False, "ship a good-parts model beside the detector, for defects never shown")
 
 
 class CropSettings(Group):
@@ -125,7 +126,7 @@ class AugmentationSettings(Group):
 class BatchSettings(Group):
     """How many crops make a step."""
 
-    batch_size: int | None = setting(None, "images in each step; unset, it follows the data", ge=2, le=4096)
+    batch_size: int | None = setting(None, "crops in each step; unset, it follows the data", ge=2, le=4096)
 
 
 class OptimiserSettings(Group):

@@ -14,7 +14,6 @@ from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.metrics import Metrics
 from defectflow.training.batches import Batches
 from defectflow.training.plan import TrainingData
-from defectflow.training.sampler import crop_requests
 
 MAX_MAP50_COST = 0.005
 _CALIBRATION_BATCHES = 4
@@ -27,7 +26,7 @@ class _Calibration:
     def __init__(self, training_data: TrainingData) -> None:
         plan = training_data.plan
         batches = Batches(training_data.training, plan, 0)
-        requests = crop_requests(len(training_data.training), plan.batch_size, plan.recipe.seed, epoch=0, alarms={})
+        requests = plan.sampler(training_data.training).requests(epoch=0, alarms={})
         first_batches = (batches[request][0] for request in islice(requests, _CALIBRATION_BATCHES))
         self._inputs = ({"images": image.numpy()[None]} for images, _ in first_batches for image in images)
 

@@ -10,6 +10,7 @@ from defectflow.models.head import HeadOutputs
 _SCORE_POWER = 0.5
 _IOU_POWER = 4.0
 _TOP_K = 10
+_LEAST_QUALITY = 0.4  # a tiny box hardly overlaps any first guess, and would never start to be learned
 
 
 class Assignment(NamedTuple):
@@ -40,10 +41,10 @@ def aligned(predictions: HeadOutputs, targets: Tensor, iou: Tensor) -> Assignmen
     truth = targets[:, None, 2:]
     alignment = logits[image, :, label].sigmoid() ** _SCORE_POWER * iou**_IOU_POWER + 1e-12
 
-    # A box thinner than the finest stride may hold no cell's centre, so it reaches half that stride.
+    # A box thinner than the finest stride may hold no cell's centre, so it reaches a whole such stride.
     centre = (truth[..., :2] + truth[..., 2:]) / 2
     half = (truth[..., 2:] - truth[..., :2]) / 2
-    inside = ((cells[:, :2] - centre).abs() <= half.clamp(min=cells[:, 2].min() / 2)).all(-1)
+    inside = ((cells[:, :2] - centre).abs() <= half.clamp(min=cells[:, 2].min())).all(-1)
     alignment, cell = (alignment * inside).topk(min(_TOP_K, len(cells)))  # [T, k]
     iou = iou.gather(1, cell) * (alignment > 0)
 
@@ -53,6 +54,10 @@ def aligned(predictions: HeadOutputs, targets: Tensor, iou: Tensor) -> Assignmen
     wins = (iou > 0) & (iou == best[slot])
     alignment = alignment * wins
     iou = iou * wins
-    quality = alignment / alignment.amax(1, keepdim=True).clamp(min=1e-12) * iou.amax(1, keepdim=True)
+    quality = (
+        alignment
+        / alignment.amax(1, keepdim=True).clamp(min=1e-12)
+        * iou.amax(1, keepdim=True).clamp(min=_LEAST_QUALITY)
+    )
     target, rank = wins.nonzero(as_tuple=True)
     return Assignment(image[target], cell[target, rank], target, quality[target, rank])

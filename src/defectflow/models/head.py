@@ -13,7 +13,7 @@ from defectflow.models.layers import Blocks
 # About the share of cells that hold a defect. From the usual 0.01 a class, the first steps silence the features
 # and the classes take hundreds of steps to part again.
 FIRST_SCORE = 0.003
-_FIRST_REACH = 2.0  # strides from a cell's centre to each side of its box
+_FIRST_REACH = 1.5  # strides from a cell's centre to each side of its box
 MAX_EXPONENT = 6.0
 
 
@@ -61,22 +61,26 @@ class Head(nn.Module, ABC):
 
 
 class AnchorFreeHead(Head):
-    """A head that predicts a box, and a logit for each class, in each cell."""
+    """A head that predicts a box, and a logit for each class, in each cell.
+
+    A box reaches out from a point that may leave the cell's centre, so the cells beside a tiny box learn it too.
+    """
 
     def __init__(self, settings: NetworkSettings, width: int, classes: int, stride: int) -> None:
         super().__init__()
         self.stride = stride
         self.classes = classes
         blocks = Blocks(settings, "relu")
-        self.box = _branch(blocks, width, [0.0] * 4)
+        self.box = _branch(blocks, width, [0.0] * 6)
         self.logits = _branch(blocks, width, [math.log(FIRST_SCORE / classes)] * classes)
 
     def forward(self, level: Tensor) -> HeadOutputs:
         cells = cells_of(level, self.stride)
-        raw = by_cell(self.box(level), 4)
+        raw = by_cell(self.box(level), 6)
         logits = by_cell(self.logits(level), self.classes)
         reach = raw.new_tensor([sign * _FIRST_REACH * self.stride for sign in (-1, -1, 1, 1)])
-        boxes = torch.cat([cells[:, :2]] * 2, 1) + raw.clamp(max=MAX_EXPONENT).exp() * reach
+        point = cells[:, :2] + raw[..., 4:] * self.stride
+        boxes = torch.cat([point, point], 2) + raw[..., :4].clamp(max=MAX_EXPONENT).exp() * reach
         return HeadOutputs(boxes, logits, logits[..., :0], cells)
 
     @staticmethod

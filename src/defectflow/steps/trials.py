@@ -113,8 +113,9 @@ def run_trial(spec: TrialSpec) -> TrialReport:
 def _shortened(training_data: TrainingData, share: float, run: Run) -> TrainingData:
     """Cut the budget to `share`, and log it. That needs the plan, since the default budget follows from the data."""
     full = training_data.plan.recipe
+    epochs = full.epochs if full.minutes else full.epochs or training_data.plan.usual_epochs
     budget = {
-        "epochs": full.epochs and math.ceil(full.epochs * share),
+        "epochs": epochs and math.ceil(epochs * share),
         "minutes": full.minutes and full.minutes * share,
     }
     run.log_params({f"train.{key}": value for key, value in budget.items()})

@@ -1,6 +1,7 @@
 """Serving the sampler's requests: decoding, cropping and augmenting. A batch depends on its request alone."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import cv2
 import numpy as np
@@ -14,13 +15,14 @@ from defectflow.runtime.images import Pixels, read_image
 from defectflow.runtime.preprocess import resized
 from defectflow.training.augment import Augmenter
 from defectflow.training.crops import Cropper, Sample
+from defectflow.training.packing import Place, Size, pack
 from defectflow.training.plan import Plan
-from defectflow.training.sampler import Boxes, CropRequest
+from defectflow.training.sampler import Aim, CropRequest
 
 CACHE_BYTES = 2**30
 
 Batch = tuple[Tensor, Tensor]
-"""Images [B, H, W, 3], and targets [T, 6] as image, class, x0, y0, x1, y1."""
+"""Canvases of crops [B, H, W, 3], and targets [T, 6] as canvas, class, x0, y0, x1, y1."""
 
 
 class Batches(Dataset[list[Batch]]):
@@ -28,9 +30,8 @@ class Batches(Dataset[list[Batch]]):
 
     def __init__(self, examples: Sequence[Example], plan: Plan, cache_bytes: int) -> None:
         self._examples = examples
-        self._card = plan.card
-        self._crops_per_image = plan.crops_per_image
-        self._cropper = Cropper(plan.recipe.only(CropSettings), plan.crop, plan.card.classes)
+        self._plan = plan
+        self._cropper = Cropper(plan.recipe.only(CropSettings), plan.card.input_size, plan.card.classes)
         self._augmenter = Augmenter(plan.recipe.only(AugmentationSettings))
         self._cache: dict[int, Pixels] = {}
         self._cache_room = cache_bytes
@@ -39,20 +40,41 @@ class Batches(Dataset[list[Batch]]):
         random = np.random.default_rng(request.seed)
         self._augmenter.seed(int(random.integers(2**31)))
 
-        def crops_of(index: int, alarms: Boxes, count: int) -> list[Sample]:
-            return self._cropper.crops(self._examples[index], self._image(index), alarms, count, request.calm, random)
+        images = {index: self._image(index) for index, _ in request.images}
+        return [
+            self._batch([(index, aims[turn]) for index, aims in request.images], images, request.calm, random)
+            for turn in range(self._plan.crops_per_image)
+        ]
 
-        def another() -> Sample:
-            return crops_of(int(random.integers(len(self._examples))), [], 1)[0]
+    def _batch(
+        self, aims: list[tuple[int, Aim]], images: dict[int, Pixels], calm: bool, random: np.random.Generator
+    ) -> Batch:
+        canvas = self._plan.crop
+        poses = [self._cropper.pose(calm, random) for _ in aims]
+        sizes = [canvas] * len(aims)
+        if self._plan.recipe.crops:
+            sizes = [self._cropper.size(aim, pose, canvas) for (_, aim), pose in zip(aims, poses, strict=True)]
+        places = pack(sizes, canvas, random)
+        samples = []
+        for (index, aim), pose, place in zip(aims, poses, places, strict=True):
+            size = (place.width, place.height)
+            crop = self._cropper.cut(self._examples[index], images[index], aim, pose, size, random)
+            samples.append(self._augmenter(crop, partial(self._any_crop, size, calm, random), random))
+        return _pasted(samples, places, canvas)
 
-        crops = [crops_of(index, alarms, self._crops_per_image) for index, alarms in request.images]
-        return [_batch([self._augmenter(crop, another, random) for crop in row]) for row in zip(*crops, strict=True)]
+    def _any_crop(self, size: Size, calm: bool, random: np.random.Generator) -> Sample:
+        """A crop of any image, at one of its boxes if it has some, for Mosaic and Mixup."""
+        index = int(random.integers(len(self._examples)))
+        example = self._examples[index]
+        boxes = example.boxes / max(example.width, example.height)
+        aim = Aim(random.choice(boxes).tolist(), anywhere=False) if len(boxes) else None
+        return self._cropper.cut(example, self._image(index), aim, self._cropper.pose(calm, random), size, random)
 
     def _image(self, index: int) -> Pixels:
         """An example's image at the input size. A grey one is cached with one channel, so that more of them fit."""
         if index in self._cache:
             return self._cache[index]
-        image = resized(read_image(self._examples[index].path), self._card)
+        image = resized(read_image(self._examples[index].path), self._plan.card)
         if image.nbytes <= self._cache_room:
             red, green, blue = cv2.split(image)
             if np.array_equal(red, green) and np.array_equal(red, blue):
@@ -62,7 +84,10 @@ class Batches(Dataset[list[Batch]]):
         return image
 
 
-def _batch(samples: list[Sample]) -> Batch:
-    images = np.stack([read_image(image, "rgb") for image, _ in samples])
-    targets = np.concatenate([np.insert(rows, 0, position, axis=1) for position, (_, rows) in enumerate(samples)])
-    return torch.from_numpy(images), torch.from_numpy(targets).float()
+def _pasted(samples: list[Sample], places: list[Place], canvas: Size) -> Batch:
+    canvases = np.empty((max(place.canvas for place in places) + 1, canvas[1], canvas[0], 3), np.uint8)
+    targets = []
+    for (image, rows), (number, x, y, width, height) in zip(samples, places, strict=True):
+        canvases[number, y : y + height, x : x + width] = read_image(image, "rgb")
+        targets.append(np.column_stack([np.full(len(rows), number), rows + np.array([0, x, y, x, y])]))
+    return torch.from_numpy(canvases), torch.from_numpy(np.concatenate(targets)).float()

@@ -20,6 +20,7 @@ class TrainerState:
     """The network and its optimisers after the last step."""
 
     weights: dict[str, Tensor]
+    average: dict[str, Tensor]
     optimisers: list[StateDict]
     random_because: str | None
     """Why the backbone started from random weights, or None if it started from pretrained ones."""
@@ -38,6 +39,8 @@ class LoopState:
     best_fitness: float = -math.inf
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
+    cut_short: bool = False
+    """Whether more time would have helped, once training has ended."""
     alarms: dict[int, Boxes] = field(default_factory=dict)
     """The latest false alarms in each training image that was searched, by its index."""
 

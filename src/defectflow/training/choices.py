@@ -14,16 +14,17 @@ from defectflow.models.detector import STRIDES
 from defectflow.runtime import Card
 from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import STRIDE
+from defectflow.training.crops import sizes_around
+from defectflow.training.packing import Size
+from defectflow.training.sampler import box_shares
 
 _MIN_CROP = 96
 _LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
 _COARSE_BOX = 24  # pixels; if nine boxes in ten are larger, the finest level only costs time
 _CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes about half as long as training on one
 _MOST_CROPS = 16
-_BATCH = 16
-_LARGE_BATCH = 32
-_MANY_IMAGES = 512
-_SMALL_CROP = 256**2  # pixels; a large batch of larger crops would need gigabytes
+_BATCH = (16, 32)
+_STEP_PIXELS = 400_000
 _FROZEN_STRIDE = 4
 _MAX_LEANING = 0.2  # the mean of log(width / height)
 _DEFAULT_EPOCHS = 30
@@ -62,9 +63,14 @@ def frozen_stride(coarsest: int) -> int:
     return _FROZEN_STRIDE if coarsest == STRIDE else 0
 
 
-def batch_size(images: int, crop: tuple[int, int]) -> int:
-    """Choose a large batch only for many images with small crops."""
-    return _LARGE_BATCH if images >= _MANY_IMAGES and math.prod(crop) <= _SMALL_CROP else _BATCH
+def mean_crop(examples: Sequence[Example], sides: NDArray[np.float32], canvas: Size) -> float:
+    """Return the pixels in an average aimed crop."""
+    return float(sizes_around(sides, canvas).prod(1) @ np.concatenate(box_shares(examples)))
+
+
+def batch_size(crop_pixels: float) -> int:
+    """Choose more crops for a step where they are small. Many short steps learn sooner than a few long ones."""
+    return int(np.clip(_STEP_PIXELS / crop_pixels, *_BATCH))
 
 
 def crops_per_image(crops_in_frame: float) -> int:

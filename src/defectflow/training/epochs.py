@@ -13,7 +13,7 @@ class ValidationScores:
 
 @dataclass(frozen=True)
 class Epoch:
-    """The result of one pass over the training images."""
+    """The result of drawing as many training images as there are."""
 
     number: int
     """From 1."""
@@ -27,6 +27,11 @@ class Epoch:
     """The mean of `loss` and of each of its terms, such as `box_loss`."""
     validation: ValidationScores | None
     """None if this epoch was not validated."""
+
+    @property
+    def seconds_left(self) -> float:
+        """About how long training still takes. Before an open-ended one cools down, that may grow."""
+        return self.seconds * (1 / self.progress - 1) if self.progress else 0.0
 
     def figures(self) -> dict[str, float]:
         """Return every number under the name that it has in MLflow and in the plots."""

@@ -6,6 +6,7 @@ import math
 import statistics
 import time
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,20 +15,22 @@ from torch.utils.data import DataLoader
 from defectflow.config.train_groups import BudgetSettings, CurveSettings
 from defectflow.runtime import Inspector
 from defectflow.training.batches import CACHE_BYTES, Batch, Batches
-from defectflow.training.budget import Budget
+from defectflow.training.budget import FixedBudget, OpenBudget, Position
 from defectflow.training.checkpoint import Checkpoint, LoopState
 from defectflow.training.devices import loader_processes
 from defectflow.training.epochs import Epoch, ValidationScores
 from defectflow.training.learning_rate import LearningRateCurve
 from defectflow.training.mining import Miner
 from defectflow.training.plan import TrainingData
-from defectflow.training.sampler import CropRequest, crop_requests
+from defectflow.training.sampler import CropRequest
 from defectflow.training.trainer import Trainer
 from defectflow.training.validation import Validator, fitness, torch_network
 
+_SECONDS_BETWEEN_SAVES = 5
+
 
 def train(training_data: TrainingData, checkpoint: Path, marks: Sequence[float] = ()) -> Generator[Epoch, None, None]:
-    """Train, saving `checkpoint` after each epoch. If it exists, yield its epochs again and go on from it.
+    """Train, saving `checkpoint` every few seconds. If it exists, yield its epochs again and go on from it.
 
     The epochs in which progress passes one of `marks` are sure to be validated.
     """
@@ -37,9 +40,12 @@ def train(training_data: TrainingData, checkpoint: Path, marks: Sequence[float] 
         if saved.loop.progress >= 1:
             return
     loop = _Loop(training_data, saved)
+    saved_at = loop.state.seconds
     while loop.state.progress < 1:
         epoch = loop.run_epoch(marks)
-        loop.checkpoint().save(checkpoint)
+        if epoch.validation or epoch.seconds - saved_at >= _SECONDS_BETWEEN_SAVES:
+            loop.checkpoint().save(checkpoint)
+            saved_at = epoch.seconds
         yield epoch
 
 
@@ -60,7 +66,7 @@ class _Loop:
         examples = training_data.training
         self.state = saved.loop if saved else LoopState()
         self._training_data = training_data
-        self._trainer = Trainer(plan, saved.trainer if saved else None)
+        self._trainer = Trainer(plan, saved.trainer if saved else None, training_data.parent)
         self._curve = LearningRateCurve(
             recipe.only(CurveSettings),
             recipe.learning_rate,
@@ -68,11 +74,16 @@ class _Loop:
             state=saved.curve if saved else None,
         )
         steps_per_epoch = math.ceil(len(examples) / plan.batch_size) * plan.crops_per_image
-        self._budget = Budget(recipe.only(BudgetSettings), steps_per_epoch)
-        self._inspector = Inspector(plan.training_card(), torch_network(self._trainer.network))
-        crop_pixels = math.prod(plan.crop)
+        self._budget: FixedBudget | OpenBudget = OpenBudget(steps_per_epoch, inherited=bool(training_data.parent))
+        if recipe.epochs or recipe.minutes:
+            self._budget = FixedBudget(recipe.only(BudgetSettings), steps_per_epoch)
+        for count in range(1, len(self.state.epochs) + 1):
+            self._budget = self._budget.after(self.state.epochs[:count])
+        self._inspector = Inspector(plan.training_card(), torch_network(self._trainer.average.network))
+        crop_pixels = plan.crop_pixels
         self._validator = Validator(training_data.validation, plan.card.input_size, crop_pixels * plan.batch_size)
         self._miner = Miner(examples, plan.crops_per_image, crop_pixels / math.prod(plan.frame), recipe.seed)
+        self._sampler = plan.sampler(examples)
         self._requests: list[CropRequest] = []  # refilled for each epoch, so that the loader keeps its processes
         self._loader = self._make_loader()
 
@@ -85,16 +96,19 @@ class _Loop:
         if self._curve.should_stop(state.step):
             progress = 1.0
 
-        self._trainer.network.eval()
         marked = any(state.progress < mark <= progress for mark in (*marks, 1))
         due = marked or not state.epochs or self._validator.is_due(state.step, state.validated_at)
         scores = self._validate() if due else None
         if progress < 1:
             state.alarms |= self._miner.false_alarms(self._inspector, len(state.epochs))
-        self._trainer.network.train()
 
         state.seconds = time.monotonic() - origin
-        state.epochs.append(Epoch(len(state.epochs) + 1, progress, state.seconds, rate, losses, scores))
+        epoch = Epoch(len(state.epochs) + 1, progress, state.seconds, rate, losses, scores)
+        self._budget = self._budget.after([*state.epochs, epoch])
+        if progress < 1 and isinstance(self._budget, OpenBudget):  # the score may have moved its end
+            epoch = replace(epoch, progress=self._position(state.seconds).spent)
+        state.epochs.append(epoch)
+        state.cut_short = progress >= 1 and self._budget.cut_short(state.epochs)
         return state.epochs[-1]
 
     def checkpoint(self) -> Checkpoint:
@@ -102,20 +116,21 @@ class _Loop:
 
     def _take_steps(self, origin: float) -> _Steps:
         """Go through an epoch's batches, or as many as the budget has room for."""
-        progress = self._progress(self.state.seconds)
-        self._trainer.network.backbone.freeze(self._curve.start_epoch(progress))
+        position = self._position(self.state.seconds)
+        self._trainer.network.backbone.freeze(self._curve.start_epoch(position.on_curve))
         losses = []
-        for images, targets in self._batches(progress):
-            rate = self._curve.rate(self.state.step, progress)
+        for images, targets in self._batches(position.on_curve):
+            rate = self._curve.rate(self.state.step, position.on_curve)
             terms = self._trainer.step(images, targets, rate)
             if terms:
                 losses.append(terms)
+            self._trainer.average.follow(self.state.step)
             self.state.step += 1
-            progress = self._progress(time.monotonic() - origin)
-            if progress >= 1:
+            position = self._position(time.monotonic() - origin)
+            if position.spent >= 1:
                 break
         means = {name: statistics.fmean(terms[name] for terms in losses) for name in (losses[0] if losses else ())}
-        return _Steps(means, rate, progress)
+        return _Steps(means, rate, position.spent)
 
     def _validate(self) -> ValidationScores:
         """Score the network, and keep its weights if none have done better."""
@@ -124,24 +139,17 @@ class _Loop:
         scores = self._validator.scores(self._inspector)
         if fitness(scores) >= state.best_fitness:
             state.best_fitness = fitness(scores)
-            state.best_weights = copy.deepcopy(self._trainer.network.state_dict())
+            state.best_weights = copy.deepcopy(self._trainer.average.network.state_dict())
         state.validated_at = state.step
         state.validation_seconds = time.monotonic() - start
         return scores
 
-    def _progress(self, seconds: float) -> float:
-        return self._budget.progress(self.state.step, seconds + self.state.validation_seconds)
+    def _position(self, seconds: float) -> Position:
+        return self._budget.position(self.state.step, seconds + self.state.validation_seconds)
 
     def _batches(self, progress: float) -> Iterator[Batch]:
-        plan = self._training_data.plan
-        self._requests[:] = crop_requests(
-            len(self._training_data.training),
-            plan.batch_size,
-            plan.recipe.seed,
-            epoch=len(self.state.epochs),
-            alarms=self.state.alarms,
-            calm=progress > 1 - plan.recipe.calm_share,
-        )
+        calm = progress > 1 - self._training_data.plan.recipe.calm_share
+        self._requests[:] = self._sampler.requests(len(self.state.epochs), self.state.alarms, calm)
         return itertools.chain.from_iterable(self._loader)
 
     def _make_loader(self) -> DataLoader[list[Batch]]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from defectflow.config.train_groups import OptimiserSettings
+from defectflow.training.precision import has_bfloat16
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 3  # the usual 5 cost a twentieth of a step more, and trained no better
@@ -26,9 +27,9 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """The Muon optimiser, in float32.
+    """The Muon optimiser, in bfloat16 only where the hardware has it.
 
-    torch's and timm's compute in bfloat16, which is 9 times slower on CPUs without support for it.
+    torch's and timm's always use that, which is 9 times slower on other CPUs.
     """
 
     def __init__(self, weights: Iterable[Tensor], momentum: float, weight_decay: float) -> None:
@@ -43,7 +44,8 @@ class Muon(torch.optim.Optimizer):
                 if not state:
                     state["momentum"] = torch.zeros_like(gradient)
                 momentum = state["momentum"].lerp_(gradient, 1 - group["momentum"])
-                update = _orthogonalised(gradient.lerp(momentum, group["momentum"]))
+                direction = gradient.lerp(momentum, group["momentum"])
+                update = _orthogonalised(direction.bfloat16() if has_bfloat16(weight.device) else direction)
                 size = 0.2 * max(update.shape) ** 0.5  # that of an AdamW step, so one rate serves both
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)

@@ -17,6 +17,8 @@ from defectflow.models.papers.anchors import Anchors, cluster
 from defectflow.results import JsonObject
 from defectflow.runtime import Card
 from defectflow.training import choices
+from defectflow.training.parent import Parent
+from defectflow.training.sampler import Sampler
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,28 @@ class Plan:
     """A recipe as it is fitted to some data, with the sizes and anchors that were chosen for it."""
 
     recipe: TrainParams
-    """With its strides, turns and frozen stride, and its epochs unless `train.minutes` alone sets the budget."""
+    """With its strides, turns and frozen stride, and `usual_epochs` if its learning-rate curve needs a set length."""
     card: Card
     crop: tuple[int, int]
-    """Width and height of the training images, in input pixels."""
+    """Width and height of the largest crops, in input pixels, and of the canvases that smaller ones share."""
+    crop_pixels: int
+    """In an average crop."""
     frame: tuple[int, int]
     """Those of the larger whole images."""
     batch_size: int
     crops_per_image: int
     """In each epoch. Several share the cost of decoding a large image."""
+    usual_epochs: int
+    """The length for this data where it must be known beforehand, as in a search."""
     anchors: Anchors
 
     def network(self, weights: str) -> TrainableNetwork:
         """Make the planned network, with its backbone started from `weights`: "pretrained", "random" or a file."""
         return build_network(self.recipe, len(self.card.classes), weights, self.card.input_size, self.anchors)
+
+    def sampler(self, examples: Sequence[Example]) -> Sampler:
+        """Make the source of crop requests for the training examples."""
+        return Sampler(examples, self.batch_size, self.crops_per_image, self.recipe.seed, aimed=self.recipe.crops)
 
     def training_card(self) -> Card:
         """Return the card for validation and mining. It has the recipe's own NMS, so the user's changes no weight."""
@@ -57,12 +67,15 @@ class TrainingData:
     training: list[Example]
     validation: list[Example]
     plan: Plan
+    parent: Parent | None = None
+    """The trained network that training goes on from."""
 
     @classmethod
     def of(cls, dataset: Dataset, recipe: TrainParams) -> Self:
         """Take a dataset's training and validation splits, and plan `recipe` for them."""
         dataset = dataset.as_one_class() if recipe.class_agnostic else dataset
-        training = dataset.split("train")
+        # An NG image without boxes is no background, and shows no place to learn from.
+        training = [example for example in dataset.split("train") if not example.tags]
         return cls(training, dataset.split("val"), make_plan(training, dataset.good_classes, recipe))
 
 
@@ -72,8 +85,9 @@ def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe
     sides = scaled_sides(examples, size)
     frame = choices.frame(examples, size)
     crop = choices.crop(frame, choices.crop_side(sides) if recipe.crops else size)
-    crops_in_frame = max(1.0, frame.prod() / math.prod(crop))
-    batch_size = recipe.batch_size or choices.batch_size(len(examples), crop)
+    crop_pixels = choices.mean_crop(examples, sides, crop) if recipe.crops else math.prod(crop)
+    crops_in_frame = max(1.0, frame.prod() / crop_pixels)
+    batch_size = recipe.batch_size or choices.batch_size(crop_pixels)
     strides = recipe.strides or choices.strides(sides)
     default_epochs = choices.epochs(len(examples), batch_size, crops_in_frame)
     has_anchors = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
@@ -81,9 +95,11 @@ def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe
         recipe=_completed(recipe, examples, strides, default_epochs),
         card=_card(examples, good_classes, recipe, size, crop),
         crop=crop,
+        crop_pixels=round(crop_pixels),
         frame=(round(frame[0]), round(frame[1])),
         batch_size=batch_size,
         crops_per_image=choices.crops_per_image(crops_in_frame),
+        usual_epochs=default_epochs,
         anchors=cluster(sides, recipe.anchors * len(strides))[0] if has_anchors else [],
     )
 
@@ -91,7 +107,8 @@ def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe
 def _completed(recipe: TrainParams, examples: Sequence[Example], strides: tuple[int, ...], epochs: int) -> TrainParams:
     """The recipe with its unset strides, budget, turns and frozen stride filled in."""
     chosen: JsonObject = {"strides": strides}
-    if recipe.epochs is None and recipe.minutes is None:
+    open_ended = recipe.schedule == "linear" and not recipe.frozen_share
+    if recipe.epochs is None and recipe.minutes is None and not open_ended:
         chosen["epochs"] = epochs
     if recipe.turns is None:
         chosen["turns"] = recipe.flips and choices.without_direction(examples)

@@ -19,6 +19,11 @@ class TrainedModel:
     """What the backbone started from, in words, such as "pretrained weights"."""
     epochs: tuple[Epoch, ...]
 
+    @property
+    def still_improving(self) -> bool:
+        """Whether more time would have helped."""
+        return Checkpoint.load(self.checkpoint, lazily=True).loop.cut_short
+
     def network(self) -> TrainableNetwork:
         """Load the network with the weights of the epoch that did best on validation."""
         return best_network(self.training_data.plan, self.checkpoint)

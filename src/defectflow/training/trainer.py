@@ -11,41 +11,54 @@ from torch import Tensor
 from defectflow.config.train_groups import OptimiserSettings
 from defectflow.errors import InputError
 from defectflow.models.build import build_objective
+from defectflow.training.averaging import WeightAverage
 from defectflow.training.checkpoint import TrainerState
 from defectflow.training.devices import choose_device
 from defectflow.training.optimiser import make_optimisers
+from defectflow.training.parent import Parent
 from defectflow.training.plan import Plan
+from defectflow.training.precision import has_bfloat16, keep_depthwise_in_float
+from defectflow.training.transfer import inherited_network
 
 _MAX_GRADIENT = 10.0
 _MAX_SKIPPED_STEPS = 20  # in a row
 
 
 class Trainer:
-    """The plan's network as it learns, new or as it was `saved`."""
+    """The plan's network as it learns, new, from a `parent`, or as it was `saved`."""
 
-    def __init__(self, plan: Plan, saved: TrainerState | None) -> None:
+    def __init__(self, plan: Plan, saved: TrainerState | None, parent: Parent | None = None) -> None:
         _keep_freed_memory()
         torch.manual_seed(plan.recipe.seed)
         self.plan = plan
         self.device = choose_device(plan.recipe.device)
-        self.network = plan.network("random" if saved else plan.recipe.weights)
+        if parent and not saved:
+            self.network = inherited_network(parent, plan)
+        else:
+            self.network = plan.network("random" if saved else plan.recipe.weights)
         self.random_because = saved.random_because if saved else self.network.backbone.random_because
         self.network.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.average = WeightAverage(self.network)
+        self._mixed_precision = has_bfloat16(self.device)
+        if self._mixed_precision and self.device.type == "cpu":
+            keep_depthwise_in_float(self.network)
         self._objective = build_objective(plan.recipe, self.network)
         self._optimisers = make_optimisers(self.network, plan.recipe.only(OptimiserSettings))
         if saved:
             self.network.load_state_dict(saved.weights)
+            self.average.network.load_state_dict(saved.average)
             for optimiser, stored in zip(self._optimisers, saved.optimisers, strict=True):
                 optimiser.load_state_dict(stored)
         self._weights = list(self.network.parameters())
         self._statistics = [buffer for name, buffer in self.network.named_buffers() if ".running_" in name]
-        self._mixed_precision = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._skipped = 0
 
     def state(self) -> TrainerState:
         """Return what another trainer needs to go on from here."""
         optimisers = [optimiser.state_dict() for optimiser in self._optimisers]
-        return TrainerState(self.network.state_dict(), optimisers, self.random_because)
+        return TrainerState(
+            self.network.state_dict(), self.average.network.state_dict(), optimisers, self.random_because
+        )
 
     def step(self, images: Tensor, targets: Tensor, rate: float) -> dict[str, float]:
         """Learn from one batch, and return `loss` and its terms.

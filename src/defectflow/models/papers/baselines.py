@@ -80,6 +80,6 @@ class Baseline(nn.Module):
 
 def baseline_losses(network: Baseline, images: Tensor, targets: Tensor) -> Losses:
     """Compute a baseline's loss terms, which torchvision does inside its network while that is in training mode."""
-    per_image = (targets[targets[:, 0] == index] for index in range(len(images)))
+    per_image = (targets[(targets[:, 0] == index) & (targets[:, 1] >= 0)] for index in range(len(images)))
     labelled = [{"boxes": rows[:, 2:], "labels": rows[:, 1].long() + 1} for rows in per_image]
     return dict(network.model(list(images.permute(0, 3, 1, 2) / 255), labelled))

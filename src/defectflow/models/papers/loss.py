@@ -16,12 +16,15 @@ class AnchorLoss(DetectionLoss):
     def weights(self, assignment: Assignment) -> Tensor:
         return torch.ones_like(assignment.quality)
 
-    def score_terms(self, predictions: HeadOutputs, targets: Tensor, assignment: Assignment, iou: Tensor) -> Losses:
+    def score_terms(
+        self, predictions: HeadOutputs, targets: Tensor, assignment: Assignment, iou: Tensor, known: Tensor
+    ) -> Losses:
         settings = self.settings
         image, cell, target, quality = assignment
         objectness = predictions.objectness[..., 0]
         wanted = torch.zeros_like(objectness)
         counted = wanted.index_add(0, targets[:, 0].long(), (iou > settings.ignore_iou).float()).eq(0).float()
+        counted *= known.amin(2)
         wanted[image, cell] = quality if settings.iou_objectness else 1.0
         counted[image, cell] = 1.0
         terms = {"object_loss": settings.object_weight * cross_entropy(objectness, wanted, counted, reduction="sum")}
