@@ -25,7 +25,7 @@ def tiff(picture, planar=False, tiled=False, tags=None):
     offsets = [start + index * blocks[0].nbytes for index in range(len(blocks))]
     lengths = [block.nbytes for block in blocks]
     fields = {256: [width], 257: [height], 258: [8 * picture.itemsize] * samples, 262: [2 if samples > 2 else 1]}
-    fields |= {277: [samples], 284: [2 if planar else 1], 339: [3 if picture.dtype.kind == "f" else 1] * samples}
+    fields |= {277: [samples], 284: [2 if planar else 1], 339: [" uif".index(picture.dtype.kind)] * samples}
     fields |= {322: [TILE], 323: [TILE], 324: offsets, 325: lengths} if tiled else {273: offsets, 279: lengths}
     fields |= tags or {}
     directory = b"II*\0" + struct.pack("<IH", 8, len(fields))
@@ -51,6 +51,36 @@ def test_a_tiff_in_planes_or_tiles_gives_its_pixels_and_is_refused_in_part(dtype
         for broken in (cut, cut.ljust(len(data), b"\0")):
             with pytest.raises(ImageError, match="damaged"):
                 read_image(broken)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "base"),
+    [
+        (np.int8, -128),
+        (np.int16, -20000),
+        (np.int32, -70000),
+        (np.uint32, 70000),
+        (np.float32, -0.5),
+        (np.float64, 1e3),
+    ],
+)
+@pytest.mark.parametrize("samples", [1, 3])
+def test_a_signed_or_wide_tiff_keeps_its_values(dtype, base, samples):
+    heights = (PHOTO[..., :samples].astype(float) + base).astype(dtype)
+    for layout in ({}, {"planar": True}, {"tiled": True}):
+        image = read_image(tiff(heights, **layout))
+        assert image.dtype == np.float32
+        assert np.array_equal(image, np.broadcast_to(heights, PHOTO.shape))
+
+
+def test_a_tiff_of_half_floats_is_refused_by_name():
+    with pytest.raises(ImageError, match="16-bit float TIFF"):
+        read_image(tiff(PHOTO.astype(np.float16)))
+
+
+def test_a_sensors_signed_array_is_read_as_its_file_is():
+    heights = PHOTO[..., :1].astype(np.int16) - 300
+    assert np.array_equal(read_image(heights), read_image(tiff(heights)))
 
 
 def test_a_tiff_whose_last_tiles_were_never_written_is_refused():

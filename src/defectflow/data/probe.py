@@ -47,6 +47,8 @@ def _probe(root: Path, file: str) -> Probe:
         image = read_image(root / file)
     except ImageError as error:
         return Probe(damage=str(error))
+    if image.dtype.kind == "f" and not np.isfinite(image).all():
+        return Probe(damage="the image holds values that are not numbers; fill in a height map's gaps first")
     height, width = image.shape[:2]
     digest = xxhash.xxh3_128_hexdigest(image.data, seed=width)[:24]
     sparse = image[:: height // SIDE + 1, :: width // SIDE + 1].astype(np.float32)

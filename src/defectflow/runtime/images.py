@@ -15,7 +15,7 @@ from .formats import decode, encoded_size
 from .limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 Pixels = NDArray[Any]
-"""[height, width, 3] in RGB order, upright, at the file's own bit depth."""
+"""[height, width, 3] in RGB order, upright, with the file's own values as uint8, uint16 or float32."""
 
 ImageSource = str | os.PathLike[str] | bytes | NDArray[Any]
 ChannelOrder = Literal["rgb", "bgr"]
@@ -27,6 +27,8 @@ IMAGE_SUFFIXES = frozenset(
     | {".jp2", ".j2k", ".pbm", ".pgm", ".ppm", ".pnm", ".pam", ".pfm"}
     | {".heic", ".heif", ".jxl"}  # photos that cannot be decoded, and must not be passed over in silence
 )
+_PIXEL_TYPES = (np.uint8, np.uint16, np.float32)
+_HEIGHT_TYPES = (np.int16, np.int32, np.uint32)  # of 3D sensors. Arrays in NumPy's default types are more likely a slip
 SYSTEM_NAMES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 
 
@@ -90,16 +92,22 @@ def _from_bytes(data: bytes, check_size: SizeCheck | None) -> Pixels:
     size = Size(image.shape[1], image.shape[0])
     if size != announced:
         _admit(size, check_size)
-    return image
+    return _as_pixel_type(image)
+
+
+def _as_pixel_type(image: NDArray[Any]) -> NDArray[Any]:
+    """Give signed and 32-bit values as floats, since OpenCV's filters take few other types."""
+    return image if image.dtype in _PIXEL_TYPES else image.astype(np.float32)
 
 
 def _from_array(array: NDArray[Any], channels: ChannelOrder | None, check_size: SizeCheck | None) -> Pixels:
     depth = array.shape[2] if array.ndim == 3 else 1
     if array.ndim not in (2, 3) or depth not in (1, 3, 4):
         raise ImageError(f"an array must be [height, width] or [height, width, 1, 3 or 4], not {array.shape}")
-    if array.dtype not in (np.uint8, np.uint16, np.float32):
-        raise ImageError(f"an array must hold uint8, uint16 or float32, not {array.dtype}")
+    if array.dtype not in (*_PIXEL_TYPES, *_HEIGHT_TYPES):
+        raise ImageError(f"an array must hold uint8, float32, or integers of 16 or 32 bits, not {array.dtype}")
     _admit(Size(array.shape[1], array.shape[0]), check_size)
+    array = _as_pixel_type(array)
     if depth == 1:
         return cv2.cvtColor(array, cv2.COLOR_GRAY2RGB)
     if channels not in ("rgb", "bgr"):

@@ -34,6 +34,7 @@ _TILE_OFFSETS = 324
 _TILE_LENGTHS = 325
 _SUBDIRECTORIES = 330
 _EXTRA_SAMPLES = 338
+_SAMPLE_FORMAT = 339
 _DEPTH = 32997
 
 _INTEGER_FORMATS = {1: "B", 2: "B", 3: "H", 4: "I", 8: "h", 9: "i", 13: "I", 16: "Q", 18: "Q"}
@@ -45,6 +46,7 @@ _WITHOUT_DECODER = {34887: "LERC", 34925: "LZMA", 50000: "Zstandard"}
 _BLACK_IS_ZERO = 1
 _GREY = (0, _BLACK_IS_ZERO)
 _RGB = 2
+_FLOAT = 3
 _IMAGEJ_STACK = re.compile(rb"ImageJ=.*?\nimages=(?!1\b)", re.DOTALL)
 _PREMULTIPLIED_ALPHA = 1
 _STRAIGHT_ALPHA = 2
@@ -152,6 +154,8 @@ def decode(data: bytes) -> NDArray[np.generic]:
     compression = main.value(_COMPRESSION)
     if compression in _WITHOUT_DECODER:
         raise no_decoder(f"{_WITHOUT_DECODER[compression]}-compressed TIFF")
+    if main.value(_SAMPLE_FORMAT) == _FLOAT and main.value(_BITS) < 32:
+        raise no_decoder(f"{main.value(_BITS)}-bit float TIFF")
     _check_strips(data, main)
     if main.planes >= 3 and main.value(_BITS) > 8 and main.value(_PHOTOMETRIC) in (_RGB, _BLACK_IS_ZERO):
         # OpenCV takes deep planes for interleaved channels.
