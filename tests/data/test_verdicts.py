@@ -101,7 +101,7 @@ def test_photos_with_no_label_are_good_only_if_the_user_says_so(tmp_path):
     dataset = read(tmp_path, "data.unlabelled=good")
     assert not errors(dataset)
     assert dataset.summary().splits == {"train": 6, "val": 2, "test": 2}
-    assert found(dataset, "no-defective-parts") and "about 45" in found(dataset, "few-good-parts")[0].message
+    assert found(dataset, "no-defective-parts") and "about 22" in found(dataset, "few-good-parts")[0].message
 
 
 def test_mvtecs_split_is_kept_and_validation_is_made_of_its_good_parts(tmp_path):
