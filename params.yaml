@@ -22,9 +22,9 @@ data:
 train:
   # recipe: default              # the detector; another recipe has other defaults for the settings below
   # epochs: null                 # the length of training
-  # minutes: null                # or its time; with both, the shorter; with neither, it fits the data
+  # minutes: null                # or its time; with both, the shorter; with neither, until it levels off
   # seed: 0                      # with train.epochs, one seed repeats a run
-  # weights: pretrained          # the backbone's start: pretrained, random, or a local file
+  # weights: pretrained          # the start: pretrained, random, a local file, or champion to go on from it
   # device: auto                 # auto, cpu or cuda
   # input_size: null             # pixels on the longer side; unset, it follows the boxes
   # crops: true                  # train on crops where the boxes are small
@@ -50,6 +50,7 @@ train:
   # nms_sigma: 0.5               # the width of gaussian NMS
   # voting: true                 # average each box that NMS keeps with its close neighbours
   # int8: true                   # ship the network in int8 if validation shows no loss
+  # unknown_defects: false       # ship a good-parts model beside the detector, for defects never shown
   # flips: true                  # turn off if a mirrored part would be a different case
   # turns: null                  # by 90 degrees; unset, only if no class has a direction of its own
   # zoom: 1.25                   # images are scaled from 1 / zoom to zoom
@@ -61,7 +62,7 @@ train:
   # randaugment_n: 0             # RandAugment's operations on each sample
   # randaugment_m: 4.0           # their magnitude, up to 10
   # randaugment_ops: null        # those it draws from; unset, all
-  # batch_size: null             # images in each step; unset, it follows the data
+  # batch_size: null             # crops in each step; unset, it follows the data
   # optimiser: muon              # muon, sgd or adam
   # learning_rate: 0.005         # at the start
   # momentum: 0.9                # of the optimiser
@@ -73,6 +74,14 @@ train:
   # frozen_stride: null          # stages down to it are never trained; unset, by the strides
   # frozen_share: 0.0            # of training, with a pretrained backbone frozen
   # unfrozen_rate: 0.1           # multiplies the rate after that
+
+rules:
+  # mm_per_pixel: null           # the scale of the photos; with it, sizes are in mm
+  # min_size: {}                 # {class: longer side}; smaller defects do not make a part NG
+  # region: null                 # a polygon, [[x, y], ...] in pixels; defects outside it do not count
+  # thresholds: {}               # {class: score}, in place of the fitted threshold
+  # required: []                 # good classes that must be seen for OK
+  # review_share: 0.0            # the share of parts that may go to a person as REVIEW
 
 gate:
   # min_map50: 0.5               # floor on the test mAP50

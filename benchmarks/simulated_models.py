@@ -95,7 +95,10 @@ class SimulatedTest:
             defects=np.array(defects, object),
             verdict=np.where(top_score >= CARD.threshold, "NG", "OK"),
             top_score=top_score,
+            top_ratio=np.zeros(images),
+            raw_score=top_score,
             top_class=names,
+            needs_class=np.ones(images, bool),
             touch_score={name: np.where(self._defective & (names == name), top_score, np.nan) for name in CARD.classes},
             failed=np.zeros(images, bool),
         )

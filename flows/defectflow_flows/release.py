@@ -19,6 +19,7 @@ from defectflow.steps.job import Job, forget_training, tracked
 from defectflow.steps.preflight import require_trainable
 from defectflow.steps.register import register
 from defectflow.steps.report import report
+from defectflow.steps.rules import check_rules
 from defectflow.steps.search import with_winner
 from defectflow.steps.train import train
 from defectflow.steps.validate import validate
@@ -66,6 +67,7 @@ def _unless_unchanged(project: Project, force: bool, step: Steps) -> RunResult:
 
 def _new_candidate(job: Job, force: bool, step: Steps) -> RunResult:
     step(validate, job)
+    check_rules(job)
     share.prepare_run(job.project)
     if force:
         forget_training(job)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from defectflow.data.examples import Example
 from defectflow.runtime import Detections
+from defectflow.runtime.rules import Rules
 
 IOUS = np.linspace(0.5, 0.95, 10)
 HIT = 1
@@ -40,9 +41,20 @@ class Matches:
         return type(self)(renumbered, self.score[rows], self.result[rows], self.iou[rows], self.truths[images])
 
 
-def match(examples: Sequence[Example], detections: Sequence[Detections]) -> dict[str, Matches]:
-    """Match detections to labelled boxes. Returns them by name, for every class that is labelled or detected."""
+def match(
+    examples: Sequence[Example], detections: Sequence[Detections], rules: Rules | None = None
+) -> dict[str, Matches]:
+    """Match detections to labelled boxes. Returns them by name, for every class that is labelled or detected.
+
+    A detection without a box is not false on an NG image that has no boxes, nor if `rules` excuse it.
+    """
     results, ious = zip(*map(match_image, examples, detections), strict=True)
+    for example, found, own in zip(examples, detections, results, strict=True):
+        if example.tags:
+            own[own == MISS] = IGNORED
+        elif rules and rules.can_excuse:
+            excuses = rules.measure(found.boxes, found.classes, (example.width, example.height), ranked=True).excuses
+            own[(own == MISS) & (excuses != "")[:, None]] = IGNORED
     image = np.repeat(np.arange(len(examples)), [len(found) for found in detections])
     score = np.concatenate([d.scores for d in detections])
     name = np.concatenate([d.classes for d in detections])

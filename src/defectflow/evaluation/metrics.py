@@ -10,6 +10,8 @@ from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.matching import HIT, IOUS, MISS, Matches
 from defectflow.evaluation.precision import average_precision
 from defectflow.evaluation.rates import Rate, rate
+from defectflow.results.gate import TestFigures
+from defectflow.runtime.detections import MIN_SCORE
 
 AP75 = 5
 
@@ -66,7 +68,25 @@ class Metrics:
 
     @cached_property
     def mistakes(self) -> Rate | None:
-        return rate(~self.evidence.right, np.ones(len(self.evidence), bool), self.evidence.group)
+        """Among the images that the model decided itself."""
+        return rate(~self.evidence.right, ~self.evidence.reviewed, self.evidence.group)
+
+    @cached_property
+    def review(self) -> Rate | None:
+        """The share of images that go to a person. None unless the model or the specification has a review."""
+        evidence = self.evidence
+        is_asked_for = bool(evidence.rules.review_share or evidence.card.rules.review_share)
+        return rate(evidence.reviewed, np.full(len(evidence), is_asked_for), evidence.group)
+
+    @cached_property
+    def auroc(self) -> float | None:
+        """The chance that a defective image scores higher than a good one. Each score is taken over its threshold."""
+        evidence = self.evidence
+        scores = np.maximum(evidence.top_score / max(evidence.card.threshold, MIN_SCORE), evidence.top_ratio)
+        bad = scores[evidence.defective]
+        good = np.sort(scores[~evidence.defective])
+        twice_the_wins = np.searchsorted(good, bad, "left") + np.searchsorted(good, bad, "right")
+        return self._unless_failed(_ratio(int(twice_the_wins.sum()), 2 * len(bad) * len(good)))
 
     @cached_property
     def escapes(self) -> Rate | None:
@@ -79,7 +99,7 @@ class Metrics:
     @cached_property
     def misses(self) -> dict[str, Rate | None]:
         """The miss rate of each defect class: the images on which no detection at the threshold touches it."""
-        threshold = self.evidence.card.threshold
+        threshold = self.evidence.card.review_from or self.evidence.card.threshold
         group = self.evidence.group
         return {
             name: rate((scores < threshold) | (scores == 0), ~np.isnan(scores), group)
@@ -88,8 +108,9 @@ class Metrics:
 
     def counts(self, name: str | None = None) -> Counts:
         """Count the true, false and missed boxes of one class, or of all."""
-        chosen = [m for label, m in self.evidence.matches.items() if name in (None, label)]
-        tp, fp, truths, iou = sum((_tally(m, self.evidence.card.threshold) for m in chosen), np.zeros(4))
+        card = self.evidence.card
+        chosen = {label: m for label, m in self.evidence.matches.items() if name in (None, label)}
+        tp, fp, truths, iou = sum((_tally(m, card.threshold_of(label)) for label, m in chosen.items()), np.zeros(4))
         return Counts(int(tp), int(fp), int(truths - tp), float(iou))
 
     def headlines(self) -> dict[str, float | None]:
@@ -100,6 +121,13 @@ class Metrics:
             "escape_rate": self._unless_failed(self.escapes.value if self.escapes else None),
             "overkill_rate": self._unless_failed(self.overkill.value if self.overkill else None),
         }
+
+    def figures(self) -> TestFigures:
+        """Return the figures that a result gives. Those that are not numbers become None."""
+        scalars = self.headlines() | {"auroc": self.auroc, "review_rate": self.review.value if self.review else None}
+        numbers = {key: None if value is None or math.isnan(value) else value for key, value in scalars.items()}
+        misses = {name: each.value if each else None for name, each in self.misses.items()}
+        return TestFigures(**numbers, images=len(self.evidence), ap50=self.ap(), miss_rate=misses)
 
     def _unless_failed(self, value: float | None) -> float | None:
         return math.nan if self.failures else value

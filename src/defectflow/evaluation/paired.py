@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
+from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.rates import group_shares, lower_bound, upper_bound
 
 _LEVELS = 200  # to which the sign test rounds the sizes of changes
@@ -50,6 +51,27 @@ class RateChange:
 
     def lower(self, confidence: float) -> float:
         return -RateChange(-self.changes).upper(confidence)
+
+
+def escape_change(own: Evidence, other: Evidence) -> RateChange:
+    """Return one model's escape rate less another's."""
+    return RateChange.between(own.escaped, other.escaped, own.defective, own.group)
+
+
+def overkill_change(own: Evidence, other: Evidence) -> RateChange:
+    """Return one model's overkill rate less another's."""
+    return RateChange.between(own.overkilled, other.overkilled, ~own.defective, own.group)
+
+
+def cost_changes(own: Evidence, other: Evidence, escape_cost: float) -> NDArray[np.float64]:
+    """Return each group's share of the amount by which one model's verdict cost is above another's."""
+    changes = np.zeros(own.group.max() + 1)
+    for rate, among, weight in (
+        (escape_change(own, other), own.defective, escape_cost),
+        (overkill_change(own, other), ~own.defective, 1),
+    ):
+        changes[np.unique(own.group[among])] += weight * rate.changes / max(len(rate.changes), 1)
+    return changes
 
 
 def sign_test(changes: NDArray[np.float64]) -> float:

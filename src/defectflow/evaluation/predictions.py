@@ -4,18 +4,19 @@ import json
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from defectflow.data.examples import ONE_CLASS, Example
-from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.evidence import Evidence, boxed_classes, nameless_classes
+from defectflow.evaluation.specification import without_excused
 from defectflow.runtime import Card, Detections, Inspection, Inspector
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.detections import MIN_SCORE, Candidates, suppress
-from defectflow.runtime.verdict import Signals, Verdict, verdict
+from defectflow.runtime.rules import Rules, Size
+from defectflow.runtime.verdict import Signals, Verdict, judge
 
 Figures = dict[str, float | None]
 _BETTER = {"map50": 1, "accuracy": 1, "escape_rate": -1, "overkill_rate": -1}  # the direction in which each is
@@ -36,14 +37,11 @@ class Predictions:
     megabytes: float = math.nan
 
     def with_card(self, card: Card) -> Self:
-        """Return the predictions with the verdicts that the same signals give under another card's threshold."""
-        inspections = []
-        for inspection in self.inspections:
-            if inspection.signals:
-                given = verdict(inspection.signals, card)
-                error = inspection.signals.frame_fault if given == "ERROR" else None
-                inspection = replace(inspection, verdict=given, error=error)
-            inspections.append(inspection)
+        """Return the predictions with the verdicts that the same detections give under another card."""
+        inspections = [
+            judge(each.detections, card, each.signals.frame, each.signals.frame_fault, 0) if each.signals else each
+            for each in self.inspections
+        ]
         return replace(self, card=card, inspections=inspections)
 
     @property
@@ -59,20 +57,30 @@ class Predictions:
         return float(np.max(falls, initial=0))
 
     def evidence(
-        self, examples: Sequence[Example], good_classes: Collection[str], one_class_too: bool = False
+        self,
+        examples: Sequence[Example],
+        good_classes: Collection[str],
+        one_class_too: bool = False,
+        rules: Rules | None = None,
     ) -> Evidence:
-        """Match the detections to the labels. With `one_class_too`, also as if all defects were of one class."""
-        gathered = Evidence.gather(examples, good_classes, self.card, self.inspections)
-        measured = partial(replace, robustness_drop=self.robustness_drop, latency_ms=self.latency_ms[1])
-        if not one_class_too or self.card.class_agnostic:
-            return measured(gathered)
+        """Match the detections to the labels, as `rules` read those, by default the card's own.
+
+        With `one_class_too`, they are also matched as if all defects were of one class.
+        """
+        gathered = Evidence.gather(examples, good_classes, self.card, self.inspections, rules)
+        measured = replace(gathered, robustness_drop=self.robustness_drop, latency_ms=self.latency_ms[1])
+        if not one_class_too or self.card.class_agnostic or not self.card.finds_classes:
+            return measured
         card = replace(self.card, classes=(ONE_CLASS,), good_classes=(), class_agnostic=True, voting=False)
-        defects = (inspection.detections.defects(self.card.good_classes) for inspection in self.inspections)
+        unnamed = (*self.card.good_classes, *nameless_classes(self.card))
+        defects = (inspection.detections.defects(unnamed) for inspection in self.inspections)
         merged = [
             replace(each, detections=suppress(Candidates(d.boxes, d.scores[:, None], max(p.width, p.height)), card))
             for each, d, p in zip(self.inspections, defects, examples, strict=True)
         ]
-        return measured(gathered, one_class=measured(Evidence.gather(examples, good_classes, card, merged)))
+        matches = Evidence.gather(examples, good_classes, card, merged, gathered.rules).matches
+        one_class = replace(measured, card=card, matches=matches, needs_class=np.zeros(len(examples), bool))
+        return replace(measured, one_class=one_class)
 
     def save(self, path: Path) -> None:
         found = [inspection.detections for inspection in self.inspections]
@@ -83,6 +91,7 @@ class Predictions:
             facts=np.frombuffer(json.dumps(facts).encode(), np.uint8),
             verdicts=[inspection.verdict for inspection in self.inspections],
             frame_faults=[(each.signals and each.signals.frame_fault) or "" for each in self.inspections],
+            frames=[(each.signals and each.signals.frame) or (0, 0) for each in self.inspections],
             counts=[len(each) for each in found],
             boxes=np.concatenate([each.boxes for each in found]),
             scores=np.concatenate([each.scores for each in found]),
@@ -98,9 +107,11 @@ class Predictions:
             ends = stored["counts"].cumsum()
             found = [everything[start:end] for start, end in zip(ends - stored["counts"], ends, strict=True)]
             faults = stored["frame_faults"].tolist() if "frame_faults" in stored else [""] * len(found)
+            frames = stored["frames"].tolist() if "frames" in stored else [(0, 0)] * len(found)
+            rows = zip(stored["verdicts"].tolist(), found, faults, frames, strict=True)
             inspections = [
-                Inspection(given, detections, signals=signals_of(given, detections, fault or None, card))
-                for given, detections, fault in zip(stored["verdicts"].tolist(), found, faults, strict=True)
+                as_given(given, detections, card, (width, height) if width else None, fault or None)
+                for given, detections, fault, (width, height) in rows
             ]
             predictions = cls(card, inspections=inspections, **facts)
             # Format 1 stored validation verdicts from before the threshold was chosen.
@@ -125,9 +136,29 @@ class ScoredModel:
         return replace(self, predictions=predictions, evidence=replace(self.evidence, card=card, verdict=verdicts))
 
 
-def signals_of(given: Verdict, found: Detections, frame_fault: str | None, card: Card) -> Signals | None:
-    """Restore the signals behind a verdict. An ERROR without a frame fault has none."""
-    return None if given == "ERROR" and not frame_fault else Signals(found.top_defect(card.good_classes), frame_fault)
+def score_models(
+    predicted: Sequence[Predictions],
+    examples: Sequence[Example],
+    good_classes: Collection[str],
+    rules: Rules,
+    all_examples: Sequence[Example] = (),
+) -> list[ScoredModel]:
+    """Score several models against one specification, so that they can be compared. Each keeps its own rules.
+
+    A class that counts in `all_examples` is named in the evidence even if `examples` lack it.
+    """
+    classes = boxed_classes([without_excused(example, rules, good_classes) for example in all_examples], good_classes)
+    one_class_too = any(predictions.card.class_agnostic for predictions in predicted)
+    return [
+        ScoredModel(predictions, predictions.evidence(examples, good_classes, one_class_too, rules).expecting(classes))
+        for predictions in predicted
+    ]
+
+
+def as_given(given: Verdict, found: Detections, card: Card, frame: Size | None, fault: str | None) -> Inspection:
+    """Restore an inspection from the verdict that a runtime gave. An ERROR without a frame fault has no signals."""
+    signals = None if given == "ERROR" and not fault else Signals.of(found, card, frame, fault)
+    return Inspection(given, found, fault if given == "ERROR" else None, signals, card)
 
 
 def predict_examples(inspector: Inspector, examples: Sequence[Example]) -> Predictions:

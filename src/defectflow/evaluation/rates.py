@@ -57,6 +57,11 @@ def group_shares(wrong: NDArray[np.bool_], among: NDArray[np.bool_], group: NDAr
     return errors[sizes > 0] / sizes[sizes > 0]
 
 
+def share_below(scores: NDArray[np.float64], thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the share of the scores that stay under each threshold."""
+    return np.searchsorted(np.sort(scores), thresholds) / len(scores)
+
+
 def upper_bound(share: float, count: float, confidence: float = CONFIDENCE) -> float:
     """Return Clopper and Pearson's exact bound for a share of `count` parts."""
     return 1.0 if share >= 1 else float(betaincinv(share * count + 1, count - share * count, confidence))

@@ -17,6 +17,7 @@ from defectflow.evaluation.shipped import ShippedModel
 from defectflow.runtime import Card, Inspection
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.images import Pixels, read_image
+from defectflow.runtime.rules import Rules
 
 Levels = NDArray[Any]
 """An image in floats, where 0 is black and 1 is white."""
@@ -49,7 +50,11 @@ CONDITIONS: dict[str, Callable[[Levels, np.random.Generator, float], Levels]] = 
 
 
 def predict_with_robustness(
-    models: Sequence[ShippedModel], examples: Sequence[Example], good_classes: Collection[str], thorough: bool
+    models: Sequence[ShippedModel],
+    examples: Sequence[Example],
+    good_classes: Collection[str],
+    thorough: bool,
+    rules: Rules | None = None,
 ) -> list[Predictions]:
     """Run each model on the images, and on a disturbed sample of them, or on all disturbed if `thorough`.
 
@@ -70,7 +75,7 @@ def predict_with_robustness(
         found = {"clean": [predictions.inspections[row] for row in rows]}
         found |= {name: [image[index][number] for image in results] for index, name in enumerate(CONDITIONS)}
         robustness = {
-            name: Metrics(Evidence.gather(sample, good_classes, model.card, inspections)).headlines()
+            name: Metrics(Evidence.gather(sample, good_classes, model.card, inspections, rules)).headlines()
             for name, inspections in found.items()
         }
         predicted.append(replace(predictions, robustness=robustness, sample=len(sample)))

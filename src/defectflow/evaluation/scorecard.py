@@ -41,7 +41,7 @@ class Scorecard:
     def minus(self, other: Self) -> dict[str, FigureDifference]:
         """Return how each figure differs from that of another model on the same images."""
         changes: dict[str, Estimate | RateChange] = {}
-        changes |= {key: estimate - other.precisions[key] for key, estimate in self.precisions.items()}
+        changes |= {key: own - other.precisions[key] for key, own in self.precisions.items() if key in other.precisions}
         changes |= {key: RateChange(shares - other.rates[key]) for key, shares in self.rates.items()}
         side = (1 + CONFIDENCE) / 2
         return {key: FigureDifference(each.value, each.lower(side), each.upper(side)) for key, each in changes.items()}

@@ -3,33 +3,57 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from defectflow.data.examples import Example
 from defectflow.data.formats.entry import fold
+from defectflow.data.renaming import Renaming
+from defectflow.evaluation.evidence import nameless_classes
 from defectflow.evaluation.latency import latency
-from defectflow.evaluation.predictions import Predictions, signals_of
+from defectflow.evaluation.predictions import Predictions, as_given
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.batch import inspect_each
-from defectflow.runtime.card import NETWORK_FILE
-from defectflow.runtime.detections import MIN_SCORE
+from defectflow.runtime.detections import MIN_SCORE, Candidates, suppress
 from defectflow.runtime.images import ImageSource
 from defectflow.runtime.loader import load_runtime
 
 
 class ShippedModel:
-    """A model folder, run by its own code. Its classes take the spelling of the `names` that they match."""
+    """A model folder, run by its own code unless another `runtime` is given.
 
-    def __init__(self, folder: Path, names: Collection[str]) -> None:
+    Its classes go through `renaming`, and take the spelling of the `names` that they match. One that is ignored today
+    is no defect in its detections, though its verdicts stay as they are.
+    """
+
+    def __init__(
+        self, folder: Path, names: Collection[str], renaming: Renaming | None = None, runtime: ModuleType | None = None
+    ) -> None:
         self._folder = folder
-        self._runtime = load_runtime(folder)
+        self._runtime = runtime or load_runtime(folder)
         self._inspector = self._runtime.Inspector.load(folder, threads=1)
         card = Card.load(folder)
+        known = (*card.classes, *card.good_classes)
+        keeps_name = known if card.class_agnostic else nameless_classes(card)
+        renamed = {name: renaming.of_model(name) if renaming and name not in keeps_name else name for name in known}
         spelling = {fold(name): name for name in names}
-        self._names = {name: spelling.get(fold(name), name) for name in (*card.classes, *card.good_classes)}
-        self.card = replace(card, classes=self._respelt(card.classes), good_classes=self._respelt(card.good_classes))
+        self._names = {name: spelling.get(fold(new), new) for name, new in renamed.items() if new}
+        self._names |= {name: name for name in keeps_name}
+        ignored = [name for name, new in renamed.items() if new is None]
+        self.card = replace(
+            card,
+            classes=tuple(dict.fromkeys(self._respelt(card.classes))),
+            good_classes=tuple(dict.fromkeys(self._respelt([*card.good_classes, *ignored]))),
+            rules=replace(
+                card.rules,
+                min_size=self._by_new_name(card.rules.min_size),
+                thresholds=self._by_new_name(card.rules.thresholds),
+                required=self._respelt(card.rules.required),
+            ),
+        )
+        self._merges = len(self.card.classes) < len(card.classes)
 
     def predict(self, examples: Sequence[Example]) -> Predictions:
         """Inspect each image as it is."""
@@ -40,18 +64,28 @@ class ShippedModel:
         """Inspect each image, and measure the model's size and its latency on all cores."""
         predictions = self.predict(examples)
         timing = latency(self._runtime.Inspector.load(self._folder), examples)
-        return replace(predictions, latency_ms=timing, megabytes=(self._folder / NETWORK_FILE).stat().st_size / 1e6)
-
-    def _respelt(self, names: Sequence[str]) -> tuple[str, ...]:
-        return tuple(self._names[name] for name in names)
+        size = sum(network.stat().st_size for network in self._folder.glob("*.onnx"))
+        return replace(predictions, latency_ms=timing, megabytes=size / 1e6)
 
     def inspect(self, image: ImageSource) -> Inspection:
         """Return its answer in today's types, with detections down to the lowest score. The verdict stays as it is."""
         answer: Any = self._inspector.inspect(image, channels="rgb", min_score=MIN_SCORE)
         classes = np.array(self._respelt(answer.detections.classes.tolist()), str)
         found = Detections(answer.detections.boxes, answer.detections.scores, classes)
-        own_signals = getattr(answer, "signals", None)  # the runtime of format 1 has none
-        frame_fault = own_signals.frame_fault if own_signals else None
-        return Inspection(
-            answer.verdict, found, answer.error, signals_of(answer.verdict, found, frame_fault, self.card)
-        )
+        signals = getattr(answer, "signals", None)  # the runtime of format 1 has none
+        frame = getattr(signals, "frame", None)
+        fault = getattr(signals, "frame_fault", None)
+        restored = as_given(answer.verdict, self._merged(found) if self._merges else found, self.card, frame, fault)
+        return replace(restored, error=answer.error)
+
+    def _merged(self, found: Detections) -> Detections:
+        """One defect may have been found under two names that are one class now."""
+        scores = found.scores[:, None] * (found.classes[:, None] == self.card.classes)
+        extent = float(found.boxes.max(initial=1))
+        return suppress(Candidates(found.boxes, scores, extent), replace(self.card, nms="hard", voting=False))
+
+    def _respelt(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self._names.get(name, name) for name in names)
+
+    def _by_new_name(self, values: dict[str, float]) -> dict[str, float]:
+        return dict(zip(self._respelt(list(values)), values.values(), strict=True))

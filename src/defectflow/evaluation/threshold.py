@@ -1,125 +1,148 @@
-"""Choosing the score at which a part becomes NG."""
+"""Choosing, on validation, the scores at which a part becomes REVIEW and NG."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from defectflow.config.gate import GateParams
 from defectflow.data.examples import Example
 from defectflow.evaluation.evidence import FAINT, Evidence
-from defectflow.evaluation.gate.limits import MIN_CLASS_GROUPS, miss_cap
+from defectflow.evaluation.gate.limits import MIN_CLASS_GROUPS
+from defectflow.evaluation.held_out import allowed_rank, overkill_rank, score_at_rank
 from defectflow.evaluation.predictions import Predictions, ScoredModel
-from defectflow.evaluation.rates import upper_bound
+from defectflow.evaluation.rates import share_below
+from defectflow.evaluation.review import Band, choose_band
+from defectflow.evaluation.trade_off import cheapest_score, cheapest_threshold
+from defectflow.runtime import Card
+from defectflow.runtime.card import ANOMALY
 from defectflow.runtime.detections import MIN_SCORE
+from defectflow.runtime.verdict import unexcused
 
-_ROOM = 1.0  # standard errors between a validation rate and its cap
-
-
-class _Threshold(NamedTuple):
-    score: float
-    note: str
+_BOX_ALLOWANCES = (0.0, 0.1, 0.25, 0.5)  # of equally good ones, the least is taken
 
 
-@dataclass(frozen=True)
-class _Cap:
-    """A capped rate on validation, at each threshold that is tried."""
+def fit_threshold(
+    predictions: Predictions, examples: Sequence[Example], params: GateParams, test_groups: int | None = None
+) -> ScoredModel:
+    """Score predictions on validation examples, at the thresholds that they earn there. The card gets them.
 
-    rates: NDArray[np.float64]
-    groups: int
-    limit: float
-
-    def room(self, on_bound: bool = False) -> NDArray[np.float64]:
-        """How far each rate is under the cap, in standard errors of its difference from a test of the same size."""
-        if self.limit >= 1:
-            return np.full(len(self.rates), np.inf)
-        rates = np.array([upper_bound(rate, self.groups) for rate in self.rates]) if on_bound else self.rates
-        if self.limit == 0:
-            return np.where(rates > 0, -np.inf, np.inf)
-        return np.asarray((self.limit - rates + 1e-9) / math.sqrt(2 * self.limit * (1 - self.limit) / self.groups))
-
-
-def fit_threshold(predictions: Predictions, examples: Sequence[Example], params: GateParams) -> ScoredModel:
-    """Score predictions on validation examples, at the threshold that they earn there. The card gets it."""
-    card = predictions.card
-    scored = ScoredModel(predictions, predictions.evidence(examples, card.good_classes))
-    never_ng = scored.with_card(replace(card, threshold=math.inf))  # so that every refused frame shows as ERROR
-    threshold = _choose(never_ng.evidence, params)
-    return scored.with_card(replace(card, threshold=threshold.score, threshold_note=threshold.note))
+    The card's rules read the labels. `test_groups` is the number of good parts in the test, if it is not as here.
+    """
+    card = replace(predictions.card, anomaly_threshold=None, review_from=None, box_allowance=0.0)
+    if card.rules.required:
+        card = replace(card, required_score=_required_score(predictions, examples, params))
+    fitted = (
+        _fitted(predictions, replace(card, box_allowance=allowance), examples, params, test_groups)
+        for allowance in (_BOX_ALLOWANCES if card.rules.can_excuse and card.finds_classes else (0.0,))
+    )
+    return min(fitted, key=lambda scored: round(_cost(scored.evidence, params), 9))
 
 
-def _choose(evidence: Evidence, params: GateParams) -> _Threshold:
-    """Choose from validation evidence, in which at least one image is defective."""
+def _fitted(
+    predictions: Predictions, card: Card, examples: Sequence[Example], params: GateParams, test_groups: int | None
+) -> ScoredModel:
+    """Choose the threshold, then the band for review, then the threshold of a network beside the detector."""
+
+    def scored_with(card: Card) -> ScoredModel:
+        judged = predictions.with_card(card)
+        return ScoredModel(judged, judged.evidence(examples, card.good_classes))
+
+    # Nothing is NG by a score yet, so that every refused frame shows as ERROR.
+    silent = scored_with(replace(card, threshold=math.inf, anomaly_threshold=math.inf if card.anomaly_size else None))
+    evidence = silent.evidence
+    if card.kind == "good-parts" or not evidence.defective.any():
+        card = _from_good_parts(card, evidence, params, test_groups)
+    else:
+        card = _from_both(card, _detectors_part(evidence), params)
+    if card.anomaly_size:
+        card = _with_anomaly_threshold(card, silent, params, test_groups)
+    if card.rules.review_share and card.review_from is None:
+        card = _noted(card, "The validation split leaves no room for a review within rules.review_share.")
+    if card.box_allowance:
+        card = _noted(card, f"Its boxes come out small, so they grow by {card.box_allowance:.0%} before rules apply.")
+    return scored_with(card) if card.own_thresholds else silent.with_card(card)
+
+
+def _cost(evidence: Evidence, params: GateParams) -> float:
     defective = evidence.defective
-    stopping = stopping_scores(evidence)
-    if defective.all():
-        return _without_good_parts(evidence, stopping, params)
-    scores = np.concatenate([[0, FAINT, 1], stopping, *evidence.touch_score.values()])
-    edges = np.unique(scores[~np.isnan(scores)].clip(MIN_SCORE, 1))
+    escapes = evidence.escaped.sum() / max(defective.sum(), 1)
+    return float(params.escape_cost * escapes + evidence.overkilled.sum() / max((~defective).sum(), 1))
+
+
+def _noted(card: Card, sentence: str) -> Card:
+    return replace(card, threshold_note=f"{card.threshold_note} {sentence}")
+
+
+def _detectors_part(evidence: Evidence) -> Evidence:
+    """Beside another network, a detector answers only for the defects with boxes, if there are any."""
+    boxed = np.any([np.zeros(len(evidence), bool), *(~np.isnan(each) for each in evidence.touch_score.values())], 0)
+    if evidence.card.anomaly_size and boxed.any():
+        return evidence.select(np.flatnonzero(boxed | ~evidence.defective))
+    return evidence
+
+
+def _from_both(card: Card, evidence: Evidence, params: GateParams) -> Card:
+    threshold = cheapest_threshold(evidence, params)
+    card = replace(card, threshold=threshold.score, threshold_note=threshold.note)
+    band = choose_band(evidence, threshold.score, params) if card.rules.review_share else None
+    return _with_band(card, band) if band else card
+
+
+def _with_band(card: Card, band: Band) -> Card:
+    return _noted(replace(card, threshold=band.high, review_from=band.low), f"From {band.low:.3f}, a part is REVIEW.")
+
+
+def _from_good_parts(card: Card, evidence: Evidence, params: GateParams, test_groups: int | None) -> Card:
+    """Go as low as the overkill cap allows, since nothing shows how low a defect may score."""
+    good = evidence.select(np.flatnonzero(~evidence.defective))
+    if not len(good):
+        return _from_both(card, evidence, params)
+    groups = len(np.unique(good.group))
+    cap = _overkill_budget(params)
+    rank = overkill_rank(groups, test_groups or groups, cap)
+    threshold = score_at_rank(good.stopping_scores, good.group, rank)
+    note = f"It was set on {groups} held-out good parts, so that nine tests in ten have an overkill within {cap:.1%}."
+    card = replace(card, threshold=threshold, threshold_note=note)
+    # Half of the review is left for the defective parts, whose scores are not known.
+    reviews = allowed_rank(groups, test_groups or groups, card.rules.review_share / 2)
+    low = score_at_rank(good.stopping_scores, good.group, rank + reviews)
+    return _with_band(card, Band(low, threshold)) if card.rules.review_share and low < threshold else card
+
+
+def _with_anomaly_threshold(card: Card, silent: ScoredModel, params: GateParams, test_groups: int | None) -> Card:
+    """Give the network beside the detector what the detector leaves of the one overkill budget."""
+    evidence = silent.evidence
+    good = np.flatnonzero(~evidence.defective)
+    if not len(good):
+        return replace(card, anomaly_threshold=card.threshold)
+    inspections = [silent.predictions.inspections[row] for row in good]
+    scores = [unexcused(each.detections, card, each.signals and each.signals.frame) for each in inspections]
+    stopped = evidence.stopping_scores[good] >= card.threshold
+    unusual = np.where(stopped, np.inf, [each.top_score(ANOMALY) for each in scores])
+    groups = evidence.groups(~evidence.defective)
+    rank = overkill_rank(groups, test_groups or groups, _overkill_budget(params))
+    card = replace(card, anomaly_threshold=score_at_rank(unusual, evidence.group[good], rank))
+    return _noted(card, f"An anomaly is NG from {card.threshold_of(ANOMALY):.3f}; the two share the overkill cap.")
+
+
+def _overkill_budget(params: GateParams) -> float:
+    """A waived cap is no reason to stop every part, and a high one must not break the floor on accuracy."""
+    cap = params.max_overkill_rate if params.max_overkill_rate < 1 else GateParams().max_overkill_rate
+    return min(cap, 1 - params.min_accuracy)
+
+
+def _required_score(predictions: Predictions, examples: Sequence[Example], params: GateParams) -> float:
+    """Return the score that best tells the images with a required class from those without."""
+    required = predictions.card.rules.required
+    scores = np.array([each.detections.top_score(name) for each in predictions.inspections for name in required])
+    present = np.array([name in example.classes for example in examples for name in required])
+    # Only images without the class can show that a faint detection of it is no accident.
+    lowest = MIN_SCORE if (~present).sum() >= MIN_CLASS_GROUPS else FAINT
+    edges = np.unique(np.concatenate([[0, 1], scores]).clip(lowest, 1))
     tried = (edges[:-1] + edges[1:]) / 2
-    escapes = _Cap(share_below(stopping[defective], tried), evidence.groups(defective), params.max_escape_rate)
-    overkill = _Cap(1 - share_below(stopping[~defective], tried), evidence.groups(~defective), params.max_overkill_rate)
-    room = np.minimum(escapes.room(params.cap_bounds), overkill.room(params.cap_bounds))
-    costs = params.escape_cost * escapes.rates + overkill.rates
-    allowed = _roomy(room, np.ones(len(tried), bool))
-    trusted = edges[1:] > min(_cheapest(costs, allowed, edges), FAINT)
-    for misses in _miss_caps(evidence, tried, params):
-        if (misses.room()[allowed] < _ROOM).any():
-            allowed = _roomy(np.where(trusted, misses.room(), -np.inf), allowed)
-    among = "among the thresholds that meet the caps there" if room.max() >= 0 else "where none meets both caps"
-    return _Threshold(
-        _cheapest(costs, allowed, edges),
-        f"It minimises {params.escape_cost:g} × escape rate + overkill rate on {defective.sum()} defective "
-        f"and {(~defective).sum()} good validation parts, {among}.",
-    )
-
-
-def stopping_scores(evidence: Evidence) -> NDArray[np.float64]:
-    """Return the highest threshold at which each image is not OK. For an ERROR, there is no highest."""
-    return np.where(evidence.called("ERROR"), np.inf, evidence.top_score)
-
-
-def share_below(scores: NDArray[np.float64], thresholds: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the share of the scores that stay under each threshold."""
-    return np.searchsorted(np.sort(scores), thresholds) / len(scores)
-
-
-def _roomy(room: NDArray[np.float64], allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Those allowed thresholds that have room under a cap, or else the most room. All of them if none meets it."""
-    best = room[allowed].max()
-    return allowed & (room >= min(best, _ROOM)) if best >= 0 else allowed
-
-
-def _miss_caps(evidence: Evidence, tried: NDArray[np.float64], params: GateParams) -> list[_Cap]:
-    caps = []
-    for name, scores in evidence.touch_score.items():
-        present = ~np.isnan(scores)
-        if evidence.groups(present) >= MIN_CLASS_GROUPS:
-            caps.append(_Cap(share_below(scores[present], tried), evidence.groups(present), miss_cap(params, name)))
-    return caps
-
-
-def _cheapest(costs: NDArray[np.float64], allowed: NDArray[np.bool_], edges: NDArray[np.float64]) -> float:
-    """The middle of the widest run of allowed gaps between the edges that have the least cost."""
-    chosen = allowed & np.isclose(costs, costs[allowed].min(), rtol=0, atol=1e-12)
-    ends = edges[np.flatnonzero(np.diff(chosen, prepend=False, append=False))].reshape(-1, 2)
-    return float(ends[np.diff(ends).argmax()].mean())
-
-
-def _without_good_parts(evidence: Evidence, stopping: NDArray[np.float64], params: GateParams) -> _Threshold:
-    share = params.max_escape_rate / 4
-    highest = float(np.sort(stopping)[math.floor(share * len(stopping) + 1e-9)].clip(MIN_SCORE, 1))
-    tried = np.linspace(highest, min(highest, FAINT), 100)
-    allowed = np.ones(len(tried), bool)
-    for misses in _miss_caps(evidence, tried, params):
-        allowed = _roomy(misses.room(), allowed)
-    score = float(tried[allowed].max())
-    lowered = ", lowered so that each class meets gate.max_miss_rate" if score < highest else ""
-    return _Threshold(
-        score,
-        f"The highest score at which at most {share:.1%} of the defective validation parts escape{lowered}. "
-        "There was no good validation part, so false alarms were never measured when it was chosen.",
-    )
+    costs = share_below(scores[present], tried) if present.any() else np.zeros(len(tried))
+    if not present.all():
+        costs = costs + params.escape_cost * (1 - share_below(scores[~present], tried))
+    return cheapest_score(costs, np.ones(len(tried), bool), edges)

@@ -16,6 +16,7 @@ from defectflow.export.graph import to_onnx
 from defectflow.export.quantise import compare_precisions, quantised
 from defectflow.runtime import Card, Inspector
 from defectflow.runtime.inspector import Network, onnx_network
+from defectflow.runtime.rules import Rules
 from defectflow.training.plan import TrainingData
 
 
@@ -30,8 +31,12 @@ def timed(scored: ScoredModel, network: Network, validation: Sequence[Example], 
     return replace(scored, predictions=replace(scored.predictions, latency_ms=latency_ms, megabytes=size / 1e6))
 
 
-def best_graph(network: torch.nn.Module, training_data: TrainingData, params: GateParams) -> tuple[bytes, ScoredModel]:
+def best_graph(
+    network: torch.nn.Module, training_data: TrainingData, params: GateParams, rules: Rules | None = None
+) -> tuple[bytes, ScoredModel]:
     """Return the file to ship, and its scores on the validation split. Their card has a frame check."""
+    plan = replace(training_data.plan, card=replace(training_data.plan.card, rules=rules or Rules()))
+    training_data = replace(training_data, plan=plan)
     graph, scored = _in_best_precision(network, training_data, params)
     inspector = Inspector(scored.card, onnx_network(graph, threads=1))
     check = fit_frame_check(inspector, training_data.training, training_data.validation)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.precision import curve
-from defectflow.evaluation.threshold import share_below, stopping_scores
+from defectflow.evaluation.rates import share_below
 from defectflow.training.epochs import Epoch
 
 # Text stays text: the browser draws any script, and a $ in a class name starts no formula.
@@ -120,7 +120,7 @@ def _trade_off(own: Evidence) -> Axes:
     axes = _axes("Escapes against overkill", "Score threshold", "Share of test parts, %")
     thresholds = np.linspace(0.001, 1, 200)
     defective = own.defective
-    stopping = stopping_scores(own)
+    stopping = own.stopping_scores
     if defective.any():
         _line(axes, thresholds, 100 * share_below(stopping[defective], thresholds), "Escapes", color="C3")
     if not defective.all():

@@ -42,3 +42,7 @@ class TestFigures:
     images: int
     ap50: dict[str, float] = field(default_factory=dict)
     miss_rate: dict[str, float | None] = field(default_factory=dict)
+    auroc: float | None = None
+    """By image: the chance that a defective part scores higher than a good one."""
+    review_rate: float | None = None
+    """The share of parts with the verdict REVIEW. None unless a review is asked for."""

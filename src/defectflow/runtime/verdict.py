@@ -35,7 +35,8 @@ class Signals:
         fitted = defects.top_defect(own)
         ratios = [defects.top_score(name) / threshold for name, threshold in own.items()]
         missing = tuple(name for name in card.rules.required if found.top_score(name) < card.threshold_of(name))
-        return cls(fitted, fault or card.rules.size_fault(frame), max(ratios, default=0.0), missing, frame)
+        size_fault = card.rules.size_fault(frame) if card.rules.can_excuse else None
+        return cls(fitted, fault or size_fault, max(ratios, default=0.0), missing, frame)
 
 
 def verdict(signals: Signals, card: Card) -> Verdict:

@@ -25,7 +25,7 @@ from defectflow.stores.tracking import PARENT, VALIDATED, VALIDATION_FOLDER, Run
 MAX_RUNS = 12
 _LATEST = 4
 _MIN_ID = 6
-_SETTINGS = ("train.", "data.", "plan.input_size", "gate.escape_cost", "code")
+_SETTINGS = ("train.", "data.", "rules.", "plan.input_size", "gate.escape_cost", "code")
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,9 @@ def _evidence(run: _StoredRun, reference: _StoredRun, shared: list[str], one_cla
     inspections = dict(zip(run.examples, run.predictions.inspections, strict=True))
     predictions = replace(run.predictions, inspections=[inspections[digest] for digest in shared])
     examples = [reference.examples[digest] for digest in shared]
-    evidence = predictions.evidence(examples, reference.labels.good_classes, one_class)
+    evidence = predictions.evidence(
+        examples, reference.labels.good_classes, one_class, reference.predictions.card.rules
+    )
     return evidence.one_class or evidence
 
 
@@ -148,7 +150,11 @@ def _notes(runs: list[_StoredRun], reference: _StoredRun, shared: list[str]) -> 
     if most > len(shared):
         notes.append(f"They share only {len(shared)} of up to {most} validation images.")
     cards = [run.predictions.card for run in runs]
-    if len({card.class_agnostic for card in cards}) > 1:
+    if any(card.rules != reference.predictions.card.rules for card in cards):
+        notes.append(f"Their rules differ. Each keeps its own, and is held to those of {reference.listing.name}.")
+    if len({card.finds_classes for card in cards}) > 1:
+        notes.append("Not all of them were taught boxes, so only their verdicts can be compared.")
+    elif len({card.class_agnostic for card in cards}) > 1:
         notes.append("Not all of them name classes, so all are scored as if there were one class of defect.")
     elif len({card.classes for card in cards}) > 1:
         notes.append("They learned different classes. A class that a run never learned has an AP of 0 there.")

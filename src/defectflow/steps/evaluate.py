@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from defectflow.data.examples import Example
-from defectflow.evaluation.predictions import Predictions, ScoredModel
+from defectflow.data.renaming import Renaming
+from defectflow.evaluation.predictions import Predictions, ScoredModel, score_models
 from defectflow.evaluation.robustness import predict_with_robustness
 from defectflow.evaluation.shipped import ShippedModel
+from defectflow.evaluation.specification import is_rejectable
 from defectflow.files import write_atomically
 from defectflow.results import from_json, to_json
 from defectflow.runtime import Card
@@ -61,6 +63,7 @@ def evaluate(job: Job, model: Path) -> Evaluation:
 def _rivals(job: Job, registry: Registry) -> tuple[_Rivals, list[Example]]:
     """The versions that can be compared with, and the test images that none of them has seen."""
     dataset = job.dataset
+    rules = job.rules
     champion = registry.champion()
     test = dataset.split("test")
     examples = test
@@ -68,7 +71,7 @@ def _rivals(job: Job, registry: Registry) -> tuple[_Rivals, list[Example]]:
     for version in [] if champion is None else [champion, *registry.ahead_of(champion)]:
         unseen = {example.file for example in unseen_by(job, dataset, version)}
         remaining = [example for example in examples if example.file in unseen]
-        if not any(example.defect_classes(dataset.good_classes) for example in remaining):
+        if not any(is_rejectable(example, rules, dataset.good_classes) for example in remaining):
             break
         scored.append(version)
         examples = remaining
@@ -88,8 +91,8 @@ def _predict(
         for version in versions:
             folder = Path(scratch, str(version))
             pull(registry, folder, version)
-            models.append(ShippedModel(folder, names))
-        measured = predict_with_robustness(models[:2], examples, job.dataset.good_classes, thorough)
+            models.append(ShippedModel(folder, names, Renaming(job.project.params.data.classes)))
+        measured = predict_with_robustness(models[:2], examples, job.dataset.good_classes, thorough, job.rules)
         return measured + [model.predict(examples) for model in models[2:]]
 
 
@@ -97,13 +100,8 @@ def _scored(job: Job, rivals: _Rivals, predicted: Sequence[Predictions]) -> Eval
     dataset = job.dataset
     by_file = {example.file: example for example in dataset.examples}
     examples = [by_file[file] for file in predicted[0].files]
-    used = (example for example in dataset.examples if example.split)
-    classes = {name for example in used for name in example.defect_classes(dataset.good_classes)}
-    one_class_too = any(predictions.card.class_agnostic for predictions in predicted)
-    candidate, *others = (
-        ScoredModel(predictions, predictions.evidence(examples, dataset.good_classes, one_class_too).expecting(classes))
-        for predictions in predicted
-    )
+    used = [example for example in dataset.examples if example.split]
+    candidate, *others = score_models(predicted, examples, dataset.good_classes, job.rules, used)
     earlier = dict(zip(rivals.scored[1:], others[1:], strict=True))
     return Evaluation(examples, candidate, rivals.champion, others[0] if others else None, earlier)
 

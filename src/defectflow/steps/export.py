@@ -61,7 +61,7 @@ def export(job: Job, trained: TrainedModel) -> ExportedModel:
             "run_id": run.id,
         }
         network = trained.network()
-        graph, scored = best_graph(network, training_data, job.project.params.gate)
+        graph, scored = best_graph(network, training_data, job.project.params.gate, job.rules)
         log_validation(run, scored, training_data, job.folder)
         _log_weights(run, network, training_data.plan, job.folder)
         write_model(graph, replace(scored.card, lineage=lineage), job.model)

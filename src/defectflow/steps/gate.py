@@ -1,6 +1,5 @@
 """The step that decides on the candidate."""
 
-import math
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,14 +38,12 @@ def gate(job: Job, evaluation: Evaluation) -> GateResult:
     decision = decide(candidate.evidence, champion.evidence if champion else None, job.project.params.gate, history)
 
     metrics = Metrics(candidate.evidence)
-    headlines = metrics.headlines()
-    misses = {name: rate.value if rate else None for name, rate in metrics.misses.items()}
-    numbers = {key: None if value is None or math.isnan(value) else value for key, value in headlines.items()}
-    figures = TestFigures(**numbers, images=len(candidate.evidence), ap50=metrics.ap(), miss_rate=misses)
+    figures = metrics.figures()
+    scalars = metrics.headlines() | {"auroc": figures.auroc, "review_rate": figures.review_rate}
     run.log_metrics(
-        {f"test_{key}": value for key, value in headlines.items()}
+        {f"test_{key}": value for key, value in scalars.items()}
         | {f"test_ap50_{name}": value for name, value in figures.ap50.items()}
-        | {f"test_miss_rate_{name}": value for name, value in misses.items()}
+        | {f"test_miss_rate_{name}": value for name, value in figures.miss_rate.items()}
         | {"threshold": candidate.card.threshold, "latency_ms_p95": candidate.evidence.latency_ms}
     )
     run.log_tags({"outcome": decision.outcome})

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from defectflow.config.loading import flatten
 from defectflow.data.dataset import Dataset
+from defectflow.evaluation.rule_settings import rules_for
 from defectflow.files import remove, write_atomically
 from defectflow.project import Project, code_version
+from defectflow.runtime.rules import Rules
 from defectflow.stores.tracking import PARENT, Run
 
 progress = logging.getLogger("defectflow.progress")
@@ -51,6 +53,11 @@ class Job:
         path = self.folder / "dataset.json"
         status = path.stat()
         return _parsed(path, self.frozen, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+    @property
+    def rules(self) -> Rules:
+        """The plant's specification, as it applies to the dataset."""
+        return rules_for(self.project.params, self.dataset)
 
     def run(self) -> Run:
         """Return the job's own MLflow run. It stays the same, so that no step finds another's files missing."""

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +12,9 @@ from defectflow.data.examples import ONE_CLASS
 from defectflow.evaluation.bootstrap import Estimate, estimate_map
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate.limits import clear_failures
+from defectflow.evaluation.gate.strictness import no_looser, same_networks
 from defectflow.evaluation.metrics import Metrics
-from defectflow.evaluation.paired import RateChange, sign_test
+from defectflow.evaluation.paired import RateChange, cost_changes, escape_change, overkill_change, sign_test
 from defectflow.evaluation.rates import CONFIDENCE
 from defectflow.results.gate import Check
 
@@ -27,7 +27,8 @@ class Comparison:
     """The differences between a candidate and a champion.
 
     Verdicts are compared on every part. AP is compared on the common ground: the classes that the champion knows,
-    without the parts whose only defects are new, since those would flatter the candidate.
+    without the parts whose only defects are new, since those would flatter the candidate. If either model or the test
+    has no boxes, the overkill rate stands in for AP.
     """
 
     def __init__(self, candidate: Evidence, champion: Evidence, params: GateParams, confidence: float) -> None:
@@ -35,8 +36,11 @@ class Comparison:
         self.confidence = confidence
         self.candidate = candidate.one_class or candidate
         self.champion = champion.one_class or champion
-        self.common = _common_ground(self.candidate, self.champion, _known_classes(champion))
-        self.escapes = _escape_change(self.candidate, self.champion)
+        self.on_verdicts = not (Metrics(candidate).labelled and Metrics(champion).labelled)
+        self.common = (self.candidate, self.champion)
+        if not self.on_verdicts:
+            self.common = _common_ground(self.candidate, self.champion, _known_classes(champion))
+        self.escapes = escape_change(self.candidate, self.champion)
 
     def on(self, images: NDArray[np.intp]) -> "Comparison":
         """Return the comparison on these images alone."""
@@ -45,35 +49,29 @@ class Comparison:
     @cached_property
     def same_network(self) -> bool:
         """Whether the two give the same detections on any image, and differ only in what they make of them."""
-        own = self.candidate.card
-        other = replace(self.champion.card, threshold=own.threshold, frame_check=own.frame_check)
-        same_card = bool(own.sha256) and own.fingerprint == other.fingerprint
+        same_card = same_networks(self.candidate.card, self.champion.card)
         # Each runs its own copy of the runtime, so equal cards are not enough.
-        return same_card and np.array_equal(self.candidate.top_score, self.champion.top_score) and not self.gain.value
+        return same_card and np.array_equal(self.candidate.raw_score, self.champion.raw_score) and not self.map_change
 
     @property
     def has_common_ground(self) -> bool:
-        return estimate_map(self.common[0]) is not None
+        return bool(self.candidate.defective.any()) if self.on_verdicts else estimate_map(self.common[0]) is not None
 
     @cached_property
     def gain(self) -> Estimate:
-        """The candidate's mAP50 less the champion's. There must be common ground."""
+        """The candidate's mAP50 less the champion's. There must be common ground, with boxes."""
         own, other = map(estimate_map, self.common)
         assert own and other
         return own - other
 
+    @property
+    def map_change(self) -> float:
+        """The value of `gain`, or 0 if only verdicts are compared."""
+        return 0.0 if self.on_verdicts else self.gain.value
+
     @cached_property
     def _cost_changes(self) -> NDArray[np.float64]:
-        """Each group's share of the rise in verdict cost."""
-        own = self.candidate
-        changes = np.zeros(own.group.max() + 1)
-        overkill = RateChange.between(own.overkilled, self.champion.overkilled, ~own.defective, own.group)
-        for rate, among, weight in (
-            (self.escapes, own.defective, self.params.escape_cost),
-            (overkill, ~own.defective, 1),
-        ):
-            changes[np.unique(own.group[among])] += weight * rate.changes / max(len(rate.changes), 1)
-        return changes
+        return cost_changes(self.candidate, self.champion, self.params.escape_cost)
 
     def losses(self) -> list[str]:
         """Name what the candidate is significantly worse in, with Bonferroni's correction across the claims."""
@@ -84,16 +82,16 @@ class Comparison:
 
     def reasons_to_replace(self) -> list[str]:
         """Say why the candidate may take the champion's place. Empty if nothing shows that it may."""
-        if self._proves_map(self.confidence) and self._proves_escapes(self.confidence):
+        if self._proves_quality(self.confidence) and self._proves_escapes(self.confidence):
             if self.same_network:
                 return [check.message for check in self.checks()]
             return ["It is shown to be as good as the champion, within the margin."]
         if not all(_no_more_escapes(*pair) for pair in ((self.candidate, self.champion), self.common)):
             return []
-        if sign_test(-self._cost_changes) <= 1 - self.confidence and self.gain.value >= -self.params.margin:
+        if sign_test(-self._cost_changes) <= 1 - self.confidence and self.map_change >= -self.params.margin:
             return [
                 f"Its verdict cost is shown to be lower than the champion's, by {-self._cost_changes.sum():.3f}, "
-                "with no more escapes and an mAP50 within the margin."
+                f"with no more escapes{'' if self.on_verdicts else ' and an mAP50 within the margin'}."
             ]
         if self.champions_failures:
             opening = "It lets no more parts escape than the champion, which clearly fails on the same images:"
@@ -107,61 +105,86 @@ class Comparison:
 
     def shows_more_escapes(self) -> bool:
         """Whether escapes rise by more than the margin at plain 95%, on all parts or on the champion's classes."""
-        changes = (self.escapes, _escape_change(*self.common))
+        changes = (self.escapes, escape_change(*self.common))
         return any(change.lower(CONFIDENCE) > self.params.margin for change in changes)
 
     def shows_a_gain(self) -> bool:
         """Whether the candidate seems better at plain 95%, in mAP50 or in verdict cost."""
-        return self.gain.lower(CONFIDENCE) > 0 or sign_test(-self._cost_changes) <= 1 - CONFIDENCE
+        in_map = not self.on_verdicts and self.gain.lower(CONFIDENCE) > 0
+        return in_map or sign_test(-self._cost_changes) <= 1 - CONFIDENCE
 
     def checks(self) -> list[Check]:
         """Give the two bounds that must lie within the margin."""
+        return [self._overkill_check() if self.on_verdicts else self._map_check(), self._escape_check()]
+
+    def _map_check(self) -> Check:
         margin = self.params.margin
-        sure = _percent(self.confidence)
-        lowest = self.gain.lower(self.confidence)
-        highest = self.escapes.upper(self.confidence)
-        as_good = (
-            f"mAP50 differs from the champion's by {self.gain.value:+.3f} (at least {lowest:+.3f}, with {sure} "
-            f"confidence); gate.margin allows a bound above {-margin:+.3f}."
+        lowest = 0 if self.same_network else self.gain.lower(self.confidence)
+        message = self._sameness or (
+            f"mAP50 differs from the champion's by {self.gain.value:+.3f} (at least {lowest:+.3f}, with "
+            f"{_percent(self.confidence)} confidence); gate.margin allows a bound above {-margin:+.3f}."
         )
-        as_safe = (
+        proven = self._proves_quality(self.confidence)
+        return Check(
+            "map50_difference", "mAP50 against the champion", proven, message, self.gain.value, -margin, lowest
+        )
+
+    def _overkill_check(self) -> Check:
+        change = overkill_change(self.candidate, self.champion)
+        counts = (
+            f"It stops {self.candidate.overkilled.sum()} good images and the champion {self.champion.overkilled.sum()}"
+        )
+        return Check(
+            "overkill_difference",
+            "Overkill against the champion",
+            self._proves_quality(self.confidence),
+            self._sameness or f"{counts}: {self._in_words(change)}",
+            change.value,
+            self.params.margin,
+            change.upper(self.confidence),
+        )
+
+    def _escape_check(self) -> Check:
+        highest = self.escapes.upper(self.confidence)
+        message = (
             f"It lets {self.candidate.escaped.sum()} defective images escape and the champion "
-            f"{self.champion.escaped.sum()}: over {len(self.escapes.changes)} distinct parts, a change of "
-            f"{self.escapes.value:+.1%} (at most {highest:+.1%}, with {sure} confidence); "
-            f"gate.margin allows a bound of {margin:+.1%}."
+            f"{self.champion.escaped.sum()}: {self._in_words(self.escapes)}"
         )
         if self.common[0] is not self.candidate:
             counts = [evidence.escaped.sum() for evidence in self.common]
-            as_safe += f" Of the champion's classes alone, it lets {counts[0]} escape and the champion {counts[1]}."
-        if self.same_network:
-            own, other = (evidence.card.threshold for evidence in (self.candidate, self.champion))
-            as_good = f"It is the champion's own network, at a threshold of {own:.3f} in place of {other:.3f}."
-            lowest = 0
+            message += f" Of the champion's classes alone, it lets {counts[0]} escape and the champion {counts[1]}."
         if self._only_stricter:
-            as_safe = "Its threshold is no higher, so it stops every defective part that the champion finds."
+            has_rules = self.candidate.card.rules or self.champion.card.rules
+            cause = "Its threshold is no higher" + (" and no rule is looser" if has_rules else "")
+            message = f"{cause}, so it stops every defective part that the champion finds."
             highest = 0
-        proves_map = self._proves_map(self.confidence)
-        proves_escapes = self._proves_escapes(self.confidence)
-        return [
-            Check(
-                "map50_difference", "mAP50 against the champion", proves_map, as_good, self.gain.value, -margin, lowest
-            ),
-            Check(
-                "escape_difference",
-                "Escapes against the champion",
-                proves_escapes,
-                as_safe,
-                self.escapes.value,
-                margin,
-                highest,
-            ),
-        ]
+        proven = self._proves_escapes(self.confidence)
+        title = "Escapes against the champion"
+        return Check("escape_difference", title, proven, message, self.escapes.value, self.params.margin, highest)
+
+    def _in_words(self, change: RateChange) -> str:
+        return (
+            f"over {len(change.changes)} distinct parts, a change of {change.value:+.1%} (at most "
+            f"{change.upper(self.confidence):+.1%}, with {_percent(self.confidence)} confidence); "
+            f"gate.margin allows a bound of {self.params.margin:+.1%}."
+        )
+
+    @property
+    def _sameness(self) -> str | None:
+        """The sentence for a candidate that is the champion's own network."""
+        if not self.same_network:
+            return None
+        own = self.candidate.card
+        other = self.champion.card
+        rules = "" if own.rules == other.rules else "with other rules and "
+        thresholds = f"{own.threshold:.3f} in place of {other.threshold:.3f}"
+        return f"It is the champion's own network, {rules}at a threshold of {thresholds}."
 
     def growth_to_decide(self, confidence: float) -> float:
         """Return how many times larger a test would promote or reject it, if the figures held. It may be infinite."""
 
         def decides(growth: float) -> bool:
-            if self._proves_map(confidence, growth) and self._proves_escapes(confidence, growth):
+            if self._proves_quality(confidence, growth) and self._proves_escapes(confidence, growth):
                 return True
             return any(change.upper(self._strict, growth) < limit for _, (change, limit) in self._claims())
 
@@ -170,21 +193,29 @@ class Comparison:
 
     @property
     def _strict(self) -> float:
-        return 1 - (1 - CONFIDENCE) / (len(self.gain.classes) + 2)
+        return 1 - (1 - CONFIDENCE) / (len(self._claims()) + 1)
 
     def _claims(self) -> list[tuple[str, tuple[Estimate, float]]]:
         """Each claim that the candidate is worse in AP: the difference, and the limit that it would be below."""
+        if self.on_verdicts:
+            return []
         by_class = [(f"AP of {name}", (self.gain.of(name), -CLASS_TOLERANCE)) for name in self.gain.classes]
         return [("mAP50", (self.gain, 0.0)), *by_class]
 
     @property
     def _only_stricter(self) -> bool:
-        """Whether it is the champion's network at no higher a threshold, which stops all that the champion finds."""
-        no_higher = self.candidate.card.threshold <= self.champion.card.threshold
-        return self.same_network and no_higher and _no_more_escapes(self.candidate, self.champion)
+        """Whether it is the champion's network under no looser a card, which stops all that the champion finds."""
+        as_strict = no_looser(self.candidate.card, self.champion.card)
+        return self.same_network and as_strict and _no_more_escapes(self.candidate, self.champion)
 
-    def _proves_map(self, confidence: float, growth: float = 1) -> bool:
-        return self.same_network or self.gain.lower(confidence, growth) > -self.params.margin
+    def _proves_quality(self, confidence: float, growth: float = 1) -> bool:
+        """In mAP50 or, on verdicts alone, in overkill."""
+        if self.same_network:
+            return True
+        if self.on_verdicts:
+            overkill = overkill_change(self.candidate, self.champion)
+            return not len(overkill.changes) or overkill.upper(confidence, growth) <= self.params.margin
+        return self.gain.lower(confidence, growth) > -self.params.margin
 
     def _proves_escapes(self, confidence: float, growth: float = 1) -> bool:
         """On every part; and what it catches of a new class must not hide a rise on the champion's own."""
@@ -192,7 +223,7 @@ class Comparison:
             return True
         margin = self.params.margin
         return self.escapes.upper(confidence, growth) <= margin and (
-            _no_more_escapes(*self.common) or _escape_change(*self.common).upper(confidence, growth) <= margin
+            _no_more_escapes(*self.common) or escape_change(*self.common).upper(confidence, growth) <= margin
         )
 
 
@@ -207,7 +238,8 @@ def _common_ground(candidate: Evidence, champion: Evidence, known: set[str]) -> 
     holding = {name: ~np.isnan(scores) for name, scores in candidate.touch_score.items()}
     if not any(images.any() for name, images in holding.items() if name not in known):
         return candidate, champion
-    shared = np.flatnonzero(np.any([~candidate.defective, *(holding[name] for name in known & holding.keys())], 0))
+    unboxed = ~np.any(list(holding.values()), 0)
+    shared = np.flatnonzero(np.any([unboxed, *(holding[name] for name in known & holding.keys())], 0))
     classes = known | {ONE_CLASS} if candidate.card.class_agnostic else known
     return candidate.select(shared, classes), champion.select(shared, classes)
 
@@ -218,11 +250,7 @@ def _percent(confidence: float) -> str:
     return f"{confidence:.{digits}%}"
 
 
-def _escape_change(candidate: Evidence, champion: Evidence) -> RateChange:
-    return RateChange.between(candidate.escaped, champion.escaped, candidate.defective, candidate.group)
-
-
 def _no_more_escapes(candidate: Evidence, champion: Evidence) -> bool:
     """Neither by image nor by group."""
     by_image = candidate.escaped.sum() <= champion.escaped.sum()
-    return bool(by_image) and _escape_change(candidate, champion).value <= _ROUNDING
+    return bool(by_image) and escape_change(candidate, champion).value <= _ROUNDING

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from defectflow.config.gate import GateParams
-from defectflow.evaluation.evidence import Evidence
+from defectflow.evaluation.evidence import Evidence, nameless_classes
 from defectflow.evaluation.gate.comparison import Comparison
 from defectflow.evaluation.gate.history import History, attempt_confidence
 from defectflow.evaluation.gate.limits import floors_and_caps
@@ -40,7 +40,8 @@ def decide(
     if failures:
         unmeasured = [check.message for check in checks if check.passed is None]  # they would stop the next try
         return Decision("rejected", 1, failures + unmeasured, checks)
-    checks += _enough_defects(candidate, "", params)
+    if candidate.defective.any():  # or the floors and caps have said that there are none
+        checks += _enough_defects(candidate, "", params)
     if any(check.passed is None for check in checks):
         return _unmeasured(candidate, checks)
     if champion is None and history.version is not None:
@@ -70,7 +71,7 @@ def _enough_defects(evidence: Evidence, kind: str, params: GateParams) -> list[C
 def _unmeasured(candidate: Evidence, checks: list[Check]) -> Decision:
     unknown = [check for check in checks if check.passed is None]
     shortages = filter(None, (check.shortage for check in unknown))
-    more = _more_images(candidate, max(needed / found if found else math.inf for found, needed in shortages))
+    more = more_images(candidate, max(needed / found if found else math.inf for found, needed in shortages))
     advice = [f"About {more:,} more test images of the same mix would settle it."] if more else []
     return Decision("inconclusive", 2, [*(check.message for check in unknown), *advice], checks, more)
 
@@ -86,7 +87,8 @@ def _against(
         return Decision("inconclusive", 2, [*reasons, *lost, _escape_counts(comparison)], checks + scarce)
 
     losses = comparison.losses()
-    no_loss = "It is not significantly worse than the champion in mAP50, in verdict cost or in any class."
+    figures = "in verdict cost" if comparison.on_verdicts else "in mAP50, in verdict cost or in any class"
+    no_loss = f"It is not significantly worse than the champion {figures}."
     not_worse = Check("not_worse", "No significant loss", not losses, " ".join(losses) or no_loss)
     checks = [*checks, not_worse, *comparison.checks()]
     if losses:
@@ -114,11 +116,12 @@ def _against(
 
 
 def _lost_classes(candidate: Evidence, champion: Evidence) -> list[str]:
-    if champion.card.class_agnostic:
+    if champion.card.class_agnostic or not (champion.card.finds_classes and candidate.card.finds_classes):
         return []
     if candidate.card.class_agnostic:
         return ["Unlike the champion, it cannot name the class of a defect."]
-    lost = set(champion.card.classes).difference(champion.card.good_classes, candidate.card.classes)
+    known = set(champion.card.classes).difference(champion.card.good_classes, nameless_classes(champion.card))
+    lost = known.difference(candidate.card.classes)
     names = ", ".join(sorted(lost))
     return [f"The champion finds {names}, which the candidate never learned by that name."] if lost else []
 
@@ -134,7 +137,7 @@ def _undecided(comparison: Comparison, rival: str, checks: list[Check], history:
     reasons += doubts
     if history.attempt > 1:
         reasons.append(f"This is attempt {history.attempt} against this champion, so its bounds are stricter.")
-    more = _more_images(comparison.candidate, comparison.growth_to_decide(attempt_confidence(history.attempt + 1)))
+    more = more_images(comparison.candidate, comparison.growth_to_decide(attempt_confidence(history.attempt + 1)))
     if more is None:
         reasons.append("More test images of the same kind are unlikely to decide it.")
     else:
@@ -145,14 +148,14 @@ def _undecided(comparison: Comparison, rival: str, checks: list[Check], history:
 def _ahead(comparisons: dict[int, Comparison]) -> tuple[int, ...]:
     """The versions with the best mAP50 and the fewest escapes, if the candidate's are worse. None that fails a cap."""
     fit = {version: comparison for version, comparison in comparisons.items() if not comparison.champions_failures}
-    behind_in_map = {version: -comparison.gain.value for version, comparison in fit.items()}
+    behind_in_map = {version: -comparison.map_change for version, comparison in fit.items()}
     behind_in_escapes = {version: comparison.escapes.value for version, comparison in fit.items()}
     leads = (behind for behind in (behind_in_map, behind_in_escapes) if max(behind.values(), default=0) > 1e-9)
     return tuple(sorted({max(behind, key=behind.__getitem__) for behind in leads}))
 
 
-def _more_images(evidence: Evidence, growth: float) -> int | None:
-    """To two digits, rounded up."""
+def more_images(evidence: Evidence, growth: float) -> int | None:
+    """Return how many more images make a test `growth` times as large, to two digits and rounded up."""
     if math.isinf(growth):
         return None
     more = max(len(evidence) * (growth - 1), 1)

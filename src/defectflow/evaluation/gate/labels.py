@@ -68,7 +68,7 @@ def _keys(example: Example) -> list[tuple[int, str]]:
 def _same_labels(before: Example, now: Example) -> bool:
     """A box that was only nudged or resized with its image, or a name in another case, is the same."""
     old, new = ([fold(name) for name in example.classes.tolist()] for example in (before, now))
-    if Counter(old) != Counter(new):
+    if Counter(old) != Counter(new) or bool(before.tags) != bool(now.tags):
         return False
     scale = np.array([now.width / before.width, now.height / before.height] * 2, np.float32)
     same_place = overlaps(before.boxes * scale, now) >= _SAME_BOX_IOU

@@ -26,6 +26,7 @@ class _Limit:
     setting: str
     limit: float
     style: str = ".1%"
+    section: str = "gate"
 
     @property
     def is_floor(self) -> bool:
@@ -46,10 +47,10 @@ class _Limit:
         side = "below" if self.is_floor else "above"
         by = format(self.shortfall(judged), self.style).replace("%", " points")
         relation = "meets" if self.is_met(judged) else f"is {by} {side}"
-        message += f" {relation} gate.{self.setting} of {self.limit:{self.style}}."
+        message += f" {relation} {self.section}.{self.setting} of {self.limit:{self.style}}."
         return Check(self.name, self.title, self.is_met(judged), message, value, self.limit, bound)
 
-    def check_rate(self, rate: Rate, images: str, on_bound: bool = False) -> list[Check]:
+    def check_rate(self, rate: Rate, images: str, on_bound: bool = False, did: str = "was wrong on") -> list[Check]:
         """Check a rate by image and, if that is worse, with each group counted once. A floor is on 1 - rate."""
 
         def figure(share: float) -> float:
@@ -57,7 +58,7 @@ class _Limit:
 
         check = self.check(figure(rate.value), figure(rate.bound), on_bound)
         groups = f", which show {rate.groups} distinct parts" if rate.groups < rate.images else ""
-        message = f"{check.message} It was wrong on {rate.errors} of {rate.images} {images}{groups}."
+        message = f"{check.message} It {did} {rate.errors} of {rate.images} {images}{groups}."
         checks = [replace(check, message=message)]
         if check.passed and not self.is_met(figure(rate.by_group)):
             title = f"{self.title}, with the images of one part counted once,"
@@ -78,20 +79,24 @@ def floors_and_caps(metrics: Metrics, params: GateParams) -> list[Check]:
     if metrics.failures:
         message = f"The model gave no verdict on {metrics.failures} test images, so its metrics are not numbers."
         return [Check("verdicts", "Verdicts", False, message, metrics.failures, 0)]
-    map50 = estimate_map(metrics.evidence)
-    if not (metrics.escapes and metrics.mistakes and map50):
-        message = "The test has no defective part with a box that counts, so nothing shows that defects are found."
-        return [Check("defective_parts", "Defective test parts", False, message, 0, params.min_defective_parts)]
-
     escapes = _Limit("escape_rate", "The escape rate", "max_escape_rate", params.max_escape_rate)
     overkill = _Limit("overkill_rate", "The overkill rate", "max_overkill_rate", params.max_overkill_rate)
+    on_good_parts = _verdict_cap(overkill, "good", metrics.overkill, params.cap_bounds)
+    if not metrics.escapes:
+        unmeasured = _without_defects(metrics, params)
+        if unmeasured.passed is False:
+            return [unmeasured]
+        return [unmeasured, *on_good_parts, *_review_cap(metrics), *_optional_caps(metrics, params)]
+
+    map50 = estimate_map(metrics.evidence)
+    precision = _Limit("map50", "mAP50", "min_map50", params.min_map50, ".3f")
+    accuracy = _Limit("accuracy", "Accuracy", "min_accuracy", params.min_accuracy)
     return [
-        _Limit("map50", "mAP50", "min_map50", params.min_map50, ".3f").check(map50.value, map50.lower(CONFIDENCE)),
-        *_Limit("accuracy", "Accuracy", "min_accuracy", params.min_accuracy).check_rate(
-            metrics.mistakes, "test images"
-        ),
+        *([precision.check(map50.value, map50.lower(CONFIDENCE))] if map50 else []),
+        *(accuracy.check_rate(metrics.mistakes, "test images") if metrics.mistakes else []),
         *_verdict_cap(escapes, "defective", metrics.escapes, params.cap_bounds),
-        *_verdict_cap(overkill, "good", metrics.overkill, params.cap_bounds),
+        *on_good_parts,
+        *_review_cap(metrics),
         *(check for name, misses in metrics.misses.items() for check in _class_cap(name, misses, params)),
         *_optional_caps(metrics, params),
     ]
@@ -99,7 +104,7 @@ def floors_and_caps(metrics: Metrics, params: GateParams) -> list[Check]:
 
 def clear_failures(metrics: Metrics, params: GateParams, confidence: float) -> list[Check]:
     """Return the floors and caps that a model fails beyond what chance can explain."""
-    rates = {"escape_rate": metrics.escapes, "overkill_rate": metrics.overkill}
+    rates = {"escape_rate": metrics.escapes, "overkill_rate": metrics.overkill, "review_rate": metrics.review}
     rates |= {f"miss_rate {name}": misses for name, misses in metrics.misses.items()}
     map50 = estimate_map(metrics.evidence)
     fewest = min((rate.groups for rate in (metrics.escapes, metrics.overkill) if rate), default=1)
@@ -122,6 +127,26 @@ def clear_failures(metrics: Metrics, params: GateParams, confidence: float) -> l
         return name == "verdicts"
 
     return [check for check in floors_and_caps(metrics, params) if check.passed is False and is_clear(check)]
+
+
+def _without_defects(metrics: Metrics, params: GateParams) -> Check:
+    """A detector's data has defects, so its test must have some. A new line may have none yet."""
+    needed = params.min_defective_parts
+    title = "Defective test parts"
+    if metrics.evidence.card.finds_classes:
+        message = "The test has no defective part that counts, so nothing shows that defects are found."
+        return Check("defective_parts", title, False, message, 0, needed)
+    message = (
+        "The test has no defective part, so escapes cannot be measured and nothing shows that defects are found. "
+        f"A person may approve the model, or {needed} defective parts in the test would settle it."
+    )
+    return Check("defective_parts", title, None, message, 0, needed, None, Shortage(0, needed))
+
+
+def _review_cap(metrics: Metrics) -> list[Check]:
+    share = metrics.evidence.rules.review_share
+    cap = _Limit("review_rate", "The share of parts for review", "review_share", share, section="rules")
+    return cap.check_rate(metrics.review, "test images", did="asked a person about") if metrics.review else []
 
 
 def _verdict_cap(cap: _Limit, kind: str, rate: Rate | None, on_bound: bool) -> list[Check]:
