@@ -77,7 +77,7 @@ def test_rows_as_people_write_them(tmp_path, text):
         ("a.txt", "7 0.5 0.5 0.2 0.2", "not the number of a class"),
         ("a.txt", "0 36 24 60 40", "YOLO needs fractions"),
         ("a.txt", "looks fine to me", "line 1"),
-        ("a.txt", "0 0.5 0.5 0.2 0.2".encode("utf-16"), "UTF-8"),
+        ("a.txt", bytes(64), "not text"),
         ("a.xml", voc([("crack", 1, 1, 9, 9)])[:-20], "malformed"),
         ("a.xml", "", "malformed"),
         ("a.xml", voc([("", 1, 1, 9, 9)]), "class name is missing"),
@@ -242,7 +242,7 @@ def test_a_broken_yaml_stops_only_if_it_may_be_the_class_list(tmp_path):
 def test_leftovers_do_not_hide_the_labels(tmp_path):
     write_dataset(tmp_path / "yolo", plenty(), WRITERS["yolo"])
     write(tmp_path / "yolo/labels/preview.png", picture(1))
-    assert boxes_of(read(tmp_path / "yolo")) == plenty() | {"preview": []}
+    assert boxes_of(read(tmp_path / "yolo")) == plenty()
 
     labels = write_dataset(tmp_path / "coco", plenty(), write_coco) / "coco.json"
     document = json.loads(labels.read_text())

@@ -4,7 +4,6 @@ import struct
 import time
 import zlib
 
-import numpy as np
 import pytest
 
 from defectflow.data import probe
@@ -216,15 +215,3 @@ def test_a_cap_for_a_class_that_there_is_not_stops_and_suggests_one(root):
     (finding,) = found(read(root, "gate.max_miss_rate={carck: 0.1, DENT: 0.2}"), "unknown-capped-class")
     assert finding.severity == "error"
     assert "Did you mean 'crack'" in finding.message
-
-
-@pytest.mark.parametrize("name", ["masks/{}.png", "Ground_Truth/a/{}.png", "images/{}_mask.png"])
-def test_a_mask_is_never_a_good_part(tmp_path, name):
-    labels = plenty()
-    write_dataset(tmp_path, labels)
-    for stem in ("p0", "p1"):
-        write(tmp_path / name.format(stem), np.eye(64, 96, labels[stem][0][1], dtype=np.uint8))
-    write(tmp_path / "lot2/p0.png", picture(999))
-    dataset = read(tmp_path, "data.unlabelled=good")
-    left_out = {example.file for example in dataset.examples if not example.split}
-    assert left_out == {name.format("p0"), name.format("p1")} and len(found(dataset, "mask-image")) == 2

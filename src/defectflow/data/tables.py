@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from defectflow.data.formats.declared import declared_splits
-from defectflow.data.formats.discovery import read_labels
+from defectflow.data.formats.annotations import Unread, read_annotations
 from defectflow.data.formats.entry import Box
-from defectflow.data.formats.matching import ImageLabel, choose_label, match_entries
-from defectflow.data.formats.paths import SPLITS, ImageIndex
+from defectflow.data.formats.matching import ImageLabel, choose_label
+from defectflow.data.formats.paths import SPLITS
+from defectflow.data.formats.pictures import sort_pictures
 from defectflow.data.listing import list_files
 from defectflow.data.probe import Probe, probe_images
 from defectflow.data.schemas import BOXES, CORNERS, IMAGES, TAGS, Row, Stage
 from defectflow.results.data import Finding
-from defectflow.runtime.images import is_image
 
 
 @dataclass
@@ -31,6 +30,7 @@ class Tables:
     thumbnails: NDArray[np.uint8]
     """One for each row of `images`."""
     findings: list[Finding]
+    unread: Unread
     from_roboflow: bool
     dropped: pd.DataFrame = field(default_factory=lambda: BOXES.build([]))
     """The rows that screening has taken out of `boxes` as unusable."""
@@ -47,20 +47,18 @@ class Tables:
 def read_tables(root: Path, annotations: str | None) -> Tables:
     """Read a dataset's images and labels as they are. `annotations` is the setting `data.annotations`."""
     files = list_files(root)
-    index = ImageIndex([file for file in files if is_image(file)])
+    pictures = sort_pictures(root, files)
     with ThreadPoolExecutor(1) as background:
-        probing = background.submit(probe_images, root, index.images)
-        labels = read_labels(root, files, index, annotations)
-        entries = match_entries(labels, index)
-        splits = declared_splits(root, labels, index, entries)
+        probing = background.submit(probe_images, root, pictures.photos)
+        said = read_annotations(root, files, pictures, annotations)
         probes, thumbnails = probing.result()
 
     images = []
     boxes = []
     tags: list[Row] = []
-    for row, (file, probe) in enumerate(zip(index.images, probes, strict=True)):
-        label = choose_label(root / file, (probe.width, probe.height), entries.get(file, []))
-        images.append(_image_row(file, probe, label, sorted(splits[file], key=SPLITS.index)))
+    for row, (file, probe) in enumerate(zip(pictures.photos, probes, strict=True)):
+        label = choose_label(root / file, (probe.width, probe.height), said.entries.get(file, []))
+        images.append(_image_row(file, probe, label, sorted(said.splits[file], key=SPLITS.index)))
         boxes += [_box_row(row, file, label.source, box) for box in label.boxes]
         tags += [{"image": row, "file": file, "source": label.source, "name": tag} for tag in label.tags]
     return Tables(
@@ -69,7 +67,8 @@ def read_tables(root: Path, annotations: str | None) -> Tables:
         BOXES.build(boxes),
         TAGS.build(tags),
         thumbnails,
-        labels.findings,
+        said.findings,
+        said.unread,
         from_roboflow=any(file.lower().endswith("readme.roboflow.txt") for file in files),
     )
 

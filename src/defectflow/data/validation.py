@@ -12,6 +12,7 @@ from defectflow.data.checks.classes import find_good_classes, rename_classes, un
 from defectflow.data.checks.fitness import check_fitness
 from defectflow.data.checks.images import screen_images
 from defectflow.data.checks.tags import label_by_folder, settle_tags
+from defectflow.data.checks.unread import report_unread
 from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
 from defectflow.data.schemas import CORNERS, Stage
@@ -47,6 +48,7 @@ def screened(root: Path, params: DataParams, ledger: Ledger) -> tuple[Tables, tu
     tables.check(Stage.READ)
 
     label_by_folder(tables, params)
+    report_unread(tables, params)
     unify_names(tables, ledger.class_counts())
     repair_boxes(tables)
     rename_classes(tables, params.classes)

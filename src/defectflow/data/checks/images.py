@@ -1,14 +1,12 @@
 """The rules on images: which can be used, and why the others cannot."""
 
-import re
-from pathlib import PurePosixPath
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from defectflow.config.data import DataParams
 from defectflow.data.checks.rules import Rule, apply_rules
+from defectflow.data.checks.unread import advice_on_unlabelled
 from defectflow.data.schemas import IMAGES
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
@@ -17,12 +15,7 @@ from defectflow.results.data import Finding
 SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies", "conflicting-verdicts")
 """The reasons that count towards `data.max_set_aside`."""
 
-_MASK_WORD = r"(masks?|gt|ground[ _-]?truth|segmentation(class|object)?s?|labels?)"
-_MASK_FOLDER = re.compile(rf"(^|/){_MASK_WORD}/", re.IGNORECASE)
-_MASK_SUFFIX = re.compile(rf"[ _.-]{_MASK_WORD}$", re.IGNORECASE)
-
 _RULES = (
-    Rule("mask-image", "warning", "masked", "Left out: by its name and size, it is the mask of {masked} and no photo."),
     Rule("unreadable-image", "warning", "damage", "Set aside: {damage}."),
     Rule("unreadable-label", "warning", "fault", "Set aside, because its label {source} is unusable: {fault}."),
     Rule(
@@ -38,12 +31,7 @@ _RULES = (
         "It was defective in the last version and has no label now, which data.unlabelled=good does not "
         "cover. Restore its label, or give it an empty one if the part is good.",
     ),
-    Rule(
-        "unlabelled",
-        "error",
-        "unanswered",
-        "No label file or entry covers it. Set data.unlabelled to good if such images show good parts, or to skip.",
-    ),
+    Rule("unlabelled", "error", "unanswered", "No label file or entry covers it. {advice}"),
     Rule("conflicting-verdicts", "warning", "disputed", "Set aside: {disputed}."),
     Rule("no-usable-box", "warning", "emptied", "Set aside: its boxes were dropped, and it is no good part."),
     Rule(
@@ -70,11 +58,10 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
         return images.index.isin(boxes.image[~boxes["name"].isin(good_classes)])
 
     IMAGES.add(images, "defective", has_defect_among(tables.boxes) | has_defect_among(tables.tags))
-    masked = _masked_photos(images)
-    unlabelled = images.source.isna() & images.damage.isna() & masked.isna()
+    unlabelled = images.source.isna() & images.damage.isna()
     was_defective = ledger.recall(images, "defective").eq(True)
     measured = images.assign(
-        masked=masked,
+        advice=advice_on_unlabelled(tables),
         lost=images.file.where(unlabelled & was_defective & (params.unlabelled == "good")),
         unanswered=images.file.where(unlabelled & ~images.unsorted & (params.unlabelled is None)),
         emptied=images.file.where(has_defect_among(tables.dropped) & ~images.defective),
@@ -96,16 +83,3 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
         outcome = "are assumed to be good parts" if params.unlabelled == "good" else "are skipped"
         message = f"{unlabelled.sum()} unlabelled images {outcome}; {new} of them are new."
         tables.findings.append(Finding(f"unlabelled-{params.unlabelled}", "info", None, message))
-
-
-def _masked_photos(images: pd.DataFrame) -> "pd.Series[str]":
-    """For each unlabelled image that is named as the mask of another of its size, that other's file."""
-    keys = []
-    named_as_mask = []
-    for file, width, height in zip(images.file, images.width, images.height, strict=True):
-        stem, suffixes = _MASK_SUFFIX.subn("", PurePosixPath(file).stem)
-        keys.append((stem, width, height))
-        named_as_mask.append(bool(suffixes or _MASK_FOLDER.search(file)))
-    photos = {key: file for key, file, is_mask in zip(keys, images.file, named_as_mask, strict=True) if not is_mask}
-    masked = [photos.get(key) if is_mask else None for key, is_mask in zip(keys, named_as_mask, strict=True)]
-    return pd.Series(masked, images.index, dtype=object).where(images.source.isna() & images.damage.isna())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from defectflow.data.formats.documents import Element
 from defectflow.data.formats.entry import (
@@ -9,35 +10,42 @@ from defectflow.data.formats.entry import (
     Entry,
     LabelError,
     around_stroke,
-    centred,
     class_name,
     enclosing,
     number,
     stored_size,
     turned,
+    turned_ellipse,
 )
 
 
 def recognises(root: Element) -> bool:
     """Tell whether an XML tree is a CVAT file."""
-    return root.tag == "annotations"
+    return root.tag == "annotations" and any(child.tag in ("image", "track", "meta") for child in root)
 
 
 def read(source: str, root: Element) -> Iterator[Entry]:
     """Yield an entry for each image that the file lists."""
     if root.find("track") is not None:
         raise LabelError("it holds video tracks; export the task as 'CVAT for images'")
-    for image in root.iterfind("image"):
+    for image in root:
         fields = _fields(image)
-        boxes = []
-        fault = None
+        if image.tag in ("version", "meta"):
+            continue
+        if image.tag != "image" or "name" not in fields:
+            raise LabelError(f"line {image.sourceline}: <{image.tag!s}> is no image with a name")
+        subset = fields.get("subset")
+        # A project's export has each image in a folder of its subset.
+        name = f"{subset}/{fields['name']}" if subset else fields["name"]
+        size = stored_size(fields.get("width"), fields.get("height"))
+        entry = Entry(source, "cvat", image=name, sidecar=False, size=size, split=subset)
         try:
             boxes = [_box(shape) for shape in image if shape.tag != "tag"]
+            tags = [class_name(_fields(tag).get("label"), f"line {tag.sourceline}") for tag in image.iterfind("tag")]
         except LabelError as error:
-            fault = str(error)
-        size = stored_size(fields.get("width"), fields.get("height"))
-        name = fields.get("name", "")
-        yield Entry(source, "cvat", boxes, name, sidecar=False, size=size, split=fields.get("subset"), fault=fault)
+            yield replace(entry, fault=str(error))
+        else:
+            yield replace(entry, boxes=boxes, tags=tags)
 
 
 def _fields(element: Element) -> dict[str, str]:
@@ -59,9 +67,7 @@ def _box(shape: Element) -> Box:
             corners = turned((x0, y0, x1, y1), radians)
         case "ellipse":
             x, y, rx, ry = numbers("cx", "cy", "rx", "ry")
-            cos = math.cos(radians)
-            sin = math.sin(radians)
-            corners = centred(x, y, 2 * math.hypot(rx * cos, ry * sin), 2 * math.hypot(rx * sin, ry * cos))
+            corners = turned_ellipse(x, y, rx, ry, radians)
         case "mask":
             x, y, width, height = numbers("left", "top", "width", "height")
             corners = (x, y, x + width, y + height)

@@ -1,8 +1,10 @@
 """The splits that a dataset declares, in list files, config files, label files or folder names."""
 
 import posixpath
+import re
 from collections import defaultdict
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from defectflow.data.formats import rows
@@ -10,6 +12,8 @@ from defectflow.data.formats.discovery import Labels
 from defectflow.data.formats.entry import Entry, LabelError, read_lines
 from defectflow.data.formats.paths import SPLITS, ImageIndex, common_tail, pieces, split_named, split_of_folder, stem
 from defectflow.results.data import Finding
+
+_MERE_LIST = re.compile(r"(^|/)(imagesets/|(all|default|list|images|files|filelist)\.txt$)", re.IGNORECASE)
 
 
 def declared_splits(
@@ -19,6 +23,7 @@ def declared_splits(
     folders, lists = _from_configs(labels, index)
     listed: dict[str, set[str]] = defaultdict(set)
     pooled: set[str] = set()
+    orphans = []
     for source in labels.other_texts:
         name = stem(posixpath.basename(source))
         split = lists.get(source) or split_named(name)
@@ -27,13 +32,21 @@ def declared_splits(
                 listed[image].add(split)
         elif name.lower() == "trainval":
             pooled.update(_listed_images(root, source, index, labels))
-        elif _holds_boxes(root / source):
+        elif _is_label(root / source):
             labels.lost_image(source)
+            orphans.append(source)
+        elif source in labels.chosen and not _MERE_LIST.search(source):
+            labels.not_understood[source] = "it is named after no image, and is no list of a split"
+    labels.doubt_orphans(orphans, (entry.source for own in entries.values() for entry in own))
+
+    @cache
+    def of_folder(folder: str) -> str | None:
+        above = map(Path.as_posix, (Path(folder), *Path(folder).parents))
+        return next((folders[place] for place in above if place in folders), None) or split_of_folder(f"{folder}/")
 
     def declared(image: str) -> set[str]:
         in_labels = set(filter(None, map(_of_entry, entries.get(image, ()))))
-        configured = next((folders[p] for p in map(Path.as_posix, Path(image).parents) if p in folders), None)
-        by_place = "train" if image in pooled else configured or split_of_folder(image)
+        by_place = "train" if image in pooled else of_folder(image.rpartition("/")[0])
         return listed.get(image) or in_labels or ({by_place} if by_place else set())
 
     return {image: declared(image) for image in index.images}
@@ -44,9 +57,12 @@ def _of_entry(entry: Entry) -> str | None:
     return split_named(entry.split or "") or by_name or split_of_folder(entry.source)
 
 
-def _holds_boxes(path: Path) -> bool:
+def _is_label(path: Path) -> bool:
+    """Whether a text file holds rows of boxes, or nothing, as a good part's label does."""
     with suppress(LabelError):
-        return bool(rows.read("", rows.split_rows(read_lines(path)), "yolo", {}).boxes)
+        lines = rows.split_rows(read_lines(path))
+        rows.read("", lines, rows.find_layouts({"": lines})[""], {})
+        return True
     return False
 
 
@@ -54,9 +70,11 @@ def _listed_images(root: Path, source: str, index: ImageIndex, labels: Labels) -
     try:
         lines = [line.strip('"') for line in read_lines(root / source) if line]
     except LabelError as error:
-        labels.unreadable(source, error)
+        labels.stop(source, str(error))
         return []
     found = {line: index.named(line, source) or index.named(line.split(" ")[0], source) for line in lines}
+    if any(images and not index.named(line, source) for line, images in found.items() if " " in line):
+        labels.not_understood[source] = "what follows each image's name is not read; give it as a table with a header"
     lost = [line for line, images in found.items() if not images]
     if lost:
         message = f"{len(lost)} of its {len(found)} lines name no image in the dataset, such as {lost[0]:.200}."

@@ -1,17 +1,31 @@
 """Recognising each label file by its content, and handing it to its reader."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from defectflow.data.cache import remembered
 from defectflow.data.formats import rows, yolo_config
-from defectflow.data.formats.catalogue import FORMATS, SUFFIXES, read_file
+from defectflow.data.formats.catalogue import FORMATS, SUFFIXES, Parsed, cache_kind, parse, suffix_of
+from defectflow.data.formats.clutter import is_known_clutter
 from defectflow.data.formats.entry import Entry, LabelError, fold, read_lines
 from defectflow.data.formats.paths import ImageIndex, pieces
-from defectflow.errors import InputError
 from defectflow.results.data import Finding
+
+_READ_ONE_BY_ONE = {suffix for format in FORMATS for suffix in format.suffixes}
+_MANY = 3
+_NO_FORMAT = "it is in no format that is read"
+_WHAT_TO_DO = {
+    **dict.fromkeys((".zip", ".7z", ".rar", ".tar", ".gz", ".tgz"), "it is an archive, so unpack it"),
+    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "save it as .xlsx or .csv"),
+    **dict.fromkeys(
+        (".csv", ".tsv", ".xlsx"),
+        "no row names its columns, as 'file, class, xmin, ymin, xmax, ymax' or 'file, verdict' do",
+    ),
+}
 
 
 @dataclass
@@ -22,55 +36,82 @@ class Labels:
     configs: list[yolo_config.Config] = field(default_factory=list)
     other_texts: list[str] = field(default_factory=list)
     """Text files that are named after no image: split lists, notes, or labels whose image is gone."""
+    chosen: set[str] = field(default_factory=set)
+    """The files that `data.annotations` lets count."""
+    not_understood: dict[str, str] = field(default_factory=dict)
+    """Why each file could not be read. It may label any image."""
     findings: list[Finding] = field(default_factory=list)
 
-    def unreadable(self, source: str, error: LabelError) -> None:
-        """Record a file that may cover any image, so that no image can be trusted to be unlabelled."""
-        message = f"Labels cannot be read: {error}. Mend or remove it, or choose other labels with data.annotations."
+    def stop(self, source: str, cause: str) -> None:
+        """Record a file without which other labels would be misread."""
+        message = f"Labels cannot be read: {cause}. Mend or remove it, or choose other labels with data.annotations."
         self.findings.append(Finding("unreadable-annotations", "error", source, message))
+
+    def doubt_orphans(self, orphans: Iterable[str], matched: Iterable[str]) -> None:
+        """Take a folder in which many labels find no image, and none does, for one that names its images otherwise.
+
+        Both arguments have a label's file for each image that it labels.
+        """
+        counts = Counter(orphans)
+        folders = Counter(map(posixpath.dirname, counts.elements()))
+        understood = set(matched) if counts else set()
+        homes = set(map(posixpath.dirname, understood))
+        for source, count in counts.items():
+            folder = posixpath.dirname(source)
+            if (count >= _MANY and source not in understood) or (folders[folder] >= _MANY and folder not in homes):
+                self.not_understood.setdefault(source if count >= _MANY else folder or ".", "its labels fit no image")
 
     def lost_image(self, source: str, image: str | None = None) -> None:
         """Record a label for an image that the dataset does not hold."""
         message = f"It lists {image:.200}, which is not in the dataset." if image else "No image belongs to this label."
         self.findings.append(Finding("missing-image", "warning", source, message))
 
+    def ambiguous_image(self, source: str, images: Sequence[str]) -> None:
+        """Record a label that fits several images equally well."""
+        message = f"Its label fits both {images[0]} and {images[1]}. Rename one, or give their paths."
+        self.findings.append(Finding("ambiguous-image", "error", source, message))
+
 
 def read_labels(root: Path, files: list[str], index: ImageIndex, chosen: str | None) -> Labels:
-    """Read the label files among `files`. `chosen` is `data.annotations`: a format, or a file, folder or glob."""
-    labels = Labels()
+    """Read `files`, which are no images. `chosen` is `data.annotations`: a format, or a file, folder or glob."""
+    labels = Labels(chosen={file for file in files if is_chosen(file, chosen)})
+    beside = {file for file in files if suffix_of(file) == ".txt" and index.beside(file)}
+    documents = [
+        file for file in files if file not in beside and suffix_of(file) in _READ_ONE_BY_ONE and file in labels.chosen
+    ]
+    parsed = dict(zip(documents, remembered(cache_kind("labels"), root, documents, parse), strict=True))
     texts = []
     broken_configs = {}
-    suffixes = {format.suffix for format in FORMATS}
     for source in files:
-        suffix = posixpath.splitext(source)[1].lower()
-        if suffix in suffixes and _is_chosen(source, chosen) and _read_recognised(root, source, suffix, index, labels):
+        entries, fault = parsed.get(source, Parsed())
+        if source in beside:
+            texts += [source] if source in labels.chosen else []
+        elif entries is not None:
+            labels.entries += entries
+        elif is_known_clutter(source):
             continue
-        if suffix == ".txt" and index.beside(source):
-            texts += [source] if _is_chosen(source, chosen) else []
-        elif yolo_config.is_config(source):
+        elif yolo_config.is_config(source) and not fault:
             try:
-                labels.configs.append(yolo_config.read(root, source))
+                _read_config(root, source, labels)
             except LabelError as error:
-                broken_configs[source] = error
-        elif suffix == ".txt":
+                broken_configs[source] = str(error)
+        elif suffix_of(source) == ".txt" and not fault:
             labels.other_texts.append(source)
+        elif source in labels.chosen:
+            _record_unread(source, fault, index, labels)
     for source, cause in broken_configs.items():
         if texts and not any(config.names for config in labels.configs):  # it may be the class list
-            labels.unreadable(source, cause)
+            labels.stop(source, cause)
         else:  # it may as well be a camera's calibration
             labels.findings.append(Finding("unreadable-config", "warning", source, f"Ignored: {cause}."))
     _read_texts(root, texts, labels)
     if chosen and fold(chosen) in SUFFIXES:
         labels.entries = [entry for entry in labels.entries if entry.fault or entry.format == fold(chosen)]
-    if chosen and not labels.entries:
-        raise InputError(
-            f"data.annotations={chosen} matches no labels. "
-            f"Give a file or folder inside the dataset, or one of {', '.join(SUFFIXES)}."
-        )
     return labels
 
 
-def _is_chosen(source: str, chosen: str | None) -> bool:
+def is_chosen(source: str, chosen: str | None) -> bool:
+    """Tell whether `data.annotations` lets a label file count."""
     if not chosen:
         return True
     if fold(chosen) in SUFFIXES:
@@ -80,18 +121,24 @@ def _is_chosen(source: str, chosen: str | None) -> bool:
     return f"{path}/".startswith(f"{pattern}/") or fnmatchcase(path, pattern)
 
 
-def _read_recognised(root: Path, source: str, suffix: str, index: ImageIndex, labels: Labels) -> bool:
-    """Add what a file in one of `FORMATS` says, or why it cannot be read. Returns False for any other file."""
-    try:
-        entries = read_file(root, source, suffix)
-    except LabelError as error:
-        if index.beside(source):
-            labels.entries.append(Entry(source, suffix[1:], fault=str(error)))
-        else:
-            labels.unreadable(source, error)
-        return True
-    labels.entries += entries or []
-    return entries is not None
+def _read_config(root: Path, source: str, labels: Labels) -> None:
+    config = yolo_config.read(root, source)
+    if config.names or config.splits or config.keypoint_values:
+        labels.configs.append(config)
+    elif suffix_of(source) in (".yaml", ".yml") and source in labels.chosen:
+        labels.not_understood[source] = "it names no classes and no splits"
+
+
+def _record_unread(source: str, fault: str | None, index: ImageIndex, labels: Labels) -> None:
+    """A broken file that is named after an image is that image's label. Any other file may be anyone's."""
+    has_image = bool(index.beside(source))
+    suffix = suffix_of(source)
+    if fault and has_image:
+        labels.entries.append(Entry(source, suffix[1:], fault=fault))
+        return
+    labels.not_understood[source] = fault or _WHAT_TO_DO.get(suffix, _NO_FORMAT)
+    if has_image:
+        labels.entries.append(Entry(source, suffix[1:], fault=labels.not_understood[source], pending=True))
 
 
 def _read_texts(root: Path, sources: list[str], labels: Labels) -> None:
@@ -101,15 +148,18 @@ def _read_texts(root: Path, sources: list[str], labels: Labels) -> None:
             folders[posixpath.dirname(source)][source] = rows.split_rows(read_lines(root / source))
         except LabelError as error:
             labels.entries.append(Entry(source, "txt", fault=str(error)))
-    layout = rows.find_layout(row for folder in folders.values() for file in folder.values() for row in file)
+    layouts = rows.find_layouts(
+        {folder: [r for file in files.values() for r in file] for folder, files in folders.items()}
+    )
     for folder, files in folders.items():
         try:
             names = yolo_config.names_for(folder, labels.configs)
         except LabelError as error:
-            labels.unreadable(folder, error)
+            labels.stop(folder, str(error))
             continue
+        keypoint_values = yolo_config.keypoint_values_for(folder, labels.configs)
         for source, lines in files.items():
             try:
-                labels.entries.append(rows.read(source, lines, layout, names))
+                labels.entries.append(rows.read(source, lines, layouts[folder], names, keypoint_values))
             except LabelError as error:
                 labels.entries.append(Entry(source, "txt", fault=str(error)))

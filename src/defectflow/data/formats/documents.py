@@ -1,23 +1,27 @@
 """XML and JSON files as trees whose tags and keys are in lower case."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from lxml import etree
 
-from defectflow.data.formats.entry import LabelError, read_label
+from defectflow.data.formats.entry import LabelError, as_text, read_label
 from defectflow.results import JsonObject
 
 Element = etree._Element
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
-_BULKY = ("imageData", "counts")  # embedded images and masks: large, and never used
+_NAMES_CODE_PAGE = re.compile(rb"\s*<\?xml[^>]*encoding=.(?!utf)", re.IGNORECASE)
+_DECLARATION = re.compile(r"\A<\?xml[^>]*>")
 
 
-def load_xml(path: Path) -> Element:
+def parse_xml(data: bytes) -> Element:
     """Parse an XML file, without its namespaces. No entity is expanded."""
+    # An editor that saves in another encoding leaves a declaration of UTF-8 as it is.
+    content = data.lstrip() if _NAMES_CODE_PAGE.match(data) else _DECLARATION.sub("", as_text(data).lstrip())
     try:
-        root = etree.fromstring(read_label(path).lstrip(), _PARSER)
+        root = etree.fromstring(content, _PARSER)
     except etree.XMLSyntaxError as error:
         raise LabelError(f"the XML is malformed: {error.msg}") from error
     for element in root.iter():
@@ -30,19 +34,24 @@ def load_xml(path: Path) -> Element:
 
 
 def load_json(path: Path) -> Any:
-    """Parse a JSON file, without its embedded images and masks."""
+    """Open and parse a JSON file."""
+    return parse_json(read_label(path))
+
+
+def parse_json(data: bytes) -> Any:
+    """Parse JSON, without LabelMe's embedded image."""
     try:
-        return json.loads(read_label(path), object_pairs_hook=_lower_keys)
+        return json.loads(as_text(data), object_pairs_hook=_lower_keys)
     except RecursionError as error:
         raise LabelError("the JSON is nested too deeply") from error
-    except UnicodeDecodeError as error:
-        raise LabelError("the file is not UTF-8 text; save it as UTF-8") from error
     except json.JSONDecodeError as error:
         raise LabelError(f"line {error.lineno}: the JSON is malformed: {error.msg}") from error
+    except ValueError as error:
+        raise LabelError("the JSON holds a number of thousands of digits") from error
 
 
 def _lower_keys(pairs: list[tuple[str, Any]]) -> JsonObject:
-    return {key.strip().lower(): value for key, value in pairs if key not in _BULKY}
+    return {key.strip().lower(): value for key, value in pairs if key != "imageData"}
 
 
 def objects(document: JsonObject, key: str) -> list[JsonObject]:

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from charset_normalizer import from_bytes
+
 MAX_LABEL_BYTES = 2**29
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "gb2312"]  # a few class names cannot tell more of them apart
+_YES = {"1", "1.0", "true", "yes", "y"}
+_NO = {"0", "0.0", "false", "no", "n"}
 
 Corners = tuple[float, float, float, float]
 
@@ -44,6 +49,14 @@ class Entry:
     split: str | None = None
     fault: str | None = None
     """Why the label cannot be used."""
+    tags: Sequence[str] = ()
+    """The words that label the image as a whole, as they are written: verdicts, or classes without a box."""
+    pending: bool = False
+    """Whether the fault is only that the file gives no label, as for a skipped task. Another label may stand in."""
+    aliases: Sequence[str] = ()
+    """Other names to try, if no image is named `image`."""
+    habit: str | None = None
+    """What was made of a tool's habit that the file does not declare. It is said once for each file."""
 
 
 def fold(name: str) -> str:
@@ -61,12 +74,18 @@ def read_label(path: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
         raise LabelError(f"the file cannot be opened: {error.strerror}") from error
 
 
+def as_text(data: bytes) -> str:
+    """Decode a text file, or raise LabelError."""
+    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    text = "\0" if best is None else str(best)
+    if "\0" in text:
+        raise LabelError("it is a ZIP archive, so unpack it" if data.startswith(b"PK") else "it is not text")
+    return text.removeprefix("\ufeff")
+
+
 def read_lines(path: Path) -> list[str]:
-    """Return the stripped lines of a UTF-8 file, or raise LabelError."""
-    try:
-        return [line.strip() for line in read_label(path).decode("utf-8-sig").splitlines()]
-    except UnicodeDecodeError as error:
-        raise LabelError("the file is not UTF-8 text; save it as UTF-8") from error
+    """Return the stripped lines of a text file, or raise LabelError."""
+    return [line.strip() for line in as_text(read_label(path)).splitlines()]
 
 
 def number(value: Any, where: str) -> float:
@@ -87,9 +106,30 @@ def class_name(value: Any, where: str) -> str:
     return str(value)
 
 
+def is_reserved(name: str) -> bool:
+    """Tell whether a class is a tool's word for what is no object, as LabelMe's `__ignore__` and `_background_` are."""
+    return "_" in name and name.strip().lower() in ("__ignore__", "_background_", "__background__")
+
+
+def answer_of(flag: Any) -> bool | None:
+    """Read a flag in a label file as yes or no, if it is either."""
+    word = str(flag).strip().lower()
+    return True if word in _YES else False if word in _NO else None
+
+
 def is_set(flag: Any) -> bool:
     """Tell whether a flag in a label file says yes."""
-    return fold(str(flag)) in ("1", "1.0", "true", "yes")
+    return answer_of(flag) is True
+
+
+def are_fractions(boxes: Iterable[Box]) -> bool:
+    """Tell whether there are boxes, and all lie in about the first pixel, as fractions of the image would."""
+    found = False
+    for box in boxes:
+        if max(box.corners) > 1.5:
+            return False
+        found = found or any(value % 1 for value in box.corners)
+    return found
 
 
 def stored_size(width: Any, height: Any) -> tuple[float, float] | None:
@@ -126,6 +166,13 @@ def turned(corners: Corners, radians: float) -> Corners:
     width = abs(x1 - x0)
     height = abs(y1 - y0)
     return centred((x0 + x1) / 2, (y0 + y1) / 2, width * cos + height * sin, width * sin + height * cos)
+
+
+def turned_ellipse(x: float, y: float, rx: float, ry: float, radians: float) -> Corners:
+    """Return the box around an ellipse that is turned about its centre."""
+    cos = math.cos(radians)
+    sin = math.sin(radians)
+    return centred(x, y, 2 * math.hypot(rx * cos, ry * sin), 2 * math.hypot(rx * sin, ry * cos))
 
 
 def centred(x: float, y: float, width: float, height: float) -> Corners:

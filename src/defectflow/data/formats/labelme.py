@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from defectflow.data.formats.documents import objects
 from defectflow.data.formats.entry import (
@@ -13,10 +14,12 @@ from defectflow.data.formats.entry import (
     class_name,
     enclosing,
     fold,
+    is_reserved,
     is_set,
     number,
     stored_size,
 )
+from defectflow.data.verdicts import verdict_named
 from defectflow.results import JsonObject
 
 
@@ -27,9 +30,18 @@ def recognises(document: object) -> bool:
 
 def read(source: str, document: JsonObject) -> Iterator[Entry]:
     """Yield the entry of the file's one image."""
-    boxes = [_box(shape, f"shape {index}") for index, shape in enumerate(objects(document, "shapes"), 1)]
+    shapes = [_box(shape, f"shape {index}") for index, shape in enumerate(objects(document, "shapes"), 1)]
+    boxes = [box for box in shapes if not is_reserved(box.name)]
     size = stored_size(document.get("imagewidth"), document.get("imageheight"))
-    yield Entry(source, "labelme", boxes, str(document.get("imagepath") or "") or None, size=size)
+    flags = document.get("flags")
+    flags = {name: is_set(value) for name, value in flags.items()} if isinstance(flags, dict) else {}
+    tags = [name for name, is_on in flags.items() if is_on and not is_reserved(name)]
+    entry = Entry(source, "labelme", boxes, str(document.get("imagepath") or "") or None, size=size, tags=tags)
+    if flags.get("__ignore__"):
+        entry = replace(entry, fault="it is flagged __ignore__", pending=True)
+    elif not (boxes or tags) and any(verdict_named(name) == "OK" for name in flags):
+        entry = replace(entry, fault="no flag is set, not even the one for a good part", pending=True)
+    yield entry
 
 
 def _box(shape: JsonObject, where: str) -> Box:

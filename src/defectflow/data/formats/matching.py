@@ -1,6 +1,5 @@
 """Giving each image the label that belongs to it, in its own pixels."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from defectflow.data.formats.discovery import Labels
 from defectflow.data.formats.entry import Box, Corners, Entry, fold
-from defectflow.data.formats.paths import ImageIndex
-from defectflow.results.data import Finding
 
 _SAME_BOX = 1.5  # pixels by which formats may round one box differently
 
@@ -30,37 +26,20 @@ class ImageLabel:
     """The words that label the image as a whole, as they are written."""
 
 
-def match_entries(labels: Labels, index: ImageIndex) -> dict[str, list[Entry]]:
-    """Find the entries of each image. A label file's own name counts for more than the name written inside it."""
-    matched: dict[str, list[Entry]] = defaultdict(list)
-    by_name = [(entry, index.beside(entry.source, entry.image) if entry.sidecar else []) for entry in labels.entries]
-    covered = {(images[0], entry.format) for entry, images in by_name if images}
-    for entry, images in by_name:
-        if not images and entry.image:
-            images = [i for i in index.named(entry.image, entry.source) if (i, entry.format) not in covered]
-        if len(images) == 1:
-            matched[images[0]].append(entry)
-        elif images:
-            message = f"Its label fits both {images[0]} and {images[1]}. Rename one, or give their paths."
-            labels.findings.append(Finding("ambiguous-image", "error", entry.source, message))
-        else:
-            labels.lost_image(entry.source, None if entry.sidecar else entry.image)
-    return matched
-
-
 def choose_label(path: Path, size: tuple[int, int], entries: list[Entry]) -> ImageLabel:
     """Choose among the entries of one image, and note any that disagrees."""
     if not entries:
         return ImageLabel()
-    # A text file beside an image may be a note, but a broken XML or JSON label is a label.
-    faulty = [e for e in entries if e.fault and (e.format != "txt" or all(o.fault for o in entries))]
+    faulty = [entry for entry in entries if entry.fault]
     if faulty:
         return ImageLabel(faulty[0].source, faulty[0].fault)
-    first, *others = sorted((entry for entry in entries if not entry.fault), key=lambda entry: entry.relative)
+    tags = list(dict.fromkeys(tag for entry in entries for tag in entry.tags))
+    located = [entry for entry in entries if entry.boxes or not entry.tags]  # a verdict alone is no rival of boxes
+    first, *others = sorted(located or entries, key=lambda entry: entry.relative)
     corners, stored_size = _in_pixels(first, path, size)
     rivals = (e.source for e in others if not _agree(first, corners, e, _in_pixels(e, path, size)[0]))
     boxes = [Box(box.name, own, box.where, box.ignored) for box, own in zip(first.boxes, corners, strict=True)]
-    return ImageLabel(first.source, rival=next(rivals, None), stored_size=stored_size, boxes=boxes)
+    return ImageLabel(first.source, rival=next(rivals, None), stored_size=stored_size, boxes=boxes, tags=tags)
 
 
 def _agree(first: Entry, first_corners: list[Corners], second: Entry, second_corners: list[Corners]) -> bool:

@@ -2,10 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import product
 
 from defectflow.data.formats.entry import fold
+from defectflow.data.verdicts import verdict_named
 from defectflow.runtime.images import is_image
 
 SPLITS = ("train", "val", "test")
@@ -15,6 +17,8 @@ _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing"
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "validate"), "val")
 _LABEL_FOLDER = re.compile(r"labels?(txt)?|ann(ots?|otations?)?|xmls?")
 _FILLER = re.compile(r"images?|imgs?|labels?|annotations?|instances|coco|obj|data|set|list|split|\d{4}|[\W_]")
+_GENERIC_FOLDER = re.compile(rf"(jpe?g|png)?(images?|imgs?)|photos?|pictures?|data(set)?|raw|{_LABEL_FOLDER.pattern}")
+_SLASH = re.compile(r"[/\\]")
 
 
 @lru_cache(maxsize=4096)
@@ -30,10 +34,32 @@ def split_of_folder(path: str) -> str | None:
 
 def pieces(path: str) -> list[str]:
     """Split a path at either kind of slash, into names in the form that they are compared in."""
-    return [piece for piece in map(_folded, re.split(r"[/\\]", path)) if piece not in ("", ".", "..")]
+    folder, _, name = path.rpartition("/")
+    return [*_folder_pieces(folder), *_split(name)]
 
 
-_folded = lru_cache(maxsize=4096)(fold)
+def _split(path: str) -> list[str]:
+    return [piece for piece in map(fold, _SLASH.split(path)) if piece not in ("", ".", "..")]
+
+
+_folder_pieces = lru_cache(maxsize=4096)(_split)
+
+
+def telling(folders: Iterable[str]) -> list[str]:
+    """Keep the folder names that tell one set of images from another, as `lot1` does and `images` does not."""
+    return [folder for folder in folders if not _GENERIC_FOLDER.fullmatch(folder)]
+
+
+@lru_cache(maxsize=4096)
+def are_rivals(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """Tell whether two paths of folders plainly hold different parts, as `ok` and `ng`, or `lot1` and `lot2`, do."""
+    for one, other in product(set(first) - set(second), set(second) - set(first)):
+        if re.sub(r"\d+", "0", one) == re.sub(r"\d+", "0", other):
+            return True
+        for meaning in (verdict_named, split_named):
+            if meaning(one) and meaning(other) and meaning(one) != meaning(other):
+                return True
+    return False
 
 
 def common_tail(first: Sequence[str], second: Sequence[str]) -> int:
@@ -57,7 +83,9 @@ class ImageIndex:
             for folder in {None, *folders}:
                 self._named[stem(name), folder].append(image)
         # A stray preview in labels/ does not make it a folder of images.
-        self._folders = {folder for _, folder in self._named if folder and not _LABEL_FOLDER.fullmatch(folder)}
+        named = {folder for _, folder in self._named}
+        self._folders = {folder for folder in named if folder and not _LABEL_FOLDER.fullmatch(folder)}
+        self._splits = set(map(split_named, self._folders))
 
     def beside(self, label: str, hint: str | None = None) -> list[str]:
         """Find the images that a label file is named after. More than one means that it is ambiguous.
@@ -67,6 +95,11 @@ class ImageIndex:
         *folders, name = pieces(label)
         own = {folder for folder in folders if folder in self._folders}
         found = self._lookup(stem(name), own) or self._lookup(stem(stem(name)), own, stem(name))
+        if not found and name.startswith("gt_"):  # ICDAR's habit
+            found = self._lookup(stem(name[3:]), own)
+        found = [image for image in found if not are_rivals(tuple(folders), tuple(self._pieces[image][:-1]))]
+        if len(found) < 2:
+            return found
         found = [image for image in found if self._pieces[image][:-1] == folders] or found
         return self._closest(found, [*folders, name], pieces(hint or ""), split_of_folder(label), label)
 
@@ -81,6 +114,24 @@ class ImageIndex:
         found = next(filter(None, nearby), self._lookup(name, set()))
         split = split_named(stem(source.rpartition("/")[2])) or split_of_folder(source)
         return self._closest(found, pieces(source), written, split, path)
+
+    def labelled(self, path: str, source: str) -> list[str]:
+        """Find the images that a label in `source` means by `path`: as `named` does, but never a mere namesake."""
+        return [image for image in self.named(path, source) if not self._is_elsewhere(image, path, source)]
+
+    def _is_elsewhere(self, image: str, path: str, source: str) -> bool:
+        real = self._pieces[image][:-1]
+        for folder in telling(pieces(path)[:-1])[-1:]:
+            if folder in real:
+                return False
+            # A dead `test/` may be no split at all, as in C:/test/images/a.png.
+            if folder in self._folders or (not split_named(folder) and are_rivals((folder,), tuple(real))):
+                return True
+        *folders, name = pieces(source)
+        if self._folders.intersection(telling(folders)).difference(real) or are_rivals(tuple(folders), tuple(real)):
+            return True
+        split = split_named(stem(name))
+        return bool(split and split in self._splits and split_of_folder(image) not in (None, split))
 
     def _lookup(self, name: str, folders: set[str], full_name: str | None = None) -> list[str]:
         fewest = min((self._named.get((name, folder), []) for folder in (None, *folders)), key=len)

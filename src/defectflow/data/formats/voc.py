@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file for each image, as LabelImg and roLabelImg write it."""
 
+import math
 from collections.abc import Iterator
 
 from defectflow.data.formats.documents import Element
@@ -10,11 +11,14 @@ from defectflow.data.formats.entry import (
     centred,
     class_name,
     enclosing,
+    is_reserved,
     is_set,
     number,
     stored_size,
     turned,
 )
+
+_KNOWN = {"object", "size", "source", "owner", "imagesize", "filename", "folder", "path"}
 
 
 def recognises(root: Element) -> bool:
@@ -24,7 +28,14 @@ def recognises(root: Element) -> bool:
 
 def read(source: str, root: Element) -> Iterator[Entry]:
     """Yield the entry of the file's one image."""
-    boxes = [_box(element) for element in root.iter("object")]
+    # LabelMe's XML keeps the objects that were deleted.
+    shapes = [_box(element) for element in root.iter("object") if not is_set(element.findtext("deleted"))]
+    boxes = [box for box in shapes if not is_reserved(box.name)]
+    for child in root:
+        if child.tag not in _KNOWN and (len(child) or child.attrib) and not boxes and child.find(".//object") is None:
+            raise LabelError(
+                f"line {child.sourceline}: <{child.tag!s}> is no part of Pascal VOC, and may mark a defect"
+            )
     size = stored_size(root.findtext("size/width"), root.findtext("size/height"))
     name = (root.findtext("filename") or "").strip()
     yield Entry(source, "voc", boxes, f"{root.findtext('folder') or ''}/{name}" if name else None, size=size)
@@ -41,6 +52,9 @@ def _box(element: Element) -> Box:
     if "bndbox" in fields:
         x0, y0, x1, y1 = numbers("bndbox", "xmin", "ymin", "xmax", "ymax")
         corners = (x0, y0, x1, y1)
+        for attribute in fields.get("attributes", ()):  # CVAT keeps a turned box as it was drawn
+            if attribute.findtext("name") == "rotation":
+                corners = turned(corners, math.radians(number(attribute.findtext("value"), where)))
     elif "robndbox" in fields:
         x, y, width, height, angle = numbers("robndbox", "cx", "cy", "w", "h", "angle")
         corners = turned(centred(x, y, width, height), angle)

@@ -1,16 +1,22 @@
 """The files around YOLO labels: class lists, `data.yaml` and Darknet's `.data`."""
 
+import math
 import posixpath
+import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from defectflow.data.formats.entry import LabelError, fold, read_label, read_lines
+from defectflow.data.formats.entry import LabelError, as_text, fold, read_label, read_lines
 from defectflow.data.formats.paths import split_named
+from defectflow.data.formats.regions import shade_of
 
 _CLASS_LISTS = {"classes.txt", "class.txt", "labels.txt", "names.txt", "predefined_classes.txt", "_classes.txt"}
+_CLASS_LISTS |= {"class_names.txt", "label_names.txt", "labelmap.txt"}
+_LABEL_MAP = re.compile(r"(?P<name>[^:]+):(?P<colour>\d{1,3}, ?\d{1,3}, ?\d{1,3})(:.*)?")
 _MAX_YAML_BYTES = 2**20
 
 
@@ -22,6 +28,10 @@ class Config:
     names: dict[int, str] = field(default_factory=dict)
     splits: list[tuple[str, str]] = field(default_factory=list)
     """Each split with a folder or list file that it names, as written."""
+    keypoint_values: int = 0
+    """How many values follow each box, by `kpt_shape`."""
+    shades: dict[int, str] = field(default_factory=dict)
+    """The class of each colour in masks, by CVAT's `labelmap.txt`."""
 
 
 def is_config(file: str) -> bool:
@@ -38,12 +48,16 @@ def read(root: Path, source: str) -> Config:
     if source.lower().endswith(".data"):
         pairs = [line.split("=", 1) for line in lines if "=" in line]
         return _from_settings(source, {key: value.strip() for key, value in pairs if split_named(key)})
+    coloured = [found for found in map(_LABEL_MAP.fullmatch, lines) if found]
+    if coloured:
+        shades = {int(shade_of(*map(int, found["colour"].split(",")))): found["name"] for found in coloured}
+        return Config(source, dict(enumerate(found["name"] for found in coloured)), shades=shades)
     return Config(source, dict(enumerate(lines)))
 
 
 def _load_yaml(path: Path) -> Any:
     try:  # every value as text, so that a class named "no" or "01" stays what it is
-        return yaml.load(read_label(path, _MAX_YAML_BYTES), yaml.BaseLoader)
+        return yaml.load(as_text(read_label(path, _MAX_YAML_BYTES)), yaml.BaseLoader)
     except RecursionError as error:
         raise LabelError("the YAML is nested too deeply") from error
     except yaml.YAMLError as error:
@@ -64,15 +78,26 @@ def _from_settings(source: str, settings: Any) -> Config:
         for path in paths if isinstance(paths, list) else [paths]:
             if split and isinstance(path, str) and path not in ("", "null", "~"):
                 splits.append((split, path))
-    return Config(source, {int(index): name for index, name in pairs}, splits)
+    shape = settings.get("kpt_shape") or ["0", "0"]
+    if not (isinstance(shape, list) and len(shape) == 2 and all(str(size).isdecimal() for size in shape)):
+        raise LabelError("'kpt_shape' must be two whole numbers")
+    return Config(source, {int(index): name for index, name in pairs}, splits, math.prod(map(int, shape)))
+
+
+def keypoint_values_for(folder: str, configs: list[Config]) -> int:
+    """Find how many values follow each box in `folder`, by the closest config file that gives classes or keypoints."""
+    relevant = [config for config in configs if config.names or config.keypoint_values]
+    closest = max(relevant, key=lambda config: (_shared_depth(folder, config), config.keypoint_values), default=None)
+    return closest.keypoint_values if closest else 0
+
+
+def _shared_depth(folder: str, config: Config) -> int:
+    return len(Path(posixpath.commonpath([folder, posixpath.dirname(config.source)])).parts)
 
 
 def names_for(folder: str, configs: list[Config]) -> dict[int, str]:
     """Find the class names of the labels in `folder`: from the lists in and above it, or else the closest ones."""
-
-    def shared_depth(config: Config) -> int:
-        return len(Path(posixpath.commonpath([folder, posixpath.dirname(config.source)])).parts)
-
+    shared_depth = partial(_shared_depth, folder)
     lists = [config for config in configs if config.names]
     deepest = max(map(shared_depth, lists), default=0)
     above = [config for config in lists if shared_depth(config) == config.source.count("/")]

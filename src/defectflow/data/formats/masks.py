@@ -1,0 +1,141 @@
+"""Mask pictures as labels: which photo each belongs to, and which class each shade stands for."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from defectflow.data.cache import remembered
+from defectflow.data.examples import ONE_CLASS
+from defectflow.data.formats import yolo_config
+from defectflow.data.formats.catalogue import cache_kind
+from defectflow.data.formats.discovery import Labels
+from defectflow.data.formats.entry import Box, Entry, LabelError, fold, is_reserved
+from defectflow.data.formats.paths import ImageIndex, pieces, split_named, telling
+from defectflow.data.formats.pictures import is_mask_folder
+from defectflow.data.formats.regions import WHITE, Mask, parse_mask, shade_name, shade_of
+from defectflow.data.verdicts import verdict_named
+from defectflow.results.data import Finding
+
+_VOC_OUTLINE = int(shade_of(224, 224, 192))
+
+
+def pair_masks(masks: Mapping[str, list[str]], index: ImageIndex, labels: Labels) -> dict[str, list[str]]:
+    """Find the masks of each photo. `masks` is `Pictures.masks`. Adds findings."""
+    paired: dict[str, list[str]] = defaultdict(list)
+    lost = []
+    for mask, paths in masks.items():
+        photos = next(filter(None, map(index.beside, paths)), [])
+        photos = [photo for photo in photos if not _is_good_namesake(mask, photo)]
+        if len(photos) == 1:
+            paired[photos[0]].append(mask)
+        elif photos:
+            labels.ambiguous_image(mask, photos)
+        else:
+            lost.append(mask)
+    for photo, own in paired.items():
+        shared = [len(set(pieces(mask)[:-1]) & set(pieces(photo)[:-1])) for mask in own]
+        lost += [mask for mask, count in zip(own, shared, strict=True) if count < max(shared)]
+        own = [mask for mask, count in zip(own, shared, strict=True) if count == max(shared)]
+        # VOC's second folder shows the same regions, numbered by object.
+        paired[photo] = [mask for mask in own if "segmentationobject" not in pieces(mask)] or own
+    for mask in lost:
+        labels.lost_image(mask)
+    if lost and not paired:
+        labels.not_understood[posixpath.dirname(lost[0]) or lost[0]] = "no mask is named after a photo"
+    return paired
+
+
+def _is_good_namesake(mask: str, photo: str) -> bool:
+    """Whether the mask is filed under a class, and the photo among the good parts."""
+    good = [folder for folder in pieces(photo)[:-1] if verdict_named(folder) == "OK"]
+    return bool(good and not set(good) & set(pieces(mask)) and _class_folder(mask))
+
+
+def _class_folder(mask: str) -> str | None:
+    """The folder right under a folder of masks, as in `ground_truth/crack/000_mask.png`."""
+    *above, folder = ["", *mask.split("/")[:-1]]
+    name = folder.lower()
+    is_class = telling([name]) and not (is_mask_folder(name) or split_named(name) or verdict_named(name))
+    is_lot = any(character.isdigit() for character in name)
+    return folder if is_class and not is_lot and any(is_mask_folder(each.lower()) for each in above) else None
+
+
+def read_masks(root: Path, paired: Mapping[str, list[str]], labels: Labels) -> dict[str, Entry]:
+    """Make each photo's entry from its masks. What a shade means is decided over all masks together."""
+    sources = [mask for own in paired.values() for mask in own]
+    masks = dict(zip(sources, remembered(cache_kind("masks"), root, sources, parse_mask, by_name=False), strict=True))
+    legend = _Legend([mask for mask in masks.values() if not mask.fault], labels.configs)
+    if legend.background:
+        message = (
+            f"Nearly all masks have a border of the value {shade_name(legend.background)}. It is read as no defect."
+        )
+        labels.findings.append(Finding("label-habit", "warning", sources[0], message))
+    entries = {}
+    for photo, own in paired.items():
+        boxes = []
+        try:
+            for source in own:
+                boxes += legend.boxes(source, masks[source])
+            entries[photo] = Entry(own[0], "masks", boxes, size=masks[own[0]].size)
+        except LabelError as error:
+            entries[photo] = Entry(source, "masks", fault=str(error))
+    return entries
+
+
+class _Legend:
+    """The class of each shade, in one set of masks."""
+
+    def __init__(self, masks: Collection[Mask], configs: list[yolo_config.Config]) -> None:
+        self._configs = configs
+        self._lists: dict[str, list[str]] = {}
+        backdrops = Counter(mask.backdrop for mask in masks)
+        self.background = next((shade for shade, count in backdrops.items() if count > 0.75 * len(masks)), 0)
+        if not any(region.shade != self.background for mask in masks for region in mask.regions):
+            self.background = 0  # one flat picture is a part that is defective all over
+        numbered = {pair for mask in masks for pair in mask.numbers.items()}
+        is_one_palette = len(numbered) == len(dict(numbered)) == len({number for _, number in numbered})
+        self._numbers = dict(numbered) if is_one_palette else {}
+        self._by_colour = {shade: name for config in configs for shade, name in config.shades.items()}
+        shades = {region.shade for mask in masks for region in mask.regions}
+        self._is_binary = len(shades - {self.background, WHITE, _VOC_OUTLINE}) < 2
+        self._has_bright = any(mask.regions for mask in masks)
+
+    def boxes(self, source: str, mask: Mask) -> list[Box]:
+        """Return a box for each region of a defect, or raise LabelError."""
+        if mask.fault:
+            raise LabelError(mask.fault)
+        if mask.faint and not self._has_bright:
+            raise LabelError("JPEG does not keep small class numbers; save the masks as PNG")
+        regions = [(region.shade, region.corners) for region in mask.regions]
+        if mask.backdrop != self.background:
+            if not mask.backdrop:
+                raise LabelError("its background is black, and that of the other masks is not")
+            regions.append((mask.backdrop, (0, 0, *mask.size)))
+        shades = {shade for shade, _ in regions} - {self.background, _VOC_OUTLINE}
+        if WHITE in shades and any(0 < shade < 64 for shade in shades):
+            shades.remove(WHITE)  # beside class numbers, it is VOC's "void"
+        names = {shade: self._name(source, shade) for shade in shades}
+        return [
+            Box(names[shade], corners, f"region {index}")
+            for index, (shade, corners) in enumerate(regions, 1)
+            if shade in names and not is_reserved(names[shade])
+        ]
+
+    def _name(self, source: str, shade: int) -> str:
+        if shade in self._by_colour and shade:
+            return self._by_colour[shade]
+        number = self._numbers.get(shade, shade)
+        defects = self._classes(posixpath.dirname(source))
+        if shade == WHITE or not shade:
+            return _class_folder(source) or (defects[0] if len(defects) == 1 else ONE_CLASS)
+        if 0 < number <= len(defects):
+            return defects[number - 1]
+        return (_class_folder(source) or ONE_CLASS) if self._is_binary else shade_name(number)
+
+    def _classes(self, folder: str) -> list[str]:
+        """The classes that a list gives to the numbers from 1 up, whether or not it names the background."""
+        if folder not in self._lists:
+            listed = sorted(yolo_config.names_for(folder, self._configs).items())
+            self._lists[folder] = [name for _, name in listed if not is_reserved(name) and fold(name) != "background"]
+        return self._lists[folder]
