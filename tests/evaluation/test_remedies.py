@@ -112,7 +112,9 @@ def test_a_model_that_names_no_class_is_not_wrong_for_that(name, card):
         [Inspected(example, replace(found, classes=np.full(len(found), name))) for example, found in images]
         for images in (symptoms.trained_on, symptoms.held_out)
     )
-    found = remedies(replace(symptoms, card=Card((name,), 100, **card), trained_on=trained_on, held_out=held_out))
+    found = remedies(
+        replace(symptoms, card=Card((name,), 100, threshold=0.3, **card), trained_on=trained_on, held_out=held_out)
+    )
     assert [(remedy.kind, remedy.classes) for remedy in found] == [("more_parts", ["crack"])]
 
 

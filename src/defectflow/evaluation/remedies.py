@@ -24,11 +24,15 @@ _OF_VERDICTS = ("accuracy", "escape_rate", "overkill_rate", "review_rate")
 _OF_A_CLASS = "miss_rate "
 _MATCH = 0.5  # the IoU that mAP50 asks for
 _NEAR = 0.1  # the IoU from which a detection and a label are about the same spot
+_THRESHOLDS = np.arange(FAINT, 0.9, 0.05).tolist()
 _FEW_PARTS = 20
 _RARE = 1 / 3  # of the commonest class's parts
 _FEW_HITS = 5  # from which a class's usual score is known
 _LEAST_SHARE = 0.2  # of the mistakes, for a further remedy to be named
 _MOST_FILES = 20
+
+_Parts = Counter[str | None]
+"""How many training parts each class has, and under None how many are good."""
 
 
 class Inspected(NamedTuple):
@@ -67,6 +71,11 @@ class _Case:
     """The class and score of the strongest detection that contradicts the label."""
     on_good_part: bool = False
 
+    @property
+    def task(self) -> tuple[str | None, bool]:
+        """What cases of the same kind share."""
+        return self.label, self.on_good_part
+
     def is_wrong(self, threshold: float) -> bool:
         if self.label is None:
             return self.other_score >= threshold
@@ -86,13 +95,18 @@ def remedies(symptoms: Symptoms) -> list[Remedy]:
         [case for each in images for case in _cases(each, symptoms.card, symptoms.good_classes, iou)]
         for images in (symptoms.trained_on, symptoms.held_out)
     )
-    classes = {name.removeprefix(_OF_A_CLASS) for name in failed if name.startswith(_OF_A_CLASS)}
-    concerned = [case for case in held_out if case.label in classes or failed.intersection(_OF_BOXES + _OF_VERDICTS)]
+    parts = _training_parts(symptoms)
+    usual = _usual_scores(held_out)
+    doubted = _doubts(trained, usual, parts) | _doubts(held_out, usual, parts)
     # The model's own threshold trades one kind of mistake for another, so a weak class can show as false alarms.
-    for threshold in (_balanced_threshold(held_out), symptoms.card.threshold):
-        mistakes = [case for case in concerned if case.is_wrong(threshold)]
+    trusted = [case for case in held_out if case not in doubted]
+    neutral = min(_THRESHOLDS, key=lambda threshold: len(_mistakes(trusted, failed, threshold)))
+    own = symptoms.card.threshold
+    for threshold in [neutral, own] if symptoms.card.finds_classes else [own]:
+        mistakes = _mistakes(held_out, failed, threshold)
         if mistakes:
-            return _Diagnosis(symptoms, trained, held_out, threshold).remedies(mistakes)
+            diagnosis = _Diagnosis(trained, held_out, doubted, parts, threshold, symptoms.still_improving)
+            return diagnosis.remedies(mistakes)
     return []
 
 
@@ -122,36 +136,89 @@ def _top(found: Detections) -> tuple[str, float]:
     return (str(found.classes[0]), float(found.scores[0])) if len(found) else ("", 0.0)
 
 
-def _balanced_threshold(cases: Sequence[_Case]) -> float:
-    """The score with the fewest mistakes. Where defects outnumber the chances of an alarm, an alarm counts for more."""
-    hits = np.sort([case.score for case in cases if case.label])[::-1]
-    alarms = np.sort([case.other_score for case in cases if not case.label])
-    candidates = hits[hits > 0]
-    if not len(candidates):
-        return 1.0
-    true = np.arange(1, len(candidates) + 1)
-    false = len(alarms) - np.searchsorted(alarms, candidates)
-    return float(candidates[np.argmax(true - false * max(1, len(hits) / max(len(alarms), 1)))])
+def _mistakes(cases: Sequence[_Case], failed: set[str], threshold: float) -> list[_Case]:
+    """The wrong cases that count towards a failed check."""
+    wrong = [case for case in cases if case.is_wrong(threshold)]
+    if failed.intersection(_OF_BOXES):
+        return wrong
+    misjudged = _misjudged_files(cases, threshold) if failed.intersection(_OF_VERDICTS) else set()
+    return [case for case in wrong if case.file in misjudged or f"{_OF_A_CLASS}{case.label}" in failed]
+
+
+def _misjudged_files(cases: Sequence[_Case], threshold: float) -> set[str]:
+    """The images whose strongest detection is not one of their labelled defects, or that should have none."""
+    images = defaultdict(list)
+    for case in cases:
+        images[case.file].append(case)
+    misjudged = set()
+    for file, own in images.items():
+        labels = {case.label for case in own if case.label}
+        agreeing = max(case.score for case in own)
+        contradicting = max((case.other_score for case in own if case.other not in labels), default=0)
+        if (agreeing < max(threshold, contradicting)) if labels else contradicting >= threshold:
+            misjudged.add(file)
+    return misjudged
+
+
+def _training_parts(symptoms: Symptoms) -> _Parts:
+    classes = ((each.group, each.defect_classes(symptoms.good_classes)) for each in symptoms.training)
+    return Counter(name for name, _ in {(name, group) for group, names in classes for name in [*names] or [None]})
+
+
+def _lacks_examples(case: _Case, parts: _Parts) -> bool:
+    """Whether training showed few parts like this one, both in number and beside its other classes."""
+    if case.label is None:
+        return case.on_good_part and parts[None] < _FEW_PARTS
+    commonest = max((count for name, count in parts.items() if name), default=0)
+    return parts[case.label] < min(_FEW_PARTS, _RARE * commonest)
+
+
+def _usual_scores(cases: Sequence[_Case]) -> dict[str, float]:
+    """The median score of each class, where the model is right."""
+    scores = defaultdict(list)
+    for case in cases:
+        if case.label and not case.is_wrong(FAINT):
+            scores[case.found_as].append(case.score)
+    return {name: statistics.median(own) for name, own in scores.items() if len(own) >= _FEW_HITS}
+
+
+def _doubts(cases: Sequence[_Case], usual: dict[str, float], parts: _Parts) -> dict[_Case, float]:
+    """Find the cases whose label is likely wrong, each with how sure the model is.
+
+    Where a label is wrong, the model is as sure as it usually is when right, so half of those score above its median.
+    Its own mistakes mostly score lower. So there are about twice as many as are seen above the median.
+    """
+    sureness = {
+        case: case.other_score / usual[case.other]
+        for case in cases
+        if case.other in usual and case.other_score >= max(FAINT, case.score) and not _lacks_examples(case, parts)
+    }
+    count = 2 * sum(value >= 1 for value in sureness.values())
+    return dict(sorted(sureness.items(), key=lambda entry: -entry[1])[:count])
 
 
 class _Diagnosis:
     """The causes of a model's mistakes at one threshold."""
 
-    def __init__(self, symptoms: Symptoms, trained: list[_Case], held_out: list[_Case], threshold: float) -> None:
-        good = symptoms.good_classes
-        groups = {(name, each.group) for each in symptoms.training for name in each.defect_classes(good) or [None]}
-        self._parts = Counter(name for name, _ in groups)
-        """The training parts of each class, and under None the good ones."""
-        self._threshold = threshold
+    def __init__(
+        self,
+        trained: list[_Case],
+        held_out: list[_Case],
+        doubted: dict[_Case, float],
+        parts: _Parts,
+        threshold: float,
+        still_improving: bool | None,
+    ) -> None:
         self._trained = trained
         self._held_out = held_out
-        labelled = [case for case in trained if case.label]
+        self._doubted = doubted
+        self._parts = parts
+        self._threshold = threshold
+        self._still_improving = still_improving
         # A label that is found under another name may be a wrong one, so it counts as learned.
-        learned = sum(max(case.score, case.other_score) >= FAINT for case in labelled)
-        self._has_hardly_begun = symptoms.still_improving is not None and learned < len(labelled) / 2
-        self._still_improving = symptoms.still_improving
-        self._usual_scores = _usual_scores(held_out, threshold)
-        self._doubted = {} if self._has_hardly_begun else self._doubts(trained) | self._doubts(held_out)
+        is_faint = [max(case.score, case.other_score) < FAINT for case in trained if case.label]
+        self._faint_share = sum(is_faint) / max(len(is_faint), 1)
+        self._has_hardly_begun = still_improving is not None and self._faint_share > 1 / 2
         self._rates = [self._error_rates(cases) for cases in (trained, held_out)]
 
     def remedies(self, mistakes: Sequence[_Case]) -> list[Remedy]:
@@ -174,55 +241,33 @@ class _Diagnosis:
         if case in self._doubted:
             return "labels"
         more_data: RemedyKind = "good_parts" if case.on_good_part else "more_parts"
-        in_training, held_out = (rates.get(case.label, 0) for rates in self._rates)
-        if self._lacks_examples(case) or in_training < held_out / 2:
+        in_training, held_out = (rates.get(case.task, 0) for rates in self._rates)
+        if _lacks_examples(case, self._parts) or in_training < held_out / 2:
             return more_data
         # It makes this mistake on its own training images too, so more of them would not help.
         if self._still_improving:
             return "more_time"
         return "labels" if self._parts[case.label or case.other] >= _FEW_PARTS else more_data
 
-    def _lacks_examples(self, case: _Case) -> bool:
-        """Whether training showed few parts like this one, both in number and beside its other classes."""
-        if case.label is None:
-            return case.on_good_part and self._parts[None] < _FEW_PARTS
-        commonest = max((count for name, count in self._parts.items() if name), default=0)
-        return self._parts[case.label] < min(_FEW_PARTS, _RARE * commonest)
-
-    def _doubts(self, cases: Sequence[_Case]) -> dict[_Case, float]:
-        """Find the cases whose label is likely wrong, each with how sure the model is.
-
-        Where a label is wrong, the model is as sure as it usually is when right, so half of those score above its
-        median. Its own mistakes mostly score lower. So there are about twice as many as are seen above the median.
-        """
-        sureness = {
-            case: case.other_score / self._usual_scores[case.other]
-            for case in cases
-            if case.other in self._usual_scores
-            and case.other_score >= max(self._threshold, case.score)
-            and not self._lacks_examples(case)
-        }
-        count = 2 * sum(value >= 1 for value in sureness.values())
-        return dict(sorted(sureness.items(), key=lambda entry: -entry[1])[:count])
-
-    def _error_rates(self, cases: Sequence[_Case]) -> dict[str | None, float]:
-        """By label, without the doubted ones."""
+    def _error_rates(self, cases: Sequence[_Case]) -> dict[tuple[str | None, bool], float]:
+        """By task, without the doubted ones."""
         wrong = defaultdict(list)
         for case in cases:
             if case not in self._doubted:
-                wrong[case.label].append(case.is_wrong(self._threshold))
-        return {label: statistics.fmean(flags) for label, flags in wrong.items()}
+                wrong[case.task].append(case.is_wrong(self._threshold))
+        return {task: statistics.fmean(flags) for task, flags in wrong.items()}
 
     def _wrong_images(self, cases: Sequence[_Case]) -> float:
         files = {case.file for case in cases}
         return len({case.file for case in cases if case.is_wrong(self._threshold)}) / max(len(files), 1)
 
     def _more_time(self, _: Sequence[_Case], share: float) -> Remedy:
-        message = (
-            f"Train for longer, with a higher train.minutes or train.epochs. It has not yet learned its own training "
-            f"images: it errs in {self._wrong_images(self._trained):.0%} of them, and in "
-            f"{self._wrong_images(self._held_out):.0%} of new ones."
-        )
+        message = "Train for longer, with a higher train.minutes or train.epochs. "
+        if self._has_hardly_begun:
+            message += f"It barely detects {self._faint_share:.0%} of the defects in its own training images."
+        else:
+            own, new = (self._wrong_images(cases) for cases in (self._trained, self._held_out))
+            message += f"It still makes mistakes in {own:.0%} of its own training images, and in {new:.0%} of new ones."
         return Remedy("more_time", message, share)
 
     def _more_parts(self, mistakes: Sequence[_Case], share: float) -> Remedy:
@@ -247,8 +292,8 @@ class _Diagnosis:
 
     def _labels(self, mistakes: Sequence[_Case], share: float) -> Remedy:
         unlearned = [case for case in mistakes if case not in self._doubted]
+        suspects = sorted(self._doubted, key=lambda case: -self._doubted[case])
         if 2 * len(unlearned) <= len(mistakes):
-            suspects = sorted(self._doubted, key=lambda case: -self._doubted[case])
             message = (
                 f"Look at the labels. In {len({case.file for case in suspects})} images it is about as sure as usual "
                 "of a defect that has no label, or another name. Where the labels are right, add parts like these."
@@ -256,21 +301,12 @@ class _Diagnosis:
         else:
             labels = {case.label for case in unlearned}
             own = (case for case in self._trained if case.label in labels and case.is_wrong(self._threshold))
-            suspects = sorted(own, key=lambda case: case.score - case.other_score)
+            suspects += sorted(own, key=lambda case: case.score - case.other_score)
             message = (
                 "Look at the labels. Training has levelled off, yet it cannot learn some of its own training images. "
                 "Like defects may be labelled differently; if they are only very small, raise train.input_size."
             )
         return Remedy("labels", message, share, _commonest_classes(mistakes), _files(suspects))
-
-
-def _usual_scores(cases: Sequence[_Case], threshold: float) -> dict[str, float]:
-    """The median score of each class, where the model is right."""
-    scores = defaultdict(list)
-    for case in cases:
-        if case.label and not case.is_wrong(threshold):
-            scores[case.found_as].append(case.score)
-    return {name: statistics.median(own) for name, own in scores.items() if len(own) >= _FEW_HITS}
 
 
 def _commonest_classes(mistakes: Sequence[_Case]) -> list[str]:
