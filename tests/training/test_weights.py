@@ -1,7 +1,7 @@
 """The weights and the plan that a version keeps are enough to rebuild its network."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -47,7 +47,7 @@ def test_the_plan_names_no_local_path_and_bad_files_are_refused(tmp_path, files)
     plan_file.write_text(json.dumps(stored | {"retired": 1, "settings": stored["settings"] | {"retired": 1}}))
     assert load_network(*files)[1].card == plan.card
 
-    two_classes = vars(replace(plan.card, classes=("a", "b")))
+    two_classes = asdict(replace(plan.card, classes=("a", "b")))
     for content, cause in [
         (stored | {"format": 2}, "has format 2"),
         (stored | {"card": two_classes}, "does not hold the weights"),

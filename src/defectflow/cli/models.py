@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from defectflow.cli.output import AsJson, Overrides, figures, print_json, print_table, say
+from defectflow.cli.output import AsJson, Overrides, figures, print_json, print_table, say, telling_figures
 from defectflow.cli.sources import Name, Origin, opened_registry, opened_source
 from defectflow.errors import InputError, ServiceError
 from defectflow.results.models import ModelsResult, RegisteredVersion
@@ -122,10 +122,17 @@ def pull(
 
 
 def _print_versions(versions: list[RegisteredVersion]) -> None:
+    keys = telling_figures([version.test or {} for version in versions])
     print_table(
-        ["Version", "Alias", "Parent", "Dataset", *figures({})],
+        ["Version", "Alias", "Parent", "Dataset", *figures({}, keys)],
         (
-            [v.version, ", ".join(v.aliases), v.parent or "", (v.dataset or "")[:8], *figures(v.test or {}).values()]
+            [
+                v.version,
+                ", ".join(v.aliases),
+                v.parent or "",
+                (v.dataset or "")[:8],
+                *figures(v.test or {}, keys).values(),
+            ]
             for v in versions
         ),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from defectflow.cli.output import figures, print_table, say
+from defectflow.cli.output import figures, print_table, say, telling_figures
 from defectflow.results import to_json
 from defectflow.results.run import Remedy, RunResult
 
@@ -20,7 +20,8 @@ def print_result(result: RunResult) -> None:
     search = result.search
     if search and search.best:
         say(f"Trial {search.best.number} of {len(search.trials)} won the search: {search.report}")
-    shown = figures(to_json(result.test))
+    test = to_json(result.test)
+    shown = figures(test, telling_figures([test]))
     print_table(["Test images", *shown], [[result.test.images, *shown.values()]])
     if result.training:
         say(result.training.message)

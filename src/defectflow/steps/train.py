@@ -96,4 +96,12 @@ def _show_progress(plan: Plan, start: str, epochs: list[Epoch]) -> None:
     scores = {each.number: each.validation.map50 for each in epochs if each.validation}
     last = max(scores)  # the first epoch is always validated
     label = "validation" if last == epoch.number else f"last validated at epoch {last}:"
-    progress.info(f"epoch {epoch.number} ({label} mAP50 {scores[last]:.3f})", extra={"done": epoch.progress})
+    left = f", {_time_left(plan, epoch)}" if epoch.progress < 1 else ""
+    progress.info(f"epoch {epoch.number} ({label} mAP50 {scores[last]:.3f}){left}", extra={"done": epoch.progress})
+
+
+def _time_left(plan: Plan, epoch: Epoch) -> str:
+    """Without a budget, the end moves away for as long as validation improves."""
+    seconds = epoch.seconds_left
+    time = f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
+    return f"about {time} left" if plan.recipe.epochs or plan.recipe.minutes else f"at least {time} left"

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Protocol
 
+from defectflow.data.learned import LEARNED_FILE
 from defectflow.errors import InputError, ServiceError
 from defectflow.files import recover, staged
 from defectflow.runtime import Inspector, ModelError
@@ -11,7 +12,7 @@ from defectflow.runtime.card import ANOMALY_FILE, CARD_FILE
 from defectflow.runtime.images import is_clutter
 
 _BYTECODE = "__pycache__"
-_IN_SOME_MODELS = {ANOMALY_FILE, "training-data.json"}
+_IN_SOME_MODELS = {ANOMALY_FILE, LEARNED_FILE}
 
 
 class Source(Protocol):
