@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from defectflow.data.splits import copies
 from tests.making import History, errors, found, picture, plenty, read, voc, write, write_coco, write_dataset, write_voc
 
 CRACK = [("crack", 10, 10, 40, 30)]
@@ -147,3 +148,14 @@ def test_a_defect_too_small_for_the_thumbnail_does_not_join_a_whole_product(tmp_
         write(tmp_path / f"{index}.png", image)
         write(tmp_path / f"{index}.xml", voc(CRACK, (768, 512)))
     assert read(tmp_path).summary().splits == {"train": 24, "val": 8, "test": 8}
+
+
+def test_any_handful_of_unlike_thumbnails_has_no_copies():
+    for seed in range(60):
+        assert copies.find_copies([picture([seed, row], 64, 64) for row in range(seed % 10)]) == []
+
+
+def test_copies_are_the_same_when_they_are_sought_on_another_core(monkeypatch):
+    thumbnails = {str(seed): picture(seed, 64, 64) for seed in range(5)} | {"flip": np.fliplr(picture(3, 64, 64))}
+    monkeypatch.setattr(copies, "_WORTH_A_PROCESS", 2)
+    assert copies.seek_copies(thumbnails).result() == [{"3", "flip"}]

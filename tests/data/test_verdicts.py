@@ -46,8 +46,12 @@ def spread(dataset, wanted):
 
 
 def test_only_plain_words_are_verdicts():
-    assert {verdict_named(word) for word in ("good", "OK", "Normal", "good_parts", "no-defect", "良品")} == {"OK"}
-    assert {verdict_named(word) for word in ("defective", "NG", "bad", "anomaly", "not_ok", "NG images")} == {"NG"}
+    assert {verdict_named(word) for word in ("good", "OK", "Normal", "good_parts", "NoDefect", "i.O.", "良品")} == {
+        "OK"
+    }
+    assert {verdict_named(word) for word in ("defective", "NG", "bad", "anomaly", "NotOK", "n.i.O.", "NG images")} == {
+        "NG"
+    }
     assert {verdict_named(word) for word in ("ok_front", "goods", "ring", "crack", "")} == {None}
 
 
@@ -93,6 +97,11 @@ def test_a_folder_that_only_sounds_like_a_verdict_gives_none(tmp_path):
         root = sort(tmp_path / name, counts)
         write(root / f"{next(iter(counts))}/0.xml", voc([CRACK]))
         assert read(root).summary().left_out == {"unlabelled": sum(counts.values()) - 1}
+
+
+def test_a_defect_found_in_a_good_folder_makes_only_its_own_part_ng(tmp_path):
+    write(sort(tmp_path, {"good": 12}) / "good/0.xml", voc([CRACK]))
+    assert read(tmp_path).summary().good_images == 11
 
 
 def test_photos_with_no_label_are_good_only_if_the_user_says_so(tmp_path):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, print_json, print_table, say
+from defectflow.cli.sources import project_holding
 from defectflow.errors import InputError
 from defectflow.results import to_json
 from defectflow.results.data import Finding, by_rule
@@ -109,13 +110,9 @@ def _print_splits(dataset: "Dataset") -> None:
 def _validated(path: Path | None, overrides: list[str]) -> "Dataset":
     """A project's own data is read with its settings and its splits; any other folder, with the defaults."""
     from defectflow.config.loading import load_params
-    from defectflow.project import PARAMS_FILE, Project
+    from defectflow.project import Project
 
-    project = None
-    if path is None or ((path / PARAMS_FILE).is_file() and (path / "data.dvc").is_file()):
-        project = Project.open(path or ".", overrides)
-    elif path.resolve().name == "data" and (path.resolve().parent / PARAMS_FILE).is_file():
-        project = Project.open(path.resolve().parent, overrides)
+    project = Project.open(".", overrides) if path is None else project_holding(path, overrides)
     params = project.params if project else load_params(None, overrides)
     folder = project.data if project else path or Path()
     if not folder.exists():  # said here too, so that a typing slip does not wait for the slow imports below

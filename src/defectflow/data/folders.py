@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from defectflow.data.formats.paths import pieces, split_named
 from defectflow.data.verdicts import verdict_hinted, verdict_named
 
 _PLAIN_HOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos?|pictures?)")
+_FEW_MARKED = 0.1  # the share of a good folder's images on which defects may have been found after all
 
 Folder = tuple[str, ...]
 """The names along a path, in the form that they are compared in."""
@@ -37,11 +39,12 @@ class Sorting:
 
 
 def read_folders(
-    folders: Collection[str], labelled: Collection[str], marked: Collection[str], setting: Mapping[str, str]
+    folders: Mapping[str, int], labelled: Collection[str], marked: Mapping[str, int], setting: Mapping[str, str]
 ) -> Sorting:
     """Find the label of each of `folders`, from the innermost folder on its path that has one.
 
-    Label files cover images in the `labelled` folders, and mark something in the `marked` ones.
+    `folders` counts the images of each, and `marked` those on which a label file marks something. Label files cover
+    images in the `labelled` ones.
     """
     layout = _Layout(folders, labelled, marked, setting)
     sorting = Sorting(unused=[key for key in setting if not layout.holds(tuple(pieces(key)))])
@@ -62,13 +65,17 @@ class _Layout:
     """A dataset's tree of folders."""
 
     def __init__(
-        self, folders: Collection[str], labelled: Collection[str], marked: Collection[str], setting: Mapping[str, str]
+        self,
+        folders: Mapping[str, int],
+        labelled: Collection[str],
+        marked: Mapping[str, int],
+        setting: Mapping[str, str],
     ) -> None:
         self._setting = {tuple(pieces(key)): word for key, word in setting.items()}
         self._all = _with_ancestors(folders)
-        self._labelled = _with_ancestors(labelled)
+        self._labelled = _with_ancestors(dict.fromkeys(labelled, 1))
         self._marked = _with_ancestors(marked)
-        self._beside_good = {path[:-1] for path in self._all if verdict_hinted(path[-1]) == "OK"}
+        self._beside_good = {path[:-1] for path in self._all if path and verdict_hinted(path[-1]) == "OK"}
         # A folder that holds a whole labelled dataset, such as defects/, is its title and no verdict.
         self._title = tuple(pieces(posixpath.commonpath(list(folders)))) if labelled else ()
 
@@ -97,20 +104,24 @@ class _Layout:
                 return FolderLabel(place, "good" if hint == "OK" else "defect"), hint == "NG"
         named = [place for place in places if not _is_plain(place) and tuple(pieces(place)) not in self._labelled]
         for place in named:
-            if tuple(pieces(place))[:-1] in self._beside_good:
+            path = tuple(pieces(place))
+            if path[:-1] in self._beside_good or self._is_mvtec_test(path):
                 return FolderLabel(place, posixpath.basename(place)), True
         return (FolderLabel(named[0], "defect") if named else None), False
 
     def _plain_word(self, path: Folder, name: str) -> str | None:
         """The verdict or class that a folder names with no setting."""
+        verdict = verdict_named(name)
+        if verdict == "OK":  # normal/ may as well name the lighting
+            return name if self._marked[path] <= _FEW_MARKED * self._all[path] else None
         if len(path) <= len(self._title):
             return None
-        verdict = verdict_named(name)
-        if verdict == "OK" and path in self._marked:  # normal/ may as well name the lighting
-            return None
-        # In MVTec AD's layout, train/ has only good/, and test/ has a folder for each class beside it.
-        is_class = path[-2:-1] == ("test",) and (*path[:-2], "train", "good") in self._all
+        is_class = self._is_mvtec_test(path) and (*path[:-1], "good") in self._all
         return name if verdict or (is_class and not _is_plain(name) and verdict_hinted(name) != "OK") else None
+
+    def _is_mvtec_test(self, path: Folder) -> bool:
+        """In MVTec AD's layout, train/ has only good/, and test/ has good/ and a folder for each class."""
+        return path[-2:-1] == ("test",) and (*path[:-2], "train", "good") in self._all
 
 
 def _outwards(folder: str) -> list[str]:
@@ -119,8 +130,13 @@ def _outwards(folder: str) -> list[str]:
     return ["/".join(names[:depth]) for depth in range(len(names), 0, -1)]
 
 
-def _with_ancestors(folders: Collection[str]) -> set[Folder]:
-    return {tuple(pieces(place)) for folder in folders for place in _outwards(folder)} - {()}
+def _with_ancestors(counts: Mapping[str, int]) -> Counter[Folder]:
+    """Add up the counts in and below each folder."""
+    totals: Counter[Folder] = Counter()
+    for folder, count in counts.items():
+        for place in _outwards(folder):
+            totals[tuple(pieces(place))] += count
+    return totals
 
 
 def _is_plain(place: str) -> bool:

@@ -1,5 +1,6 @@
 """What decoding tells of each image. The answers are cached by content, so an image is decoded once."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,10 +9,12 @@ import cv2
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+from PIL import Image
 
 from defectflow.data.cache import code_digest, remembered
 from defectflow.data.splits.likeness import SIDE, thumbnail
-from defectflow.runtime.images import ImageError, read_image
+from defectflow.runtime.images import ImageError, read_bytes, read_image
+from defectflow.runtime.tiff import exif_orientation
 
 _DECODER = ("images", "formats", "encoded", "containers", "jpeg", "rasters", "tiff", "unwritten", "limits")
 _CODE = ("data/probe.py", "data/splits/likeness.py", *(f"runtime/{module}.py" for module in _DECODER))
@@ -29,6 +32,8 @@ class Probe(NamedTuple):
     colours: bytes = bytes(24)
     """Six float32 values: the mean of each channel, then the standard deviation of each."""
     damage: str | None = None
+    orientation: int = 1
+    """By EXIF, from 1 for upright to 8."""
 
 
 def probe_images(root: Path, files: Sequence[str]) -> tuple[list[Probe], NDArray[np.uint8]]:
@@ -44,7 +49,8 @@ def probe_images(root: Path, files: Sequence[str]) -> tuple[list[Probe], NDArray
 
 def _probe(root: Path, file: str) -> Probe:
     try:
-        image = read_image(root / file)
+        data = read_bytes(root / file)
+        image = read_image(data)
     except ImageError as error:
         return Probe(damage=str(error))
     if image.dtype.kind == "f" and not np.isfinite(image).all():
@@ -53,4 +59,16 @@ def _probe(root: Path, file: str) -> Probe:
     digest = xxhash.xxh3_128_hexdigest(image.data, seed=width)[:24]
     sparse = image[:: height // SIDE + 1, :: width // SIDE + 1].astype(np.float32)
     colours = np.concatenate(cv2.meanStdDev(sparse), dtype=np.float32).tobytes()
-    return Probe(width, height, 8 * image.itemsize, digest, thumbnail(image).tobytes(), colours)
+    return Probe(
+        width, height, 8 * image.itemsize, digest, thumbnail(image).tobytes(), colours, None, _orientation(data)
+    )
+
+
+def _orientation(data: bytes) -> int:
+    if data.startswith((b"II", b"MM")):  # a TIFF file has the structure of an EXIF block
+        return exif_orientation(data) or 1
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            return exif_orientation(image.info.get("exif", b"")) or 1
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return 1

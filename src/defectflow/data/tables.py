@@ -1,12 +1,10 @@
 """Any dataset as tables of images, boxes and tags."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from defectflow.data.formats.annotations import Unread, read_annotations
 from defectflow.data.formats.entry import Box
@@ -16,6 +14,7 @@ from defectflow.data.formats.pictures import sort_pictures
 from defectflow.data.listing import list_files
 from defectflow.data.probe import Probe, probe_images
 from defectflow.data.schemas import BOXES, CORNERS, IMAGES, TAGS, Row, Stage
+from defectflow.data.splits.copies import seek_copies
 from defectflow.results.data import Finding
 
 
@@ -27,8 +26,8 @@ class Tables:
     images: pd.DataFrame
     boxes: pd.DataFrame
     tags: pd.DataFrame
-    thumbnails: NDArray[np.uint8]
-    """One for each row of `images`."""
+    copies: Future[list[set[str]]]
+    """The digests of each set of images that show one picture. They are sought while the labels are read."""
     findings: list[Finding]
     unread: Unread
     from_roboflow: bool
@@ -48,16 +47,16 @@ def read_tables(root: Path, annotations: str | None) -> Tables:
     """Read a dataset's images and labels as they are. `annotations` is the setting `data.annotations`."""
     files = list_files(root)
     pictures = sort_pictures(root, files)
-    with ThreadPoolExecutor(1) as background:
-        probing = background.submit(probe_images, root, pictures.photos)
-        said = read_annotations(root, files, pictures, annotations)
-        probes, thumbnails = probing.result()
+    probes, thumbnails = probe_images(root, pictures.photos)
+    copies = seek_copies({probe.digest: own for probe, own in zip(probes, thumbnails, strict=True) if not probe.damage})
+    del thumbnails  # 4 KB an image
+    said = read_annotations(root, files, pictures, annotations)
 
     images = []
     boxes = []
     tags: list[Row] = []
     for row, (file, probe) in enumerate(zip(pictures.photos, probes, strict=True)):
-        label = choose_label(root / file, (probe.width, probe.height), said.entries.get(file, []))
+        label = choose_label(probe, said.entries.get(file, []))
         images.append(_image_row(file, probe, label, sorted(said.splits[file], key=SPLITS.index)))
         boxes += [_box_row(row, file, label.source, box) for box in label.boxes]
         tags += [{"image": row, "file": file, "source": label.source, "name": tag} for tag in label.tags]
@@ -66,7 +65,7 @@ def read_tables(root: Path, annotations: str | None) -> Tables:
         IMAGES.build(images),
         BOXES.build(boxes),
         TAGS.build(tags),
-        thumbnails,
+        copies,
         said.findings,
         said.unread,
         from_roboflow=any(file.lower().endswith("readme.roboflow.txt") for file in files),
@@ -82,6 +81,7 @@ def tags_by_image(tags: pd.DataFrame) -> dict[int, list[str]]:
 
 
 def _image_row(file: str, probe: Probe, label: ImageLabel, splits: list[str]) -> Row:
+    stated_width, stated_height = label.stated_size or (-1, -1)
     return {
         "file": file,
         "width": probe.width,
@@ -92,7 +92,9 @@ def _image_row(file: str, probe: Probe, label: ImageLabel, splits: list[str]) ->
         "source": label.source,
         "fault": label.fault,
         "rival": label.rival,
-        "stored_size": label.stored_size,
+        "stated_width": stated_width,
+        "stated_height": stated_height,
+        "maybe_unturned": label.maybe_unturned,
         "declared": splits[-1] if splits else None,
         "also_in": ", ".join(splits[:-1]) or None,
     }

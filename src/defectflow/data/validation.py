@@ -1,5 +1,8 @@
 """From a folder to a validated, split dataset: the order of the steps."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,7 @@ from defectflow.data.checks.changes import compare_versions
 from defectflow.data.checks.classes import find_good_classes, rename_classes, unify_names
 from defectflow.data.checks.fitness import check_fitness
 from defectflow.data.checks.images import screen_images
+from defectflow.data.checks.sizes import fit_labels
 from defectflow.data.checks.tags import label_by_folder, settle_tags
 from defectflow.data.checks.unread import report_unread
 from defectflow.data.dataset import Dataset
@@ -22,6 +26,19 @@ from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables, read_tables, tags_by_image
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's collector would go through every label again and again, and find no garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def validate(root: Path, params: Params, ledger: Ledger | None = None) -> tuple[Dataset, Ledger]:
     """Validate and split the dataset in `root`, without changing it.
 
@@ -47,6 +64,7 @@ def screened(root: Path, params: DataParams, ledger: Ledger) -> tuple[Tables, tu
     tables = read_tables(root, params.annotations)
     tables.check(Stage.READ)
 
+    fit_labels(tables)
     label_by_folder(tables, params)
     report_unread(tables, params)
     unify_names(tables, ledger.class_counts())

@@ -34,12 +34,6 @@ _RULES = (
     Rule("unlabelled", "error", "unanswered", "No label file or entry covers it. {advice}"),
     Rule("conflicting-verdicts", "warning", "disputed", "Set aside: {disputed}."),
     Rule("no-usable-box", "warning", "emptied", "Set aside: its boxes were dropped, and it is no good part."),
-    Rule(
-        "wrong-size",
-        "info",
-        "stored_size",
-        "{source} gives its size as {stored_size}. The real {width} × {height} is used.",
-    ),
     Rule("listed-twice", "warning", "also_in", "It is declared for {also_in} as well as {declared}, which wins."),
 )
 _CONFLICT = Rule(
@@ -66,7 +60,7 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
         unanswered=images.file.where(unlabelled & ~images.unsorted & (params.unlabelled is None)),
         emptied=images.file.where(has_defect_among(tables.dropped) & ~images.defective),
     )
-    unusable = apply_rules(measured, _RULES, tables.findings).drop(columns=["wrong-size", "listed-twice"])
+    unusable = apply_rules(measured, _RULES, tables.findings).drop(columns="listed-twice")
     unusable["unlabelled"] |= unlabelled & (images.unsorted | (params.unlabelled == "skip"))
     IMAGES.add(images, "reason", unusable.idxmax(axis=1).where(unusable.any(axis=1)))
 

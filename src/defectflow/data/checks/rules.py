@@ -1,13 +1,14 @@
-"""The validation rules, and the Great Expectations suites that apply them to a table."""
+"""The validation rules, and the Great Expectations suites that apply them to a table.
+
+Its import takes seconds, so it is put off until a rule is applied: by then, copies are being sought on another core.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import great_expectations as gx
 import pandas as pd
-from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from defectflow.results.data import Finding, Severity
 
@@ -27,6 +28,8 @@ class Rule:
     """The column that names the file."""
 
     def expectation(self) -> Any:
+        import great_expectations as gx
+
         kinds: Any = gx.expectations
         if self.low is None and self.high is None:
             return kinds.ExpectColumnValuesToBeNull(column=self.column, meta={"rule": self.name})
@@ -37,6 +40,9 @@ class Rule:
 
 @cache
 def _batches() -> Any:
+    import great_expectations as gx
+    from great_expectations.data_context.types.base import ProgressBarsConfig
+
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("dataset").add_dataframe_asset("table")
@@ -48,6 +54,8 @@ def apply_rules(table: pd.DataFrame, rules: Sequence[Rule], findings: list[Findi
     broken = pd.DataFrame(False, index=table.index, columns=[rule.name for rule in rules])
     if table.empty:
         return broken
+    import great_expectations as gx
+
     suite = gx.ExpectationSuite(name="rules", expectations=[rule.expectation() for rule in rules])
     columns = list(dict.fromkeys(rule.column for rule in rules))
     batch = _batches().get_batch(batch_parameters={"dataframe": table[columns].reset_index(drop=True)})

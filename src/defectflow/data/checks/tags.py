@@ -1,7 +1,7 @@
 """The rules on verdicts without boxes: those of folders, and the tags that label files give a whole image."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 import pandas as pd
@@ -43,7 +43,10 @@ def label_by_folder(tables: Tables, params: DataParams) -> None:
     folders = images.file.map(posixpath.dirname)
     marked = [*tables.boxes.image, *tables.tags.image[tables.tags["name"].map(verdict_named).ne("OK")]]
     sorting = read_folders(
-        folders.unique().tolist(), set(folders[images.source.notna()]), set(folders[marked]), params.folder_labels
+        Counter(folders),
+        set(folders[images.source.notna()]),
+        Counter(folders[images.index.isin(marked)]),
+        params.folder_labels,
     )
     sorted_images = images[folders.isin(sorting.labels) & images.fault.isna()]
     rows = [
@@ -62,7 +65,7 @@ def label_by_folder(tables: Tables, params: DataParams) -> None:
     unsorted = unlabelled & folders.isin(sorting.suspect)
     IMAGES.add(images, "unsorted", unsorted)
     is_asked = unlabelled.any() if params.unlabelled is None else unsorted.any() and params.unlabelled == "good"
-    if is_asked:
+    if is_asked and (unsorted.any() or not tables.unread.files):  # or those files may hold the labels
         _ask_for_labels(sorting, set(folders[unlabelled]), params, tables.findings)
     for key in sorting.unused:
         severity: Severity = "error" if unlabelled.any() else "warning"

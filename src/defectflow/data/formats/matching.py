@@ -2,31 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
 
 from defectflow.data.formats.entry import Box, Corners, Entry, fold
+from defectflow.data.probe import Probe
 
 _SAME_BOX = 1.5  # pixels by which formats may round one box differently
 
 
 @dataclass(frozen=True)
 class ImageLabel:
-    """What the label files say of one image. The text fields are the columns of the same names."""
+    """What the label files say of one image. `schemas` explains the fields that are columns."""
 
     source: str | None = None
     fault: str | None = None
     rival: str | None = None
-    stored_size: str | None = None
+    stated_size: tuple[float, float] | None = None
+    """The size that the label gives, if that is not the image's."""
+    maybe_unturned: bool = False
     boxes: Sequence[Box] = ()
     """In pixels of the upright image."""
     tags: Sequence[str] = ()
     """The words that label the image as a whole, as they are written."""
 
 
-def choose_label(path: Path, size: tuple[int, int], entries: list[Entry]) -> ImageLabel:
+def choose_label(probe: Probe, entries: list[Entry]) -> ImageLabel:
     """Choose among the entries of one image, and note any that disagrees."""
     if not entries:
         return ImageLabel()
@@ -36,10 +38,16 @@ def choose_label(path: Path, size: tuple[int, int], entries: list[Entry]) -> Ima
     tags = list(dict.fromkeys(tag for entry in entries for tag in entry.tags))
     located = [entry for entry in entries if entry.boxes or not entry.tags]  # a verdict alone is no rival of boxes
     first, *others = sorted(located or entries, key=lambda entry: entry.relative)
-    corners, stored_size = _in_pixels(first, path, size)
-    rivals = (e.source for e in others if not _agree(first, corners, e, _in_pixels(e, path, size)[0]))
+    corners, stated_size = _in_pixels(first, probe)
+    if stated_size and first.format == "masks":
+        sizes = f"{stated_size[0]:g} × {stated_size[1]:g}, and the photo {probe.width} × {probe.height}"
+        return ImageLabel(first.source, f"the mask has another shape: it is {sizes}")
+    # Only a quarter turn of an oblong image shows in the size that a label states.
+    size_tells = probe.orientation >= 5 and first.size is not None and probe.width != probe.height
+    maybe_unturned = probe.orientation > 1 and not size_tells
+    rivals = (e.source for e in others if not _agree(first, corners, e, _in_pixels(e, probe)[0]))
     boxes = [Box(box.name, own, box.where, box.ignored) for box, own in zip(first.boxes, corners, strict=True)]
-    return ImageLabel(first.source, rival=next(rivals, None), stored_size=stored_size, boxes=boxes, tags=tags)
+    return ImageLabel(first.source, None, next(rivals, None), stated_size, maybe_unturned, boxes, tags)
 
 
 def _agree(first: Entry, first_corners: list[Corners], second: Entry, second_corners: list[Corners]) -> bool:
@@ -54,15 +62,16 @@ def _agree(first: Entry, first_corners: list[Corners], second: Entry, second_cor
     )
 
 
-def _in_pixels(entry: Entry, path: Path, size: tuple[int, int]) -> tuple[list[Corners], str | None]:
-    """The corners in the upright image, and the stored size if it is wrong."""
-    width, height = size
+def _in_pixels(entry: Entry, probe: Probe) -> tuple[list[Corners], tuple[float, float] | None]:
+    """The corners in the upright image, and the stated size if it is wrong."""
+    width = probe.width
+    height = probe.height
     corners = [box.corners for box in entry.boxes]
     if entry.relative:
         return [(x0 * width, y0 * height, x1 * width, y1 * height) for x0, y0, x1, y1 in corners], None
-    if entry.size is None or entry.size == size or not width:
+    if entry.size is None or entry.size == (width, height) or not width:
         return corners, None
-    orientation = _orientation(path) if entry.size == (height, width) else 1
+    orientation = probe.orientation if entry.size == (height, width) else 1
     if orientation >= 5:
         # The tool ignored EXIF and labelled the frame as stored. Orientations 5 to 8 swap the axes.
         corners = [(y0, x0, y1, x1) for x0, y0, x1, y1 in corners]
@@ -71,12 +80,13 @@ def _in_pixels(entry: Entry, path: Path, size: tuple[int, int]) -> tuple[list[Co
         if orientation in (7, 8):
             corners = [(x0, height - y1, x1, height - y0) for x0, y0, x1, y1 in corners]
         return corners, None
-    return corners, f"{entry.size[0]:g} × {entry.size[1]:g}"
+    if entry.format == "masks" and has_same_shape(*entry.size, width, height):
+        scale = np.tile(np.divide((width, height), entry.size), 2)
+        return [tuple((box * scale).tolist()) for box in np.array(corners)], None
+    return corners, entry.size
 
 
-def _orientation(path: Path) -> int:
-    try:
-        with Image.open(path) as image:
-            return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (OSError, Image.DecompressionBombError):
-        return 1
+def has_same_shape(width: Any, height: Any, other_width: Any, other_height: Any) -> Any:
+    """Tell whether one size is the other scaled, but for rounding. It takes numbers, or columns of them."""
+    rounding = (width + height + other_width + other_height) / 2
+    return abs(width * other_height - height * other_width) <= rounding

@@ -1,19 +1,20 @@
 """Finding the copies among many thumbnails, in time that grows with their number and not with their pairs."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
 import cv2
+import loky
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
 from defectflow.data.cache import code_digest, open_store
-from defectflow.data.splits.likeness import SIDE, Likeness, compare, outline
+from defectflow.data.splits.likeness import SIDE, Likeness, Thumbnail, compare, outline
 
 _RINGS = 8
 _ANGLES = 64
@@ -29,6 +30,7 @@ _STANDS_OUT = 0.6  # a weak match must be this much closer than the average neig
 _TRIES = 3  # comparisons that may fail for one image
 _SPARE = 4000  # further weak matches, the best first, that are cheap enough to compare in any dataset
 _BLOCK = 2048
+_WORTH_A_PROCESS = 3000  # thumbnails
 
 Thumbnails = NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
 
@@ -41,6 +43,24 @@ class _Link(NamedTuple):
     first: int
     second: int
     likeness: Likeness
+
+
+def seek_copies(thumbnails: Mapping[str, Thumbnail]) -> Future[list[set[str]]]:
+    """Find the sets of keys whose thumbnails show one picture. Many are searched meanwhile, on another core."""
+    keys = sorted(thumbnails)
+    stacked = np.array([thumbnails[key] for key in keys], np.uint8)
+    if len(keys) < _WORTH_A_PROCESS:
+        done: Future[list[set[str]]] = Future()
+        done.set_result(_copies_by_key(keys, stacked))
+        return done
+    pool = loky.ProcessPoolExecutor(1)
+    search: Future[list[set[str]]] = pool.submit(_copies_by_key, keys, stacked)
+    pool.shutdown(wait=False)
+    return search
+
+
+def _copies_by_key(keys: list[str], thumbnails: Thumbnails) -> list[set[str]]:
+    return [{keys[row] for row in members} for members in find_copies(thumbnails)]
 
 
 def find_copies(thumbnails: Thumbnails) -> list[set[int]]:

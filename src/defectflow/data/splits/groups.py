@@ -1,16 +1,20 @@
 """Groups: the images that show one picture or one physical part, and so must share a split."""
 
 import re
+from collections import defaultdict
 
+import numpy as np
 import pandas as pd
-from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.schemas import IMAGES
-from defectflow.data.splits.copies import find_copies
 from defectflow.data.tables import Tables
 from defectflow.results.data import Finding, Severity
 
+_JOINED_BY = ("digest", "part", "original", "picture")
+_NAMED = 5
 _SIBLING = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")
 _RENAMED_SIBLING = re.compile(r"([^/]+?)(?:\.rf\.\w+|[._-][0-9a-f]{32})\.\w+$")
 _LOOKALIKE = Rule(
@@ -32,28 +36,32 @@ def group_images(tables: Tables, group_by: str | None) -> None:
         severity: Severity = "error" if missed.all() else "warning"
         tables.findings.append(Finding("group-by", severity, images.file[missed].iloc[0], message))
 
-    readable = images[images.damage.isna()]
-    distinct = readable.drop_duplicates("digest").sort_values("digest").index
-    pictures = [distinct[sorted(members)] for members in find_copies([tables.thumbnails[row] for row in distinct])]
-    joined = DisjointSet(images.index)
-    for key in ("digest", "part", "original"):
-        for row, first in readable.index.to_series().groupby(readable[key]).transform("first").dropna().items():
-            joined.merge(row, int(first))
-    for members in pictures:
-        for row in members:
-            joined.merge(members[0], row)
-    IMAGES.add(images, "group", images.digest.sort_values().groupby(joined.__getitem__).transform("first"))
+    picture = {digest: number for number, digests in enumerate(tables.copies.result()) for digest in digests}
+    readable = images[images.damage.isna()].assign(picture=lambda table: table.digest.map(picture))
+    IMAGES.add(images, "group", _groups(readable).reindex(images.index, fill_value=""))
 
-    picture = pd.Series({images.digest[row]: k for k, rows in enumerate(pictures) for row in rows}, dtype=object)
-    usable = images[images.reason.isna()].assign(picture=lambda table: table.digest.map(picture))
+    usable = readable[readable.reason.isna()]
     boxed = usable[usable.defective].groupby("picture").file.first()
     good = usable[~usable.defective]
     apply_rules(good.assign(boxed_twin=good.picture.map(boxed)), [_LOOKALIKE], tables.findings)
-    for _, files in usable.drop_duplicates("digest").groupby("picture").file:
-        if len(files) > 1:
-            shown = ", ".join(files.iloc[1:6]) + (f" and {len(files) - 6} more" if len(files) > 6 else "")
+    distinct = usable.drop_duplicates("digest").dropna(subset="picture")
+    copies: dict[int, list[str]] = defaultdict(list)
+    for number, file in zip(distinct.picture, distinct.file, strict=True):
+        copies[number].append(file)
+    for first, *others in copies.values():
+        if others:
+            shown = ", ".join(others[:_NAMED]) + (f" and {len(others) - _NAMED} more" if len(others) > _NAMED else "")
             message = f"It shows the same picture or part as {shown}. They form one group."
-            tables.findings.append(Finding("near-copies", "info", files.iloc[0], message))
+            tables.findings.append(Finding("near-copies", "info", first, message))
+
+
+def _groups(images: pd.DataFrame) -> "pd.Series[str]":
+    """For each image, the least digest among those that anything joins it with."""
+    rows = pd.Series(np.arange(len(images)), images.index)
+    firsts = pd.concat(rows.groupby(images[key]).transform("first").dropna() for key in _JOINED_BY)
+    links = coo_array((np.ones(len(firsts)), (rows[firsts.index], firsts.astype(int))), (len(images),) * 2)
+    joined = pd.Series(connected_components(links, directed=False)[1], images.index)
+    return images.digest.sort_values().groupby(joined).transform("first")
 
 
 def part_key(file: str, pattern: re.Pattern[str]) -> str | None:
