@@ -74,7 +74,7 @@ class _Loop:
             state=saved.curve if saved else None,
         )
         steps_per_epoch = math.ceil(len(examples) / plan.batch_size) * plan.crops_per_image
-        self._budget: FixedBudget | OpenBudget = OpenBudget(steps_per_epoch, inherited=bool(training_data.parent))
+        self._budget: FixedBudget | OpenBudget = OpenBudget(steps_per_epoch, recipe.weights == "champion")
         if recipe.epochs or recipe.minutes:
             self._budget = FixedBudget(recipe.only(BudgetSettings), steps_per_epoch)
         for count in range(1, len(self.state.epochs) + 1):
