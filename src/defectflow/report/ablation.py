@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Sequence
 
-from defectflow.report.page import template
 from defectflow.report.plots import History, curves
+from defectflow.report.templating import template
 from defectflow.results.research import AblationRow, SeedStatistics
 
 _NOT_MEASURED = SeedStatistics(None, None)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from defectflow.report.page import template
 from defectflow.report.plots import History, curves
+from defectflow.report.templating import template
 from defectflow.results.research import ComparedRun, ComparisonResult
 
 _TITLES = {

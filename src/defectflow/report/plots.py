@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.precision import curve
 from defectflow.evaluation.rates import share_below
+from defectflow.evaluation.review import ReviewPoint
 from defectflow.training.epochs import Epoch
 
 # Text stays text: the browser draws any script, and a $ in a class name starts no formula.
@@ -27,16 +28,23 @@ CURVES = {"val_map50": "Validation mAP50", "val_map50_95": "Validation mAP50-95"
 History = Sequence[Mapping[str, float]]
 
 
-def plots(own: Evidence, champion: Evidence | None, epochs: Sequence[Epoch]) -> dict[str, bytes]:
+def plots(
+    own: Evidence, champion: Evidence | None, epochs: Sequence[Epoch], review: Sequence[ReviewPoint] = ()
+) -> dict[str, bytes]:
+    """Draw those of a run's plots that apply to its model, and return them by name."""
     history = [epoch.figures() for epoch in epochs]
     losses = dict.fromkeys(key for epoch in history for key in epoch if key.endswith("loss"))
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        drawn = {
-            "precision-recall": _precision_recall(own, champion),
-            "threshold": _trade_off(own),
-            "losses": _by_epoch("Training loss", [(key, history, key) for key in losses]),
-            "validation": _by_epoch("Validation", [(key, history, key) for key in ("val_map50", "val_map50_95")]),
-        }
+        drawn = {"threshold": _trade_off(own)}
+        if any(matches.truths.any() for matches in own.matches.values()):
+            drawn["precision-recall"] = _precision_recall(own, champion if champion and champion.matches else None)
+        else:
+            drawn["scores"] = _scores(own)
+        if review:
+            drawn["review"] = _review(review)
+        if history:
+            drawn["losses"] = _by_epoch("Training loss", [(key, history, key) for key in losses])
+            drawn["validation"] = _by_epoch("Validation", [(k, history, k) for k in ("val_map50", "val_map50_95")])
         return {name: _svg(axes) for name, axes in drawn.items()}
 
 
@@ -126,6 +134,30 @@ def _trade_off(own: Evidence) -> Axes:
     if not defective.all():
         _line(axes, thresholds, 100 - 100 * share_below(stopping[~defective], thresholds), "Overkill", color="C0")
     _line(axes, [own.card.threshold] * 2, [0, 100], "The stored threshold", color="grey", linestyle="--")
+    return axes
+
+
+def _scores(own: Evidence) -> Axes:
+    axes = _axes("Scores of the test images", "Top score", "Images")
+    edges = np.histogram_bin_edges([*own.top_score, own.card.threshold], 40)
+    most = 1
+    for label, among, colour in (("Good", ~own.defective, "C0"), ("Defective", own.defective, "C3")):
+        if among.any():
+            counts = np.histogram(own.top_score[among], edges)[0]
+            most = max(most, counts.max())
+            _line(axes, edges.repeat(2), [0, *counts.repeat(2), 0], label, color=colour)
+    _line(axes, [own.card.threshold] * 2, [0, most], "The stored threshold", color="grey", linestyle="--")
+    axes.locator_params("y", integer=True)
+    return axes
+
+
+def _review(points: Sequence[ReviewPoint]) -> Axes:
+    axes = _axes("What review buys", "Parts reviewed, %", "Share of test parts, %")
+    shares, escapes, overkill = 100 * np.array(points, float).T
+    for label, rates, colour in (("Escapes", escapes, "C3"), ("Overkill", overkill, "C0")):
+        if not np.isnan(rates).all():
+            _line(axes, shares, rates, label, color=colour, marker=".")
+    axes.set_ylim(bottom=0)
     return axes
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from defectflow.config.loading import as_yaml
 from defectflow.report import plots
-from defectflow.report.page import template
+from defectflow.report.templating import template
 from defectflow.results.research import SearchResult, TrialResult, TrialState
 
 HEADER = ("Trial", "State", "mAP50", "Seconds", "p95 ms", "Settings")

@@ -13,7 +13,9 @@ def markdown(result: RunResult) -> str:
     report = f"[The report]({result.report_url})" if result.report_url else f"The report: {_text(result.report)}"
     rows = (f"| {_text(check.title)} | {_RESULTS[check.passed]} | {_text(check.message)} |" for check in result.checks)
     table = "\n".join(["| Check | Result | Why |", "|---|---|---|", *rows])
-    return "\n\n".join([f"# {result.outcome.capitalize()}{version}", *map(_text, result.reasons), table, report])
+    remedy = [f"**Likeliest remedy:** {_text(first.message)}" for first in result.remedies[:1]]
+    title = f"# {result.outcome.capitalize()}{version}"
+    return "\n\n".join([title, *map(_text, result.reasons), *remedy, table, report])
 
 
 def _text(value: str) -> str:

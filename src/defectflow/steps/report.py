@@ -3,6 +3,7 @@
 import json
 import time
 
+from defectflow.evaluation.review import review_curve
 from defectflow.files import write_atomically
 from defectflow.project import code_version
 from defectflow.report.page import Facts, render
@@ -10,6 +11,7 @@ from defectflow.report.plots import plots
 from defectflow.results import to_json
 from defectflow.results.run import RunResult
 from defectflow.runtime import Card
+from defectflow.steps.advise import advise
 from defectflow.steps.evaluate import Evaluation
 from defectflow.steps.gate import GateResult
 from defectflow.steps.job import Job
@@ -28,6 +30,11 @@ def report(
     examples = evaluation.examples
     if candidate.card.class_agnostic:
         examples = [example.as_one_class(job.dataset.good_classes) for example in examples]
+    curve = review_curve(candidate.evidence)
+    # The curve says something only where a review is asked for, or would have a mistake to mend.
+    is_telling = bool(candidate.card.rules.review_share or curve[0].escape_rate or curve[0].overkill_rate)
+    review = curve if is_telling and len(curve) > 1 else []
+    advice = advise(job, trained, evaluation, decision)
     facts = Facts(
         job.project.params,
         job.dataset,
@@ -39,8 +46,12 @@ def report(
         evaluation.champion_version,
         gated.test_uses,
         _lineage(job, run.id, trained, candidate.card),
+        job.model,
+        review,
+        advice.training,
+        advice.remedies,
     )
-    drawn = plots(candidate.evidence, champion.evidence if champion else None, trained.epochs)
+    drawn = plots(candidate.evidence, champion.evidence if champion else None, trained.epochs, review)
     page = render(facts, drawn)
     path = job.project.state / "reports" / f"{time.strftime('%Y%m%d')}-{run.id[:8]}.html"
     write_atomically(path, page)
@@ -65,6 +76,8 @@ def report(
         threshold_note=candidate.card.threshold_note,
         test_uses=gated.test_uses,
         test=gated.figures,
+        training=advice.training,
+        remedies=advice.remedies,
     )
     return result.as_unchanged() if registration.is_unchanged else result
 
