@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from defectflow import __version__
-from defectflow.cli import data, models, predict, research, run, schedule, serve, ui
+from defectflow.cli import data, evaluate, models, predict, research, run, schedule, serve, ui
 from defectflow.cli.leaving import silence_exit
 from defectflow.cli.output import plain
 from defectflow.errors import InputError, ServiceError, without_passwords
@@ -27,7 +27,7 @@ for command in (
     *(research.search, research.ablate, research.compare, research.recipes),
     *(models.models, models.approve, models.rollback, models.restore, models.verify),
     *(models.pull, models.publish),
-    *(predict.predict, serve.serve, schedule.schedule, ui.ui),
+    *(predict.predict, evaluate.evaluate, serve.serve, schedule.schedule, ui.ui),
 ):
     app.command()(command)
 

@@ -1,0 +1,51 @@
+"""A model folder under audit."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow import runtime
+from defectflow.data.examples import Example
+from defectflow.data.learned import Learned
+from defectflow.data.renaming import Renaming
+from defectflow.evaluation.predictions import Predictions
+from defectflow.evaluation.shipped import ShippedModel
+from defectflow.runtime import Inspection
+from defectflow.runtime.batch import inspect_each
+from defectflow.runtime.verdict import Signals
+
+
+class AuditedModel:
+    """A model folder that judges each file once. It is run as `predict` runs it, so no code in it is executed."""
+
+    def __init__(self, folder: Path, names: Collection[str], renaming: Renaming) -> None:
+        self.folder = folder
+        self.learned = Learned.load(folder)
+        self.inspections: dict[str, Inspection] = {}
+        self._shipped = ShippedModel(folder, names, renaming, runtime=runtime)
+        self.card = self._shipped.card
+
+    def inspect(self, root: Path, files: Iterable[str]) -> None:
+        """Add to `inspections` those of the files below `root` that it lacks."""
+        missing = (file for file in files if file not in self.inspections)
+        self.inspections.update(inspect_each(lambda file: (file, self._inspection(root / file)), missing))
+
+    def _inspection(self, path: Path) -> Inspection:
+        """An image that the model cannot take stops its part as a refused frame does, and leaves the figures whole."""
+        inspection = self._shipped.inspect(path)
+        return inspection if inspection.signals else replace(inspection, signals=Signals(0, inspection.error))
+
+    def predictions(self, examples: Sequence[Example]) -> Predictions:
+        """Return its predictions on one or more examples of a lot."""
+        files = [example.file for example in examples]
+        self.inspect(examples[0].root, files)
+        return Predictions(self.card, files, [self.inspections[file] for file in files])
+
+    def has_seen(self, examples: Sequence[Example]) -> NDArray[np.bool_]:
+        """Tell which examples it learned from, or are in a group with one that it did. None is, if nothing says."""
+        digests = self.learned.among(example.digest for example in examples) if self.learned else set()
+        groups = {example.group for example in examples if example.digest in digests}
+        return np.array([example.group in groups for example in examples], bool)
