@@ -98,7 +98,7 @@ class SimulatedTest:
             top_ratio=np.zeros(images),
             raw_score=top_score,
             top_class=names,
-            needs_class=np.ones(images, bool),
+            named=np.ones(images, bool),
             touch_score={name: np.where(self._defective & (names == name), top_score, np.nan) for name in CARD.classes},
             failed=np.zeros(images, bool),
         )

@@ -43,8 +43,8 @@ class Evidence:
     """Of its highest defect detection before any rule, or 0."""
     top_class: NDArray[np.str_]
     """Of the defect that made it NG, or else of its highest."""
-    needs_class: NDArray[np.bool_]
-    """Whether NG is right only with a true class. Not if the label or the model's finding is only a verdict."""
+    named: NDArray[np.bool_]
+    """Whether `top_class` is a defect that is labelled there. Also true if the label or the finding has no class."""
     touch_score: dict[str, NDArray[np.float64]]
     """By class, the highest score of a defect detection that touches a box of it. NaN where it has no such box.
 
@@ -78,7 +78,6 @@ class Evidence:
         signals = [Signals.of(each, card, frame) for each, frame in zip(found, frames, strict=True)]
         counting = [unexcused(each, card, frame) for each, frame in zip(found, frames, strict=True)]
         top_class = np.array([_top_class(*each, card) for each in zip(counting, signals, strict=True)])
-        has_boxes = np.array([not example.tags for example in examples])
         labels = [without_excused(example, rules, good_classes) for example in examples]
         return cls(
             card,
@@ -90,7 +89,12 @@ class Evidence:
             top_ratio=np.array([np.inf if each.missing else each.top_ratio for each in signals]),
             raw_score=np.array([each.top_defect(card.good_classes) for each in found]),
             top_class=top_class,
-            needs_class=has_boxes & card.finds_classes & ~np.isin(top_class, nameless_classes(card)),
+            named=np.array(
+                [
+                    _is_named(name, each, good_classes, card, rules)
+                    for name, each in zip(top_class.tolist(), examples, strict=True)
+                ]
+            ),
             touch_score=_touch_scores(labels, good_classes, card, counting) if card.finds_classes else {},
             failed=np.array([each.verdict == "ERROR" and each.signals is None for each in inspections]),
             rules=rules,
@@ -130,9 +134,7 @@ class Evidence:
     @property
     def right(self) -> NDArray[np.bool_]:
         """The good parts that are OK, and the defective ones that are NG with a true class as their top defect."""
-        named = [name in truth for name, truth in zip(self.top_class.tolist(), self.defects, strict=True)]
-        stopped = self.called("NG") & (np.array(named, bool) | ~self.needs_class)
-        return np.where(self.defective, stopped, self.called("OK"))
+        return np.where(self.defective, self.called("NG") & self.named, self.called("OK"))
 
     def called(self, verdict: Verdict) -> NDArray[np.bool_]:
         return np.asarray(self.verdict == verdict)
@@ -158,7 +160,7 @@ class Evidence:
             top_ratio=self.top_ratio[images],
             raw_score=self.raw_score[images],
             top_class=self.top_class[images],
-            needs_class=self.needs_class[images],
+            named=self.named[images],
             touch_score={name: scores[images] for name, scores in self.touch_score.items() if name in kept},
             failed=self.failed[images],
             one_class=None if self.one_class is None else self.one_class.select(images, classes),
@@ -189,6 +191,12 @@ def _top_class(defects: Detections, signals: Signals, card: Card) -> str:
     counted = [name for name in names if defects.top_score(name) >= card.threshold_of(name)]
     counted.sort(key=lambda name: name in nameless_classes(card))
     return next(iter([*counted, *map(absence, signals.missing), *names]), "")
+
+
+def _is_named(name: str, example: Example, good_classes: Collection[str], card: Card, rules: Rules) -> bool:
+    if example.tags or not card.finds_classes or name in nameless_classes(card):
+        return True
+    return name in _defects(example, good_classes, card) | absences(example, rules)
 
 
 def _matches(

@@ -39,7 +39,7 @@ class Predictions:
     def with_card(self, card: Card) -> Self:
         """Return the predictions with the verdicts that the same detections give under another card."""
         inspections = [
-            judge(each.detections, card, each.signals.frame, each.signals.frame_fault, 0) if each.signals else each
+            judge(each.detections, card, each.frame, each.signals.frame_fault, 0) if each.signals else each
             for each in self.inspections
         ]
         return replace(self, card=card, inspections=inspections)
@@ -79,7 +79,7 @@ class Predictions:
             for each, d, p in zip(self.inspections, defects, examples, strict=True)
         ]
         matches = Evidence.gather(examples, good_classes, card, merged, gathered.rules).matches
-        one_class = replace(measured, card=card, matches=matches, needs_class=np.zeros(len(examples), bool))
+        one_class = replace(measured, card=card, matches=matches, named=np.ones(len(examples), bool))
         return replace(measured, one_class=one_class)
 
     def save(self, path: Path) -> None:
@@ -91,7 +91,7 @@ class Predictions:
             facts=np.frombuffer(json.dumps(facts).encode(), np.uint8),
             verdicts=[inspection.verdict for inspection in self.inspections],
             frame_faults=[(each.signals and each.signals.frame_fault) or "" for each in self.inspections],
-            frames=[(each.signals and each.signals.frame) or (0, 0) for each in self.inspections],
+            frames=[each.frame or (0, 0) for each in self.inspections],
             counts=[len(each) for each in found],
             boxes=np.concatenate([each.boxes for each in found]),
             scores=np.concatenate([each.scores for each in found]),

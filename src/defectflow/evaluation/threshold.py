@@ -33,15 +33,25 @@ def fit_threshold(
     card = replace(predictions.card, anomaly_threshold=None, review_from=None, box_allowance=0.0)
     if card.rules.required:
         card = replace(card, required_score=_required_score(predictions, examples, params))
+    if not (card.rules.can_excuse and card.finds_classes):
+        return _fitted(predictions, card, examples, params, test_groups)
+    # Excusing defects is no reason to stop other parts, so the threshold falls only if that pays.
+    unruled = replace(card, rules=replace(card.rules, min_size={}, region=None, review_share=0.0))
+    standing = _fitted(predictions, unruled, examples, params, test_groups).card.threshold
     fitted = (
-        _fitted(predictions, replace(card, box_allowance=allowance), examples, params, test_groups)
-        for allowance in (_BOX_ALLOWANCES if card.rules.can_excuse and card.finds_classes else (0.0,))
+        _fitted(predictions, replace(card, box_allowance=allowance), examples, params, test_groups, standing)
+        for allowance in _BOX_ALLOWANCES
     )
     return min(fitted, key=lambda scored: round(_cost(scored.evidence, params), 9))
 
 
 def _fitted(
-    predictions: Predictions, card: Card, examples: Sequence[Example], params: GateParams, test_groups: int | None
+    predictions: Predictions,
+    card: Card,
+    examples: Sequence[Example],
+    params: GateParams,
+    test_groups: int | None,
+    standing: float = 0.0,
 ) -> ScoredModel:
     """Choose the threshold, then the band for review, then the threshold of a network beside the detector."""
 
@@ -55,7 +65,7 @@ def _fitted(
     if card.kind == "good-parts" or not evidence.defective.any():
         card = _from_good_parts(card, evidence, params, test_groups)
     else:
-        card = _from_both(card, _detectors_part(evidence), params)
+        card = _from_both(card, _detectors_part(evidence), params, standing)
     if card.anomaly_size:
         card = _with_anomaly_threshold(card, silent, params, test_groups)
     if card.rules.review_share and card.review_from is None:
@@ -83,8 +93,8 @@ def _detectors_part(evidence: Evidence) -> Evidence:
     return evidence
 
 
-def _from_both(card: Card, evidence: Evidence, params: GateParams) -> Card:
-    threshold = cheapest_threshold(evidence, params)
+def _from_both(card: Card, evidence: Evidence, params: GateParams, standing: float = 0.0) -> Card:
+    threshold = cheapest_threshold(evidence, params, standing)
     card = replace(card, threshold=threshold.score, threshold_note=threshold.note)
     band = choose_band(evidence, threshold.score, params) if card.rules.review_share else None
     return _with_band(card, band) if band else card
@@ -105,6 +115,8 @@ def _from_good_parts(card: Card, evidence: Evidence, params: GateParams, test_gr
     threshold = score_at_rank(good.stopping_scores, good.group, rank)
     note = f"It was set on {groups} held-out good parts, so that nine tests in ten have an overkill within {cap:.1%}."
     card = replace(card, threshold=threshold, threshold_note=note)
+    if groups * cap < 1:
+        card = _noted(card, "They are too few to be sure of so low a cap.")
     # Half of the review is left for the defective parts, whose scores are not known.
     reviews = allowed_rank(groups, test_groups or groups, card.rules.review_share / 2)
     low = score_at_rank(good.stopping_scores, good.group, rank + reviews)
@@ -118,7 +130,7 @@ def _with_anomaly_threshold(card: Card, silent: ScoredModel, params: GateParams,
     if not len(good):
         return replace(card, anomaly_threshold=card.threshold)
     inspections = [silent.predictions.inspections[row] for row in good]
-    scores = [unexcused(each.detections, card, each.signals and each.signals.frame) for each in inspections]
+    scores = [unexcused(each.detections, card, each.frame) for each in inspections]
     stopped = evidence.stopping_scores[good] >= card.threshold
     unusual = np.where(stopped, np.inf, [each.top_score(ANOMALY) for each in scores])
     groups = evidence.groups(~evidence.defective)

@@ -41,8 +41,11 @@ class _Cap:
         return np.asarray((self.limit - rates + 1e-9) / math.sqrt(2 * self.limit * (1 - self.limit) / self.groups))
 
 
-def cheapest_threshold(evidence: Evidence, params: GateParams) -> Threshold:
-    """Choose the threshold from validation evidence, in which at least one image is defective."""
+def cheapest_threshold(evidence: Evidence, params: GateParams, standing: float = 0.0) -> Threshold:
+    """Choose the threshold from validation evidence, in which at least one image is defective.
+
+    It falls below a `standing` threshold only if that does better on this evidence.
+    """
     defective = evidence.defective
     stopping = evidence.stopping_scores
     if defective.all():
@@ -60,8 +63,12 @@ def cheapest_threshold(evidence: Evidence, params: GateParams) -> Threshold:
         if (misses.room()[allowed] < _ROOM).any():
             allowed = _roomy(np.where(trusted, misses.room(), -np.inf), allowed)
     among = "among the thresholds that meet the caps there" if room.max() >= 0 else "where none meets both caps"
+    score = cheapest_score(costs, allowed, edges)
+    if score < standing < 1:
+        gap = np.searchsorted(edges, standing) - 1
+        score = standing if allowed[gap] and costs[gap] <= costs[allowed].min() + 1e-12 else score
     return Threshold(
-        cheapest_score(costs, allowed, edges),
+        score,
         f"It minimises {params.escape_cost:g} × escape rate + overkill rate on {defective.sum()} defective "
         f"and {(~defective).sum()} good validation parts, {among}.",
     )

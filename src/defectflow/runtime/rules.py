@@ -94,18 +94,24 @@ def _joined(
     boxes: NDArray[np.float64], inside: NDArray[np.bool_], ranked: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """For each box's chain of touching boxes: its longer side, and whether any of it is `inside`."""
-    chain = np.arange(len(boxes))
-    sides = (boxes[:, 2:] - boxes[:, :2]).max(1)
-    reaches = inside.copy()
-    for row, box in enumerate(boxes):
-        touched = ((boxes[:row, :2] <= box[2:]) & (boxes[:row, 2:] >= box[:2])).all(1)
-        if touched.any():
-            members = np.flatnonzero(np.isin(chain, [row, *chain[:row][touched]]))
-            chain[members] = row
-            measured = [row] if ranked else members
-            sides[measured] = (boxes[members, 2:].max(0) - boxes[members, :2].min(0)).max()
-            reaches[measured] = inside[members].any()
-    return sides, reaches
+    before = np.tril((boxes[:, None, :2] <= boxes[:, 2:]).all(2) & (boxes[:, None, 2:] >= boxes[:, :2]).all(2), -1)
+    # A chain is known by its latest box, whose row holds the outline of the chain so far.
+    latest = list(range(len(boxes)))
+    outlines = boxes.tolist()
+    reaches = inside.tolist()
+    for row, other in np.argwhere(before).tolist():
+        while latest[other] != other:
+            latest[other] = latest[latest[other]]
+            other = latest[other]
+        if other != row:
+            latest[other] = row
+            x0, y0, x1, y1 = zip(outlines[row], outlines[other], strict=True)
+            outlines[row] = [min(x0), min(y0), max(x1), max(y1)]
+            reaches[row] |= reaches[other]
+    for row in reversed(range(len(boxes))):
+        latest[row] = row if ranked else latest[latest[row]]
+    joined = np.reshape(outlines, (-1, 4))[latest]
+    return (joined[:, 2:] - joined[:, :2]).max(1), np.array(reaches, bool)[latest]
 
 
 def _touching(boxes: NDArray[np.float64], polygon: NDArray[np.float64]) -> NDArray[np.bool_]:

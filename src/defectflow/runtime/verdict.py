@@ -71,9 +71,14 @@ class Inspection:
     """That of the model which gave the verdict."""
 
     @property
+    def frame(self) -> Size | None:
+        """The image's size, if the network saw it."""
+        return self.signals.frame if self.signals else None
+
+    @property
     def rulings(self) -> list[Ruling]:
         """Whether each of the detections counted, and if not, by which rule."""
-        return rulings(self.detections, self.card, self.signals and self.signals.frame) if self.card else []
+        return rulings(self.detections, self.card, self.frame) if self.card else []
 
     def record(self) -> InspectionRecord:
         """Return the inspection in its JSON form."""

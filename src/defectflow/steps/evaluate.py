@@ -15,7 +15,7 @@ from defectflow.evaluation.specification import is_rejectable
 from defectflow.files import write_atomically
 from defectflow.results import from_json, to_json
 from defectflow.runtime import Card
-from defectflow.steps.exposure import unseen_by
+from defectflow.steps.exposure import unseen_by, unseen_by_candidate
 from defectflow.steps.job import Job, progress
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import Registry
@@ -65,8 +65,7 @@ def _rivals(job: Job, registry: Registry) -> tuple[_Rivals, list[Example]]:
     dataset = job.dataset
     rules = job.rules
     champion = registry.champion()
-    test = dataset.split("test")
-    examples = test
+    examples = unseen_by_candidate(job)
     scored = []
     for version in [] if champion is None else [champion, *registry.ahead_of(champion)]:
         unseen = {example.file for example in unseen_by(job, dataset, version)}
@@ -75,8 +74,8 @@ def _rivals(job: Job, registry: Registry) -> tuple[_Rivals, list[Example]]:
             break
         scored.append(version)
         examples = remaining
-    if len(examples) < len(test):
-        progress.info(f"{len(test) - len(examples)} test images are left out: a champion learned from them or copies.")
+    if left_out := len(dataset.split("test")) - len(examples):
+        progress.info(f"{left_out} test images are left out: a champion or an ancestor learned from them or copies.")
     return _Rivals(champion, scored), examples
 
 
