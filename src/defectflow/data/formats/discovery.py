@@ -1,6 +1,7 @@
 """Recognising each label file by its content, and handing it to its reader."""
 
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from defectflow.data.formats.clutter import is_known_clutter
 from defectflow.data.formats.entry import Entry, LabelError, fold, read_lines
 from defectflow.data.formats.paths import ImageIndex, pieces
 from defectflow.results.data import Finding
+from defectflow.runtime.images import is_image
 
 _READ_ONE_BY_ONE = {suffix for format in FORMATS for suffix in format.suffixes}
 _MANY = 3
@@ -76,9 +78,8 @@ def read_labels(root: Path, files: list[str], index: ImageIndex, chosen: str | N
     """Read `files`, which are no images. `chosen` is `data.annotations`: a format, or a file, folder or glob."""
     labels = Labels(chosen={file for file in files if is_chosen(file, chosen)})
     beside = {file for file in files if suffix_of(file) == ".txt" and index.beside(file)}
-    documents = [
-        file for file in files if file not in beside and suffix_of(file) in _READ_ONE_BY_ONE and file in labels.chosen
-    ]
+    prose = {file for file in files if suffix_of(file) == ".txt" and file not in beside and is_known_clutter(file)}
+    documents = [file for file in sorted(labels.chosen - beside - prose) if suffix_of(file) in _READ_ONE_BY_ONE]
     parsed = dict(zip(documents, remembered(cache_kind("labels"), root, documents, parse), strict=True))
     texts = []
     broken_configs = {}
@@ -123,7 +124,9 @@ def is_chosen(source: str, chosen: str | None) -> bool:
 
 def _read_config(root: Path, source: str, labels: Labels) -> None:
     config = yolo_config.read(root, source)
-    if config.names or config.splits or config.keypoint_values:
+    if any(is_image(word) for name in config.names.values() for word in re.split(r"[\s,;]", name)):
+        labels.not_understood[source] = "it lists images, not classes; give it as a table with a header"
+    elif config.names or config.splits or config.keypoint_values:
         labels.configs.append(config)
     elif suffix_of(source) in (".yaml", ".yml") and source in labels.chosen:
         labels.not_understood[source] = "it names no classes and no splits"

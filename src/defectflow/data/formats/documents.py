@@ -40,8 +40,9 @@ def load_json(path: Path) -> Any:
 
 def parse_json(data: bytes) -> Any:
     """Parse JSON, without LabelMe's embedded image."""
+    text = as_text(data)
     try:
-        return json.loads(as_text(data), object_pairs_hook=_lower_keys)
+        return json.loads(text, object_pairs_hook=_lower_keys)
     except RecursionError as error:
         raise LabelError("the JSON is nested too deeply") from error
     except json.JSONDecodeError as error:

@@ -13,7 +13,7 @@ from defectflow.data.formats.discovery import Labels
 from defectflow.data.formats.entry import Box, Entry, LabelError, fold, is_reserved
 from defectflow.data.formats.paths import ImageIndex, pieces, split_named, telling
 from defectflow.data.formats.pictures import is_mask_folder
-from defectflow.data.formats.regions import WHITE, Mask, parse_mask, shade_name, shade_of
+from defectflow.data.formats.regions import BRIGHT, WHITE, Mask, parse_mask, shade_name, shade_of
 from defectflow.data.verdicts import verdict_named
 from defectflow.results.data import Finding
 
@@ -83,6 +83,12 @@ def read_masks(root: Path, paired: Mapping[str, list[str]], labels: Labels) -> d
     return entries
 
 
+def _marking(shades: set[int]) -> set[int]:
+    """The shades of one mask without VOC's "void": a pale outline, or white beside class numbers."""
+    has_numbers = any(0 < shade < BRIGHT for shade in shades)
+    return shades - ({_VOC_OUTLINE, WHITE} if has_numbers else {_VOC_OUTLINE})
+
+
 class _Legend:
     """The class of each shade, in one set of masks."""
 
@@ -97,8 +103,9 @@ class _Legend:
         is_one_palette = len(numbered) == len(dict(numbered)) == len({number for _, number in numbered})
         self._numbers = dict(numbered) if is_one_palette else {}
         self._by_colour = {shade: name for config in configs for shade, name in config.shades.items()}
-        shades = {region.shade for mask in masks for region in mask.regions}
-        self._is_binary = len(shades - {self.background, WHITE, _VOC_OUTLINE}) < 2
+        shades = {shade for mask in masks for shade in _marking({region.shade for region in mask.regions})}
+        shades.discard(self.background)
+        self._is_binary = len(shades) < 2 or shades == {1, WHITE}
         self._has_bright = any(mask.regions for mask in masks)
 
     def boxes(self, source: str, mask: Mask) -> list[Box]:
@@ -112,9 +119,7 @@ class _Legend:
             if not mask.backdrop:
                 raise LabelError("its background is black, and that of the other masks is not")
             regions.append((mask.backdrop, (0, 0, *mask.size)))
-        shades = {shade for shade, _ in regions} - {self.background, _VOC_OUTLINE}
-        if WHITE in shades and any(0 < shade < 64 for shade in shades):
-            shades.remove(WHITE)  # beside class numbers, it is VOC's "void"
+        shades = _marking({shade for shade, _ in regions}) - {self.background}
         names = {shade: self._name(source, shade) for shade in shades}
         return [
             Box(names[shade], corners, f"region {index}")
@@ -127,11 +132,11 @@ class _Legend:
             return self._by_colour[shade]
         number = self._numbers.get(shade, shade)
         defects = self._classes(posixpath.dirname(source))
-        if shade == WHITE or not shade:
-            return _class_folder(source) or (defects[0] if len(defects) == 1 else ONE_CLASS)
         if 0 < number <= len(defects):
             return defects[number - 1]
-        return (_class_folder(source) or ONE_CLASS) if self._is_binary else shade_name(number)
+        if shade == WHITE or self._is_binary:
+            return _class_folder(source) or (defects[0] if len(defects) == 1 else ONE_CLASS)
+        return shade_name(number)
 
     def _classes(self, folder: str) -> list[str]:
         """The classes that a list gives to the numbers from 1 up, whether or not it names the background."""

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from defectflow.data.formats.catalogue import suffix_of
 from defectflow.data.formats.paths import are_rivals, pieces, stem
 from defectflow.data.formats.regions import Mask, parse_mask
 from defectflow.runtime.images import is_image
 
-_MASK = r"masks?|gts?|ground[ _-]?truths?|segmentation(class|object)?s?(npy|png)?|segs?|panoptic"
-_MASK_OR_NOT = r"labels?|annotations?|anns?|targets?"  # a photo of a product's label may be named so too
+_MASK = r"masks?|gts?|ground[ _-]?truths?|segmentation(class|object)?s?(npy|png)?|panoptic"
+_MASK_OR_NOT = r"labels?|annotations?|anns?|targets?|segs?"  # a photo of a product's label may be named so too
 _PREVIEW = r"[a-z]*visuali[sz]ations?|previews?|overlays?|thumbnails?|thumbs?|viz"
 _WORD = rf"(?P<word>{_PREVIEW}|{_MASK}|{_MASK_OR_NOT})"
 _IN_FOLDER = re.compile(rf"(?:.*[ _.-])?{_WORD}(?:[ _.-].*|\d+)?")
@@ -32,7 +32,7 @@ class _Mark(NamedTuple):
     """The word by which a picture may be a mask or a preview."""
 
     word: str
-    in_folder: bool
+    place: Literal["name", "folder", "part of a folder"]
     names: list[str]
     """The names, without a suffix, that its photo may have."""
 
@@ -56,25 +56,28 @@ def sort_pictures(root: Path, files: Sequence[str]) -> Pictures:
     """Sort the images among `files`. A name raises the suspicion, and a namesake or the pixels confirm it."""
     marks = {file: _mark(file) for file in files if is_image(file)}
     plain: dict[str, list[str]] = defaultdict(list)
-    marked: dict[tuple[str, bool], dict[str, _Mark]] = defaultdict(dict)
+    marked: dict[tuple[str, str], dict[str, _Mark]] = defaultdict(dict)
     for file, mark in marks.items():
         if mark:
-            marked[mark.word, mark.in_folder][file] = mark
+            marked[mark.word, mark.place][file] = mark
         else:
             plain[stem(pieces(file)[-1])].append(file)
 
     pictures = Pictures()
-    for (word, in_folder), group in marked.items() if plain else ():
+    homes = {posixpath.dirname(file) for file in files if file not in marks}
+    for (word, place), group in marked.items() if plain else ():
         paired = [file for file, mark in group.items() if any(name in plain for name in mark.names)]
+        is_mostly_paired = 2 * len(paired) > len(group)
         if re.fullmatch(_PREVIEW, word):
-            nameless = [
-                file for file, mark in group.items() if not mark.in_folder and mark.names[1:] == list(_PHOTO_WORDS)
-            ]
-            pictures.previews += group if paired else nameless
-        elif (paired and re.fullmatch(_MASK, word)) or any(map(_is_mask, _sample(root, paired or list(group)))):
-            # Among photos that are named `mask_1`, `mask_2` and so on, one that has a namesake proves nothing.
+            # Photos of overlay welds, in a folder of that name, have label files beside them.
+            own = [file for file in group if place == "name" or posixpath.dirname(file) not in homes]
+            lone = [file for file in own if stem(pieces(file)[-1]) == word]
+            pictures.previews += own if is_mostly_paired else sorted({*lone, *set(own).intersection(paired)})
+            continue
+        is_plain = is_mostly_paired and place != "part of a folder" and re.fullmatch(_MASK, word)
+        if is_plain or any(map(_is_mask, _sample(root, paired or list(group)))):
             pictures.masks |= {file: _paths(file, mark.names) for file, mark in group.items()}
-        elif in_folder:
+        elif place == "folder":
             pictures.previews += paired
     pictures.masks |= {file: [file] for file in _unnamed_masks(root, plain)}
     others = {*pictures.masks, *pictures.previews}
@@ -91,8 +94,10 @@ def _mark(file: str) -> _Mark | None:
         rest = found["rest"] if found["rest"] != "label" else ""
         start, end = found.span("word")
         as_photo = [own[:start] + word + own[end:] if rest else word for word in _PHOTO_WORDS]
-        return _Mark(found["word"], False, [rest or own, *as_photo, *[own] * bool(in_folder and rest)])
-    return _Mark(in_folder, True, [own, stem(own)]) if in_folder else None
+        return _Mark(found["word"], "name", [rest or own, *as_photo, *[own] * bool(in_folder and rest)])
+    if in_folder:
+        return _Mark(in_folder, "folder" if in_folder in folders else "part of a folder", [own, stem(own)])
+    return None
 
 
 @lru_cache(maxsize=4096)
@@ -116,7 +121,7 @@ def _sample(root: Path, files: list[str]) -> list[Mask]:
 
 
 def _is_mask(mask: Mask) -> bool:
-    return not mask.fault and mask.crisp
+    return not mask.fault and (mask.crisp or mask.faint)
 
 
 def _unnamed_masks(root: Path, by_name: dict[str, list[str]]) -> list[str]:
@@ -134,7 +139,7 @@ def _unnamed_masks(root: Path, by_name: dict[str, list[str]]) -> list[str]:
         if 2 * len(paired) < len(files):
             continue
         sample = _sample(root, paired)
-        if not all(_is_mask(mask) and not mask.backdrop for mask in sample):
+        if not all(_is_mask(mask) and not (mask.backdrop or mask.faint) for mask in sample):
             continue
         # One black picture may be a frame that failed.
         is_telling = len(paired) > 2 or any(mask.regions for mask in sample)

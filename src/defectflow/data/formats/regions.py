@@ -19,7 +19,7 @@ MAX_SHADES = 1000
 WHITE = 255
 
 _COLOUR = 1 << 24
-_BRIGHT = 64  # below it, values are class numbers
+BRIGHT = 64  # below it, values are class numbers
 _NO_MASK = "it looks like a photo, not like a mask"
 
 Shades = NDArray[Any]
@@ -119,10 +119,10 @@ def _analyse(shades: Shades, numbers: dict[int, int], lossy: bool) -> Mask:
         return Mask(size)
     drawn = shades[top : top + height, left : left + width]
     peak = int(_brightness(drawn).max())
-    if lossy and peak < _BRIGHT:
+    if lossy and peak < BRIGHT:
         return Mask(size, faint=True, crisp=False)
     crisp = True
-    if lossy or (peak >= _BRIGHT and _is_blurred(drawn)):
+    if lossy or (peak >= BRIGHT and _is_blurred(drawn)):
         shades, crisp = _sharpen(shades, peak)
         numbers = {}
     elif np.count_nonzero(drawn[:, 1:] != drawn[:, :-1]) > 0.4 * shades.size:

@@ -92,7 +92,8 @@ def _yolo_box(row: Row, names: dict[int, str], extra: int) -> Box:
 def _has_keypoints(cells: list[str], where: str) -> bool:
     """Whether a box is followed by x, y and a visibility of 0, 1 or 2, as no polygon's points would be."""
     visibilities = [number(cell, where) for cell in cells[6::3]]
-    return len(cells) % 3 == 1 and set(visibilities) <= {0, 1, 2} and (2 in visibilities or len(cells) % 2 == 1)
+    is_triples = len(cells) > 4 and len(cells) % 3 == 1
+    return is_triples and set(visibilities) <= {0, 1, 2} and (2 in visibilities or len(cells) % 2 == 1)
 
 
 def _corner_box(row: Row, layout: Layout, names: dict[int, str]) -> Box:

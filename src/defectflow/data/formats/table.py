@@ -118,7 +118,7 @@ def _entry(source: str, file: str | None, rows: list[Row], columns: Columns) -> 
     except LabelError as error:
         return replace(entry, fault=str(error))
     if not (columns.box or tags):
-        if columns.name is not None and verdict_named(first[columns.name].replace("none", "ok", 1)):
+        if columns.name is not None and fold(first[columns.name]) == "none":
             return replace(entry, tags=["OK"])
         return replace(entry, fault=f"{rows[0][0]} gives no verdict", pending=True)
     return replace(entry, boxes=boxes, tags=list(dict.fromkeys(tags)))

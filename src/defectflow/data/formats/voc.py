@@ -18,7 +18,7 @@ from defectflow.data.formats.entry import (
     turned,
 )
 
-_KNOWN = {"object", "size", "source", "owner", "imagesize", "filename", "folder", "path"}
+_PLACES = {"bndbox", "bbox", "box", "rect", "polygon", "points", "xmin", "xtl", "x1", "left"}
 
 
 def recognises(root: Element) -> bool:
@@ -31,11 +31,10 @@ def read(source: str, root: Element) -> Iterator[Entry]:
     # LabelMe's XML keeps the objects that were deleted.
     shapes = [_box(element) for element in root.iter("object") if not is_set(element.findtext("deleted"))]
     boxes = [box for box in shapes if not is_reserved(box.name)]
-    for child in root:
-        if child.tag not in _KNOWN and (len(child) or child.attrib) and not boxes and child.find(".//object") is None:
-            raise LabelError(
-                f"line {child.sourceline}: <{child.tag!s}> is no part of Pascal VOC, and may mark a defect"
-            )
+    if not shapes and root.find(".//object") is None:
+        for child in root:
+            if any(_PLACES.intersection([element.tag, *element.keys()]) for element in child.iter()):  # noqa: SIM118
+                raise LabelError(f"line {child.sourceline}: <{child.tag!s}> marks a place, but is no <object>")
     size = stored_size(root.findtext("size/width"), root.findtext("size/height"))
     name = (root.findtext("filename") or "").strip()
     yield Entry(source, "voc", boxes, f"{root.findtext('folder') or ''}/{name}" if name else None, size=size)
