@@ -8,6 +8,7 @@ from defectflow.files import remove
 from defectflow.project import Project
 from defectflow.results import JsonObject, to_json
 from defectflow.steps.ablate import Ablation
+from defectflow.steps.fit import require_detector
 from defectflow.steps.preflight import require_ablatable
 from defectflow.steps.validate import validate
 from defectflow.steps.version import version
@@ -30,6 +31,7 @@ def ablate(
     with holding(project):
         job = step(version, project, "ablate", resolved)
         step(validate, job)
+        require_detector(job, "An ablation")
         job.abandon_others()
         parent = job.tracked_run("ablation")
         with parent.running():

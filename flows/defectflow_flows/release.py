@@ -14,6 +14,7 @@ from defectflow.results.run import RunResult
 from defectflow.steps import share
 from defectflow.steps.evaluate import evaluate
 from defectflow.steps.export import export
+from defectflow.steps.fit import choose_kind, fit
 from defectflow.steps.gate import gate
 from defectflow.steps.job import Job, forget_training, tracked
 from defectflow.steps.preflight import require_trainable
@@ -68,21 +69,23 @@ def _unless_unchanged(project: Project, force: bool, step: Steps) -> RunResult:
 def _new_candidate(job: Job, force: bool, step: Steps) -> RunResult:
     step(validate, job)
     check_rules(job)
+    choice = choose_kind(job)
     share.prepare_run(job.project)
     if force:
         forget_training(job)
     search = None
-    if job.project.params.search.trials:
+    if choice.detector and job.project.params.search.trials:
         search = run_search(job, step)
         job = with_winner(job, search)
     with tracked(job):
-        trained = step(train, job)
-        exported = step(export, job, trained)
+        fitted = step(fit, job, choice.patches, choice.detector) if choice.patches else None
+        trained = step(train, job) if choice.detector else None
+        exported = step(export, job, trained, fitted)
         evaluation = step(evaluate, job, exported.folder)
         gated = step(gate, job, evaluation)
         registration = step(register, job, exported.card, gated, evaluation.champion_version)
         if job.project.params.model.publish:
             step(share.publish, job.project)
-        result = step(report, job, trained, evaluation, gated, registration)
+        result = step(report, job, trained or fitted, evaluation, gated, registration)
     create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result.outcome}")
     return replace(result, search=search, seconds=step.seconds, champion=Registry(job.project).champion())

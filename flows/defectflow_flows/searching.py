@@ -8,6 +8,7 @@ from defectflow.files import remove
 from defectflow.project import Project
 from defectflow.results import JsonObject, to_json
 from defectflow.results.research import SearchResult
+from defectflow.steps.fit import require_detector
 from defectflow.steps.job import Job
 from defectflow.steps.preflight import require_trainable
 from defectflow.steps.search import Search, search_job
@@ -28,6 +29,7 @@ def search(folder: str | Path = ".", overrides: list[str] | None = None) -> Json
     with holding(project):
         job = step(version, project, "prepare")
         step(validate, job)
+        require_detector(job, "A search")
         job.abandon_others()
         found = run_search(job, step)
         remove(job.folder)

@@ -27,7 +27,12 @@ def validated(network: Network, card: Card, validation: Sequence[Example], param
 
 def timed(scored: ScoredModel, network: Network, validation: Sequence[Example], size: int) -> ScoredModel:
     """Add the latency of `network`, and its `size` in bytes."""
-    latency_ms = latency(Inspector(scored.card, network), validation)
+    return with_timing(scored, Inspector(scored.card, network), validation, size)
+
+
+def with_timing(scored: ScoredModel, inspector: Inspector, validation: Sequence[Example], size: int) -> ScoredModel:
+    """Add the latency of a whole model, and its `size` in bytes."""
+    latency_ms = latency(inspector, validation)
     return replace(scored, predictions=replace(scored.predictions, latency_ms=latency_ms, megabytes=size / 1e6))
 
 

@@ -62,6 +62,10 @@ CAUSES = {  # the first that applies is reported
 }
 
 
+_CAMERA = {"highlights": 0.3}
+"""How far past its limit each measure must be for the camera to be at fault, and not the part."""
+
+
 class Limits(NamedTuple):
     """The range in which a value is accepted."""
 
@@ -71,6 +75,10 @@ class Limits(NamedTuple):
     def hold(self, value: float, slack: float = 1) -> bool:
         """Return whether `value` is within the range, once that is widened by the factor `slack`."""
         return self.low / slack <= value <= self.high * slack
+
+    def excess(self, value: float) -> float:
+        """Return how far `value` is outside the range. Inside it, that is negative."""
+        return max(self.low - value, value - self.high)
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,13 @@ class FrameCheck:
         """Check whether a picture is flat or pure noise, where the product is not. A detection in it means nothing."""
         is_noise = measures.structure < min(_NOISE, self.limits["structure"].low)
         return self._first_fault(measures._asdict()) if is_noise or not measures.structure else None
+
+    def camera_fault(self, measures: Measures) -> str | None:
+        """Check whether a picture is so far off in light, focus or wholeness that no broken part could be the cause."""
+        values = measures._asdict()
+        return self._first_fault(
+            {name: values[name] for name, gap in _CAMERA.items() if self.limits[name].excess(values[name]) > gap}
+        )
 
     def picture_fault(self, measures: Measures, descriptions: Mapping[str, Description]) -> str | None:
         """Check a picture's measures, and its distances from the training pictures."""

@@ -3,29 +3,27 @@
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .card import NETWORK_FILE, Card, ModelError
+from .card import ANOMALY_FILE, NETWORK_FILE, Card, ModelError
 from .detections import MIN_SCORE, Candidates, Detections, lowest_candidate, suppress
 from .frames import FrameCheck
+from .heat import Heat, HeatNetwork, anomalies
 from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
 from .likeness import Description, describe
 from .measures import Floats, Survey, regions_touched, survey
 from .preprocess import STRIDE, padded, resized
+from .sessions import Network as Network
+from .sessions import onnx_heat_network
+from .sessions import onnx_network as onnx_network
 from .tiles import Span, spans
 from .verdict import Inspection as Inspection
 from .verdict import judge
-
-Network = Callable[[NDArray[np.uint8]], Sequence[Floats]]
-"""Maps RGB images [B, H, W, 3] to boxes [B, N, 4] in input pixels and scores [B, N, C].
-
-A network with a frame check also gives features [B, F].
-"""
 
 
 class Observation(NamedTuple):
@@ -45,42 +43,80 @@ class _Outputs(NamedTuple):
     """Empty if the network gives none."""
 
 
+class _Findings(NamedTuple):
+    """What the networks found in one image."""
+
+    detected: Detections
+    anomalies: Detections
+    features: Floats
+    """For the frame check: the detector's, if there is one."""
+
+    def everything(self) -> Detections:
+        if not (len(self.detected) and len(self.anomalies)):
+            return self.anomalies if len(self.anomalies) else self.detected
+        pairs = zip(vars(self.detected).values(), vars(self.anomalies).values(), strict=True)
+        joined = Detections(*(np.concatenate(pair) for pair in pairs))
+        return joined[np.argsort(-joined.scores, kind="stable")]
+
+
 class _RefusedFrameError(Exception):
     """Nothing could be recognised in a frame, so the network is not asked."""
 
 
 class Inspector:
-    """A model that judges images. One instance can be shared between threads."""
+    """A model that judges images. One instance can be shared between threads.
 
-    def __init__(self, card: Card, network: Network) -> None:
+    It has a detector's `network`, a `heat` network that scores patches, or both.
+    """
+
+    def __init__(self, card: Card, network: Network | None, heat: HeatNetwork | None = None) -> None:
         self.card = card
         self.network = network
+        self.heat = heat
         self._check = None if card.frame_check is None else FrameCheck.from_json(card.frame_check)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], threads: int | None = None) -> Self:
         """Open a model folder. One image is spread over `threads` cores, by default all of them."""
         card = Card.load(Path(folder))
-        path = Path(folder) / NETWORK_FILE
-        graph = path.read_bytes() if path.is_file() else b""
-        if hashlib.sha256(graph).hexdigest() != card.sha256:
-            if Card.load(Path(folder)) != card:  # a pull replaced the folder between the two reads
-                return cls.load(folder, threads)
-            raise ModelError(f"{path} is missing or does not match the checksum in its card. Pull it again.")
+        checksums = {NETWORK_FILE: card.sha256} | ({ANOMALY_FILE: card.anomaly_sha256} if card.anomaly_size else {})
+        graphs = {}
+        for name, checksum in checksums.items():
+            path = Path(folder) / name
+            graphs[name] = path.read_bytes() if path.is_file() else b""
+            if hashlib.sha256(graphs[name]).hexdigest() != checksum:
+                if Card.load(Path(folder)) != card:  # a pull replaced the folder between the two reads
+                    return cls.load(folder, threads)
+                raise ModelError(f"{path} is missing or does not match the checksum in its card. Pull it again.")
         try:
-            inspector = cls(card, onnx_network(graph, threads))
-            inspector._try_network()
+            inspector = cls.of_graphs(card, graphs, threads)
+            inspector._try_networks()
         except Exception as error:  # ONNX Runtime's errors have no common class
             raise ModelError(f"The model in {folder} cannot be used: {error}") from error
         return inspector
 
-    def _try_network(self) -> None:
-        """Raise unless the network runs, and gives what the card describes."""
-        boxes, scores, *features = self.network(np.zeros((1, 2 * STRIDE, 2 * STRIDE, 3), np.uint8))
-        if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
-            raise ModelError("its network's output is not a number.")
-        if scores.shape[2] != len(self.card.classes):
-            raise ModelError(f"its card names {len(self.card.classes)} classes, but its network has {scores.shape[2]}.")
+    @classmethod
+    def of_graphs(cls, card: Card, graphs: Mapping[str, bytes], threads: int | None = None) -> Self:
+        """Make an inspector of a model's ONNX files, by their names."""
+        if not card.finds_classes:
+            return cls(card, None, onnx_heat_network(graphs[NETWORK_FILE], threads))
+        if ANOMALY_FILE not in graphs:
+            return cls(card, onnx_network(graphs[NETWORK_FILE], threads))
+        detector = onnx_network(graphs[NETWORK_FILE], threads, takes_turns=True)
+        return cls(card, detector, onnx_heat_network(graphs[ANOMALY_FILE], threads, takes_turns=True))
+
+    def _try_networks(self) -> None:
+        """Raise unless the networks run, and give what the card describes."""
+        blank = np.zeros((2 * STRIDE, 2 * STRIDE, 3), np.uint8)
+        features = [self.heat(blank).features[None]] if self.heat else []
+        classes = len(features)
+        if self.network:
+            boxes, scores, *features = self.network(blank[None])
+            if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
+                raise ModelError("its network's output is not a number.")
+            classes += scores.shape[2]
+        if classes != len(self.card.classes):
+            raise ModelError(f"its card names {len(self.card.classes)} classes, but its network has {classes}.")
         if self._check and [each.shape[1] for each in features] != [self._check.features]:
             raise ModelError("its card's frame check was fitted to another network.")
 
@@ -101,6 +137,13 @@ class Inspector:
             return Inspection("ERROR", Detections.none(), str(error))
         return judge(found, self.card, (pixels.shape[1], pixels.shape[0]), fault, min_score)
 
+    def heat_map(self, image: ImageSource, *, channels: ChannelOrder | None = None) -> Floats | None:
+        """Return the score [h, w] of each patch of the upright image, from 0 to 1. A detector alone has none."""
+        if self.heat is None:
+            return None
+        pixels = read_image(image, channels)
+        return self._heat_of(self.heat, pixels, self._input(pixels)).map
+
     def candidates(self, image: Pixels, floor: float = MIN_SCORE) -> Candidates:
         """Return all that NMS needs for the detections from the score `floor` up. The frame is not checked."""
         height, width = image.shape[:2]
@@ -112,12 +155,13 @@ class Inspector:
         With `middle_only`, a tiled image is searched only in the tile that its features come from.
         """
         height, width = small.shape[:2]
-        candidates, features = self._run(small, width, height, self.card.threshold, middle_only)
-        defects = self._defect_boxes(suppress(candidates, self.card, self.card.threshold))
-        return Observation(defects, describe(surveyed, features, regions_touched(defects, width, height)))
+        found = self._find(small, small, self.card.threshold, middle_only)
+        defects = self._defect_boxes(found)
+        return Observation(defects, describe(surveyed, found.features, regions_touched(defects, width, height)))
 
-    def _defect_boxes(self, found: Detections) -> Floats:
-        return found.above(self.card.threshold).defects(self.card.good_classes).boxes
+    def _defect_boxes(self, found: _Findings) -> Floats:
+        own = found.detected if self.network else found.anomalies
+        return own.above(self.card.threshold).defects(self.card.good_classes).boxes
 
     def _refuse_size(self, width: int, height: int) -> None:
         fault = self._check.refusal(width, height) if self._check else None
@@ -133,18 +177,37 @@ class Inspector:
 
     def _examine(self, image: Pixels, floor: float) -> tuple[Detections, str | None]:
         """Return the detections, and the frame's fault if it has one."""
-        if self._check is None:
-            return suppress(self.candidates(image, floor), self.card, floor), None
         small = self._input(image)
+        if self._check is None:
+            return self._find(image, small, floor).everything(), None
         surveyed = survey(small)
         if fault := self._check.emptiness(surveyed.measures):
             raise _RefusedFrameError(fault)
         height, width = image.shape[:2]
-        candidates, features = self._run(small, width, height, floor)
-        found = suppress(candidates, self.card, floor)
-        descriptions = describe(surveyed, features, regions_touched(self._defect_boxes(found), width, height))
-        fault = self._check.size_fault(width, height) or self._check.picture_fault(surveyed.measures, descriptions)
-        return found, fault
+        found = self._find(image, small, floor)
+        descriptions = describe(surveyed, found.features, regions_touched(self._defect_boxes(found), width, height))
+        wrong_size = self._check.size_fault(width, height)
+        # Any broken frame is unlike the good parts, so an anomaly in one says nothing about the part.
+        if self.heat and (fault := wrong_size or self._check.camera_fault(surveyed.measures)):
+            return found.detected, fault
+        return found.everything(), wrong_size or self._check.picture_fault(surveyed.measures, descriptions)
+
+    def _find(self, image: Pixels, small: Pixels, floor: float, middle_only: bool = False) -> _Findings:
+        """Run each network on an image, of which `small` is the copy at the input size."""
+        height, width = image.shape[:2]
+        found = _Findings(Detections.none(), Detections.none(), np.empty(0, np.float32))
+        if self.heat:
+            heat = self._heat_of(self.heat, image, small)
+            spots = anomalies(heat.map, width, height, max(floor, MIN_SCORE), self.card.max_per_class)
+            found = found._replace(anomalies=spots, features=heat.features)
+        if self.network:
+            candidates, features = self._run(small, width, height, floor, middle_only)
+            found = found._replace(detected=suppress(candidates, self.card, floor), features=features)
+        return found
+
+    def _heat_of(self, network: HeatNetwork, image: Pixels, small: Pixels) -> Heat:
+        size = self.card.anomaly_size
+        return network(resized(image, replace(self.card, input_size=size)) if size else small)
 
     def _run(
         self, small: Pixels, width: int, height: int, floor: float, middle_only: bool = False
@@ -163,6 +226,8 @@ class Inspector:
         return candidates, tiles[places.index(middle)].features
 
     def _tile(self, image: Pixels, y: Span, x: Span, lowest: np.float32) -> _Outputs:
+        if self.network is None:
+            raise ModelError(f"A {self.card.kind} model has no detector.")
         outputs = self.network(padded(image[y.start : y.end, x.start : x.end])[None])
         if not all(np.isfinite(each).all() for each in outputs):
             raise ImageError("the network's output is not a number")
@@ -172,13 +237,3 @@ class Inspector:
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         own = ((centres >= (x.low, y.low)) & (centres <= (x.high, y.high))).all(1)
         return _Outputs(boxes[own], scores[rows[own]], features[0] if features else np.empty(0, np.float32))
-
-
-def onnx_network(graph: bytes, threads: int | None = None) -> Network:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads or 0
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    return lambda images: session.run(None, {"images": images})

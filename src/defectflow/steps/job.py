@@ -15,6 +15,8 @@ from defectflow.project import Project, code_version
 from defectflow.runtime.rules import Rules
 from defectflow.stores.tracking import PARENT, Run
 
+FITS = "fits"
+"""The folder, in a project's state, of its last fitted patch network."""
 progress = logging.getLogger("defectflow.progress")
 """The logger whose messages people see. Records may carry `step`, a step that starts, or `done`, its share."""
 
@@ -81,7 +83,7 @@ def forget_training(job: Job) -> None:
     """Make a forced run search, train and export anew, unless it goes on with an interrupted forced one."""
     if not (job.folder / "forced").exists():
         state = job.project.state
-        for kept in (state / "checkpoints", state / "jobs/search", job.model, job.folder / "run-id"):
+        for kept in (state / "checkpoints", state / FITS, state / "jobs/search", job.model, job.folder / "run-id"):
             remove(kept)
         (job.folder / "forced").touch()
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from defectflow.config.effects import cause_in_every_draw, ignored, without_effect
 from defectflow.config.loading import read_values
+from defectflow.config.train import TrainParams
 from defectflow.errors import InputError
 from defectflow.project import Project
 
@@ -25,6 +26,7 @@ def require_trainable(project: Project, searching: bool = False) -> None:
     search = project.params.search
     causes = {f"train.{name}": cause for name, cause in ignored(train).items()}
     if searching or search.trials:
+        _refuse_champion([train], "A search")
         given = train_settings(project.values)
         for name in ignored(train):
             if not cause_in_every_draw(name, train, given, search.dimensions):
@@ -39,6 +41,7 @@ def require_ablatable(project: Project, entries: Sequence[str], overrides: Itera
     """Refuse an entry's own change that it would ignore, and a shared setting that every entry would."""
     require_unix("Training")
     recipes = [project.with_recipe(entry).params.train for entry in entries]
+    _refuse_champion(recipes, "An ablation")
     for_this_command = train_settings(read_values(None, overrides))
     causes = {}
     for entry, recipe in zip(entries, recipes, strict=True):
@@ -58,6 +61,14 @@ def train_settings(values: Mapping[str, object]) -> list[str]:
     return [
         key.removeprefix("train.") for key, value in values.items() if key.startswith("train.") and value is not None
     ]
+
+
+def _refuse_champion(recipes: Iterable[TrainParams], what: str) -> None:
+    if any(recipe.weights == "champion" for recipe in recipes):
+        raise InputError(
+            f"{what} cannot use train.weights=champion: the champion's weights would favour its own settings. "
+            "Add --set train.weights=pretrained, and go on from the champion in the runs that follow."
+        )
 
 
 def _refuse(causes: Mapping[str, str]) -> None:

@@ -1,0 +1,1 @@
+"""Fitting the good-parts and OK/NG models, which need no boxes."""
