@@ -38,6 +38,7 @@ _TAIL_ROOM = 5.0  # over the root of the number of groups, times the distance fr
 _MIN_ROOM = 0.05
 _CLOSELY_HELD = ("features", "texture", "grain", "colours")  # they catch the most that nobody listed, per false alarm
 _CLOSE_ROOM = 0.5  # of the room that other limits get
+_PATCH_ROOM = 2.0  # times a detector's, since a patch network stops an odd frame by itself
 _PASSING: dict[_Change, float] = {"none": 0.997, "everyday": 0.99, "mended": 0.97}  # the share that must pass
 _PASSING_DEGRADED = 0.9
 _SIDE_ROOM = 1.5
@@ -82,13 +83,15 @@ def fit_frame_check(inspector: Inspector, training: Sequence[Example], validatio
     sample = shuffled(changed + ordered[: np.clip(affordable, *_IMAGES)])
     views_of = partial(_views_of, inspector, {each.digest for each in changed}, len(good_groups) < _FEW_GOOD_PARTS)
     views = [view for each in inspect_each(views_of, sample) for view in each]
-    views += _climb_ladders(inspector, defective[: min(_LADDER_IMAGES, affordable // 6)])
+    if inspector.network:  # a patch network finds something in any degraded frame, which shows nothing
+        views += _climb_ladders(inspector, defective[: min(_LADDER_IMAGES, affordable // 6)])
     views = _without_stray_empty_frames(views)
 
     groups = len({example.group for example in examples})
     side = _range([max(example.width, example.height) for example in examples], _SIDE_ROOM, groups)
     aspect = _range([example.width / example.height for example in examples], _ASPECT_ROOM, groups)
-    return FrameCheck(side, aspect, _limits(views), _mixtures(views))
+    room = 1.0 if inspector.network else _PATCH_ROOM
+    return FrameCheck(side, aspect, _limits(views, room), _mixtures(views))
 
 
 def _load(inspector: Inspector, example: Example) -> _Frame:
@@ -170,20 +173,20 @@ def _held_out_values(views: Sequence[_View]) -> NDArray[np.float64]:
     return values
 
 
-def _limits(views: Sequence[_View]) -> dict[str, Limits]:
+def _limits(views: Sequence[_View], room: float) -> dict[str, Limits]:
     values = _held_out_values(views)
-    lows = -_upper_limits(-values, views)
-    highs = _upper_limits(values, views)
+    lows = -_upper_limits(-values, views, room)
+    highs = _upper_limits(values, views, room)
     return {
         name: Limits(low if causes.low else -math.inf, high if causes.high else math.inf)
         for (name, causes), low, high in zip(CAUSES.items(), lows.tolist(), highs.tolist(), strict=True)
     }
 
 
-def _upper_limits(values: NDArray[np.float64], views: Sequence[_View]) -> NDArray[np.float64]:
+def _upper_limits(values: NDArray[np.float64], views: Sequence[_View], usual_room: float) -> NDArray[np.float64]:
     """Return a limit for each column. The fewer the groups, the more room is left for frames that were not seen."""
     groups = len({view.example.group for view in views})
-    room = np.where(np.isin(list(CAUSES), _CLOSELY_HELD), _CLOSE_ROOM, 1)
+    room = usual_room * np.where(np.isin(list(CAUSES), _CLOSELY_HELD), _CLOSE_ROOM, 1)
     needed = []
     for change in {view.change for view in views}:
         own = values[[view.change == change for view in views]]

@@ -62,8 +62,10 @@ CAUSES = {  # the first that applies is reported
 }
 
 
-_CAMERA = {"highlights": 0.3}
-"""How far past its limit each measure must be for the camera to be at fault, and not the part."""
+_GROSS = 0.25  # how far past its limit a measure is grossly off
+_NEVER_THE_PART = {"highlights", "black_lines", "cut", "blank_rows", "blank_columns"}
+_LIGHT_AND_FOCUS = {"brightness", "clipped", "contrast", "structure", "sharpness_x", "sharpness_y", "detail"}
+_WITH_GROSS = 1 / 3  # of the regions' limit, where one of those is grossly off, as a stark defect can also make it
 
 
 class Limits(NamedTuple):
@@ -118,12 +120,11 @@ class FrameCheck:
         is_noise = measures.structure < min(_NOISE, self.limits["structure"].low)
         return self._first_fault(measures._asdict()) if is_noise or not measures.structure else None
 
-    def camera_fault(self, measures: Measures) -> str | None:
-        """Check whether a picture is so far off in light, focus or wholeness that no broken part could be the cause."""
-        values = measures._asdict()
-        return self._first_fault(
-            {name: values[name] for name, gap in _CAMERA.items() if self.limits[name].excess(values[name]) > gap}
-        )
+    def is_camera_failure(self, measures: Measures, descriptions: Mapping[str, Description]) -> bool:
+        """Tell whether a picture is dark, cut off or odd in half of its regions. No broken part explains that."""
+        gross = {name for name, value in measures._asdict().items() if self.limits[name].excess(value) > _GROSS}
+        limit = self.limits["region"].high * (_WITH_GROSS if gross & _LIGHT_AND_FOCUS else 1)
+        return bool(gross & _NEVER_THE_PART) or self.mixtures["region"].median_distance(descriptions["region"]) > limit
 
     def picture_fault(self, measures: Measures, descriptions: Mapping[str, Description]) -> str | None:
         """Check a picture's measures, and its distances from the training pictures."""

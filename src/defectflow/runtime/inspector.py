@@ -187,10 +187,10 @@ class Inspector:
         found = self._find(image, small, floor)
         descriptions = describe(surveyed, found.features, regions_touched(self._defect_boxes(found), width, height))
         wrong_size = self._check.size_fault(width, height)
-        # Any broken frame is unlike the good parts, so an anomaly in one says nothing about the part.
-        if self.heat and (fault := wrong_size or self._check.camera_fault(surveyed.measures)):
-            return found.detected, fault
-        return found.everything(), wrong_size or self._check.picture_fault(surveyed.measures, descriptions)
+        fault = wrong_size or self._check.picture_fault(surveyed.measures, descriptions)
+        if fault and self.heat and (wrong_size or self._check.is_camera_failure(surveyed.measures, descriptions)):
+            return found.detected, fault  # any such frame is unlike the good parts, which says nothing of the part
+        return found.everything(), fault
 
     def _find(self, image: Pixels, small: Pixels, floor: float, middle_only: bool = False) -> _Findings:
         """Run each network on an image, of which `small` is the copy at the input size."""

@@ -82,10 +82,22 @@ class Mixture:
 
     def distance(self, description: Description) -> float:
         """Return the logarithm of how far the oddest place is from its nearest cluster. About 0 is usual."""
+        return self._logarithm(
+            max(itertools.compress(self._squares(description), description.counted.tolist()), default=0)
+        )
+
+    def median_distance(self, description: Description) -> float:
+        """Return the same for the middle one of all places, which no defect in a few of them can move."""
+        squares = sorted(self._squares(description))
+        return self._logarithm(squares[len(squares) // 2])
+
+    def _squares(self, description: Description) -> list[float]:
         rows = self.whiten(description.values - self.mean)
         nearest, _ = cv2.batchDistance(rows, self._white_centres, cv2.CV_32F, normType=cv2.NORM_L2SQR, K=1)
-        squares = itertools.compress(nearest.ravel().tolist(), description.counted.tolist())
-        return math.log(max(squares, default=0) / rows.shape[1] + 0.01) / 2
+        return list(nearest.ravel().tolist())
+
+    def _logarithm(self, square: float) -> float:
+        return math.log(square / len(self.axes) + 0.01) / 2
 
     def to_json(self) -> dict[str, str]:
         """Return each array as base64 of little-endian float32."""
