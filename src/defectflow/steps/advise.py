@@ -9,6 +9,7 @@ from defectflow.data.examples import Example
 from defectflow.evaluation.gate import Decision
 from defectflow.evaluation.predictions import Predictions, predict_examples
 from defectflow.evaluation.remedies import Inspected, Symptoms, concerns_mistakes, remedies
+from defectflow.evaluation.specification import ignoring_excused
 from defectflow.results.run import Remedy, TrainingSummary
 from defectflow.runtime import Inspector
 from defectflow.steps.ancestry import Ancestry
@@ -83,7 +84,12 @@ def _sample(examples: Sequence[Example], count: int) -> list[Example]:
 
 
 def _inspected(examples: Sequence[Example], predictions: Predictions) -> list[Inspected]:
-    return [
-        Inspected(example, inspection.detections.defects(predictions.card.good_classes))
-        for example, inspection in zip(examples, predictions.inspections, strict=True)
-    ]
+    """Pair examples with their detections. What the rules excuse is no mistake, whether labelled or detected."""
+    card = predictions.card
+    pairs = []
+    for example, inspection in zip(examples, predictions.inspections, strict=True):
+        found = inspection.detections.defects(card.good_classes)
+        frame = (example.width, example.height)
+        measured = card.rules.measure(found.boxes, found.classes, frame, ranked=True, allowance=card.box_allowance)
+        pairs.append(Inspected(ignoring_excused(example, card.rules, card.good_classes), found[measured.excuses == ""]))
+    return pairs
