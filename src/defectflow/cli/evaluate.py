@@ -125,6 +125,8 @@ def _print(result: AuditResult) -> None:
     counts = result.counts
     say(", ".join(f"{count} {verdict}" for verdict, count in counts.verdicts.items()) + ".")
     say(f"Escapes: {counts.escapes} of {counts.defective}. False alarms: {counts.false_alarms} of {counts.good}.")
+    if result.learned is None:
+        say("The model's folder does not record which images it learned from, so some may be in the lot.")
     for note in result.notes:
         say(note, "yellow")
     if against:

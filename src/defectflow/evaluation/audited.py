@@ -13,7 +13,7 @@ from defectflow.data.learned import Learned
 from defectflow.data.renaming import Renaming
 from defectflow.evaluation.predictions import Predictions
 from defectflow.evaluation.shipped import ShippedModel
-from defectflow.runtime import Inspection
+from defectflow.runtime import Card, Inspection
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.verdict import Signals
 
@@ -27,6 +27,7 @@ class AuditedModel:
         self.inspections: dict[str, Inspection] = {}
         self._shipped = ShippedModel(folder, names, renaming, runtime=runtime)
         self.card = self._shipped.card
+        self.fingerprint = Card.load(folder).fingerprint  # before its classes are renamed
 
     def inspect(self, root: Path, files: Iterable[str]) -> None:
         """Add to `inspections` those of the files below `root` that it lacks."""

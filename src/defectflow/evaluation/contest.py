@@ -36,6 +36,8 @@ class Standing:
     """"verdicts" or "mAP50". Without enough evidence, the one that more images would settle first, if any."""
     growth: float = 1
     """How many times as large the lot must be for an answer, if the figures held. It may be infinite."""
+    is_fragile: bool = False
+    """Whether there is a difference for the first way to run the model, which another way undoes."""
 
 
 def standing(own: Sequence[Evidence], other: Evidence, escape_cost: float | None) -> Standing:
@@ -55,7 +57,10 @@ def standing(own: Sequence[Evidence], other: Evidence, escape_cost: float | None
             return Standing("better" if better == 1 else "worse", ground)
         open_questions.append((min(better, worse), ground))
     needed, ground = min(open_questions)
-    return Standing("not enough evidence", ground if math.isfinite(needed) else None, needed)
+    if math.isfinite(needed):
+        return Standing("not enough evidence", ground, needed)
+    is_fragile = len(own) > 1 and math.isfinite(standing(own[:1], other, escape_cost).growth)
+    return Standing("not enough evidence", None, needed, is_fragile)
 
 
 def at_best_threshold(model: ScoredModel, escape_cost: float) -> ScoredModel:
@@ -113,6 +118,9 @@ def reasons(
         asked = f"{own.reviewed.sum()} against {other.reviewed.sum()}"
         facts.append(f"Images left to a person, which count as no mistake: {asked}.")
     if stands.answer == "not enough evidence":
+        if stands.is_fragile:
+            cause = "What differs may come from the other's threshold, or from detections that its file leaves out."
+            return [f"{cause} More images would not settle that; its real threshold and a full list would.", *facts]
         if more is None:
             return ["These images show no difference, and more of the same kind are unlikely to.", *facts]
         return [f"About {more:,} more images of the same mix would decide it, by {stands.ground}.", *facts]

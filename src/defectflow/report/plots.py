@@ -158,6 +158,7 @@ def _review(points: Sequence[ReviewPoint]) -> Axes:
         if not np.isnan(rates).all():
             _line(axes, shares, rates, label, color=colour, marker=".")
     axes.set_ylim(bottom=0)
+    axes.locator_params("x", integer=True)
     return axes
 
 
@@ -175,4 +176,5 @@ def _by_epoch(title: str, curves: Sequence[tuple[str, History, str]]) -> Axes:
             color=f"C{labels.index(label)}",
         )
     axes.set_ylim(bottom=0)
+    axes.locator_params("x", integer=True)
     return axes

@@ -59,12 +59,14 @@ def _statements(card: Card) -> list[str]:
     rules = card.rules
     unit = "mm" if rules.mm_per_pixel else "pixels"
     statements = [f"A pixel is {rules.mm_per_pixel:g} mm."] if rules.mm_per_pixel else []
-    statements += [f"{name} counts from {size:g} {unit} on its longer side." for name, size in rules.min_size.items()]
+    statements += [
+        f"The class {name} counts from a length of {size:g} {unit}." for name, size in rules.min_size.items()
+    ]
     if rules.region:
         statements.append("A defect counts only if it touches the region, which is outlined in yellow.")
     if rules.can_excuse and card.box_allowance:
         statements.append(f"A detection is first grown by {card.box_allowance:.0%}, in case its box is too small.")
-    statements += [f"{name} counts from a score of {score:g}." for name, score in rules.thresholds.items()]
+    statements += [f"The class {name} counts from a score of {score:g}." for name, score in rules.thresholds.items()]
     statements += [f"A part is OK only if {name} is seen on it." for name in rules.required]
     if rules.review_share:
         band = f"scores from {card.review_from:.3f} to {card.threshold:.3f}" if card.review_from else "none needs to"

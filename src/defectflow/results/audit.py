@@ -82,6 +82,9 @@ class AuditResult(Figures):
 
     model: str
     sha256: str
+    """Of its network."""
+    fingerprint: str
+    """Of all that decides its verdicts."""
     threshold: float
     lot: str
     lot_sha256: str

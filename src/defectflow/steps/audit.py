@@ -81,6 +81,7 @@ def audit_lot(model: AuditedModel, lot: Lot, rival: Rival | None, page: Path) ->
         whole.counts,
         model=str(model.folder),
         sha256=model.card.sha256,
+        fingerprint=model.fingerprint,
         threshold=model.card.threshold,
         lot=str(lot.root),
         lot_sha256=lot.sha256,
