@@ -126,3 +126,10 @@ def test_a_damaged_record_is_named(model):
     write(model / "training-data.json", json.dumps([1]))
     with pytest.raises(InputError, match="is damaged"):
         Learned.load(model)
+
+
+def test_a_doubt_about_a_class_stops_the_audit_whichever_split_shows_it_first(tmp_path):
+    labels = write_lot(tmp_path, None, "test/", caught=1) | write_lot(tmp_path, None, "val/", caught=1)
+    write_coco(tmp_path, dict.fromkeys(labels, (("good", 0, 0, 8, 8),)))
+    with pytest.raises(InputError, match=r"data\.good_classes"):
+        read_lot(tmp_path, split="val")

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from defectflow.cli.output import AsJson, figures, print_json, print_table, say, telling_figures
+from defectflow.cli.output import AsJson, print_json, print_table, say, telling_figures
 from defectflow.cli.sources import project_holding
 from defectflow.errors import InputError
 from defectflow.results import to_json
@@ -106,25 +106,38 @@ def _page_path(chosen: Path | None, lot: Path, inputs: list[Path]) -> Path:
     return folder / (f"{name}-{taken + 1}.html" if taken else f"{name}.html")
 
 
-def _print(result: AuditResult) -> None:
+def _print_figures(result: AuditResult) -> None:
     rows: list[tuple[str, Figures]] = [("The lot", result)]
     if result.unseen:
         rows.append(("Not learned from", result.unseen))
-    folders = sorted(result.folders, key=lambda folder: not folder.stands_out)[:_FOLDERS_SHOWN]
-    rows += [(f"{each.folder}/", each) for each in folders if each.test.images < result.test.images]
     against = result.against
     if against and against.own_figures and against.other_figures:
         if against.own_figures.test.images < result.test.images:
             rows.append(("As compared", against.own_figures))
         rows.append(("The other", against.other_figures))
     keys = telling_figures([to_json(own.test) for _, own in rows])
-    lines = [[title, own.test.images, *figures(to_json(own.test), keys).values()] for title, own in rows]
-    bounds = to_json(result.bounds)
-    bounded = ["" if bounds.get(key) is None else format(bounds[key], FIGURES[key].style) for key in keys]
-    print_table(["", "Images", *figures({}, keys)], [lines[0], ["  95% bound", "", *bounded], *lines[1:]])
+    folders = [each for each in result.folders if each.test.images < result.test.images]
+    folders.sort(key=lambda folder: not folder.stands_out)
+    rows += [(f"{each.folder}/", each) for each in folders[:_FOLDERS_SHOWN]]
+
+    def cells(values: Mapping[str, float | None], missing: str) -> list[str]:
+        return [missing if values.get(key) is None else format(values[key], FIGURES[key].style) for key in keys]
+
+    lines = [[title, own.test.images, *cells(to_json(own.test), "-")] for title, own in rows]
+    lines.insert(1, ["  95% bound", "", *cells(to_json(result.bounds), "")])
+    print_table(["", "Images", *(FIGURES[key].title for key in keys)], lines)
+    if len(folders) > _FOLDERS_SHOWN:
+        say(f"The report has {len(folders) - _FOLDERS_SHOWN} more subfolders.")
+
+
+def _print(result: AuditResult) -> None:
+    _print_figures(result)
     counts = result.counts
-    say(", ".join(f"{count} {verdict}" for verdict, count in counts.verdicts.items()) + ".")
-    say(f"Escapes: {counts.escapes} of {counts.defective}. False alarms: {counts.false_alarms} of {counts.good}.")
+    against = result.against
+    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.verdicts.items())
+    escapes = f" Escapes: {counts.escapes} of {counts.defective}." if counts.defective else ""
+    alarms = f" False alarms: {counts.false_alarms} of {counts.good}." if counts.good else ""
+    say(f"{verdicts}.{escapes}{alarms}")
     if result.learned is None:
         say("The model's folder does not record which images it learned from, so some may be in the lot.")
     for note in result.notes:

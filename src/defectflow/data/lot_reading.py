@@ -16,6 +16,7 @@ from defectflow.errors import InputError
 from defectflow.results.data import Finding
 
 _UNUSED_NAME = ("unknown-good-class", "unknown-class", "unknown-folder")
+_ABOUT_ONE_IMAGE = ("unlabelled", "rival-annotations")
 
 
 def read_lot(source: LotSource) -> Lot:
@@ -29,7 +30,7 @@ def read_lot(source: LotSource) -> Lot:
         declared = " and ".join(sorted(set(splits.dropna()))) or "no split"
         raise InputError(f"{source.root} has no {source.split} split: it declares {declared}.")
     others = set(images.file[~chosen])
-    findings = [each for each in tables.findings if each.file not in others and _matters(each, source)]
+    findings = [each for each in tables.findings if _matters(each, source, others)]
     _require_no_errors(findings, has_labels=images.source.notna().any())
 
     twins = _twins(tables, images[chosen & images.reason.isna()])
@@ -46,9 +47,12 @@ def read_lot(source: LotSource) -> Lot:
     return Lot(source.root, source.split, examples, files, good_classes, findings)
 
 
-def _matters(finding: Finding, source: LotSource) -> bool:
-    """A lot need not hold all that the model's own settings name."""
-    return finding.rule not in _UNUSED_NAME or not any(f"names '{name}'" in finding.message for name in source.optional)
+def _matters(finding: Finding, source: LotSource, others: set[str]) -> bool:
+    """Tell whether a finding bears on the lot. `others` are the images of other splits."""
+    if finding.rule in _UNUSED_NAME:
+        return not any(f"names '{name}'" in finding.message for name in source.optional)
+    # An error may be about a whole class or setting, and name an image only as an example.
+    return finding.file not in others or (finding.severity == "error" and finding.rule not in _ABOUT_ONE_IMAGE)
 
 
 def _require_no_errors(findings: list[Finding], has_labels: bool) -> None:

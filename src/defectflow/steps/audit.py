@@ -131,8 +131,8 @@ def _notes(result: AuditResult, lot: Lot, evidence: Evidence, seen: int) -> list
             f"The model never learned {_some(unknown)}, which lowers mAP and accuracy. "
             "If it knows them by other names, give those with --set data.classes."
         )
-    if assumed := next((each for each in lot.findings if each.rule == "unlabelled-good"), None):
-        notes.append(f"{assumed.message.partition(';')[0].rstrip('.')}.")
+    if assumed := sum(not (each.source or each.reason) for each in lot.files):
+        notes.append(f"{assumed} images have no label, and were taken for good parts, as data.unlabelled asks.")
     if unused := {reason: count for reason, count in result.left_out.items() if reason != COPY}:
         reasons = ", ".join(f"{count} {reason}" for reason, count in unused.items())
         notes.append(f"{sum(unused.values())} images are not counted ({reasons}). The table names them.")

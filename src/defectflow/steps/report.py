@@ -16,11 +16,12 @@ from defectflow.steps.evaluate import Evaluation
 from defectflow.steps.gate import GateResult
 from defectflow.steps.job import Job
 from defectflow.stores.registry import Registration
+from defectflow.training.anomaly.fitted import FittedModel
 from defectflow.training.trained import TrainedModel
 
 
 def report(
-    job: Job, trained: TrainedModel, evaluation: Evaluation, gated: GateResult, registration: Registration
+    job: Job, trained: TrainedModel | FittedModel, evaluation: Evaluation, gated: GateResult, registration: Registration
 ) -> RunResult:
     """Write the report and log it. Returns the run's result, to which the flow adds its search and its times."""
     run = job.run()
@@ -76,22 +77,25 @@ def report(
         threshold_note=candidate.card.threshold_note,
         test_uses=gated.test_uses,
         test=gated.figures,
+        kind=candidate.card.kind,
         training=advice.training,
         remedies=advice.remedies,
     )
     return result.as_unchanged() if registration.is_unchanged else result
 
 
-def _lineage(job: Job, run_id: str, trained: TrainedModel, card: Card) -> dict[str, str]:
+def _lineage(job: Job, run_id: str, trained: TrainedModel | FittedModel, card: Card) -> dict[str, str]:
     """The rows of the report's table of where the model comes from."""
+    method = job.project.params.train.recipe if card.finds_classes else card.kind
     return {
         "Finished": time.strftime("%Y-%m-%d %H:%M %Z"),
         "Dataset version": job.dataset_hash,
         "Code version": code_version(),
         "MLflow run": run_id,
         "Seed": str(job.project.params.train.seed),
-        "Recipe": f"{job.project.params.train.recipe}, from {trained.start}",
+        "Recipe": f"{method}, from {trained.start}",
         "Input size": f"{card.input_size} px",
         "Precision": f"{card.precision}. {card.precision_note}",
         "Model checksum (SHA-256)": card.sha256,
+        **({"Checksum of anomaly.onnx": card.anomaly_sha256} if card.anomaly_sha256 else {}),
     }
