@@ -86,6 +86,12 @@ def test_other_encodings_and_line_ends(tmp_path, name):
         assert look(tmp_path).boxes == by_path(labels), encoding
 
 
+@pytest.mark.parametrize(("name", "encoding"), [("Soë Dâlä-Taçnîré", "utf-8"), ("气孔", "gbk"), ("Öl", "cp1252")])
+def test_a_short_file_is_decoded_rightly(tmp_path, name, encoding):
+    text = f"file,defect\na.png,{name}"
+    assert look(tmp_path, {"a.png": 1, "t.csv": text.encode(encoding)}).tags == {"a.png": [name]}
+
+
 def test_a_file_that_is_not_understood_stops_only_if_an_image_has_no_label(tmp_path):
     write_dataset(tmp_path, plenty())
     write(tmp_path / "lot2/labels.mat", b"MATLAB 5.0")

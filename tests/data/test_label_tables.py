@@ -10,7 +10,7 @@ HEAD = ",".join(HEADER)
 @pytest.mark.parametrize(
     "text",
     [
-        "sep=;\nLine 3, week 2\n\nFile Name;Defect;X min (px);Y min (px);X max (px);Y max (px)\n;;\na.png;crack;12,0;8;36;24;",
+        "sep=;\nLine 3\n\nFile Name;Defect;X min (px);Y min (px);X max (px);Y max (px)\n;;\na.png;crack;12,0;8;36;24;",
         'image | label | x1 | y1 | x2 | y2\n"a.png" | crack | 12 | 8 | 36 | 24',
         "id,image,x0,y0,x1,y1,name\n7,a,12,8,36,24,crack",
         "filename,width,height,class,xmin,ymin,xmax,ymax\na.png,96,64,crack,12,8,36,24",
@@ -19,6 +19,7 @@ HEAD = ",".join(HEADER)
         "file,class,x_center,y_center,w,h\na.png,crack,0.25,0.25,0.25,0.25",
         "ImageID,LabelName,XMin,XMax,YMin,YMax\na,crack,0.125,0.375,0.125,0.375",
         "file,class,x1,y1,x2,y2,x3,y3,x4,y4\na.png,crack,12,9,35,8,36,23,13,24",
+        f"{HEAD}\n,,px,px,px,px\na.png,crack,12,8,36,24",
         f"{HEAD},status\n{HEAD},status\na.png,crack,12,8,36,24,reviewed",
     ],
 )
@@ -41,6 +42,7 @@ def test_a_table_for_each_image(tmp_path):
     ("text", "tags"),
     [
         ("file,verdict\na.png,NG\nb.png,ok", ["NG"]),
+        ("file,判定\na.png,\uff2e\uff27\nb.png,OK", ["NG"]),
         ("file,label\na.png,crack\nb.png,OK", ["crack"]),
         ("file;result;defect\na.png;Fail;crack\nb.png;Pass;", ["crack"]),
         ("file,defect\na.png,crack\nb.png,none", ["crack"]),

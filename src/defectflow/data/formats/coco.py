@@ -43,7 +43,7 @@ def read(source: str, document: JsonObject) -> Iterator[Entry]:
     images = _by_id(document, "images")
     annotations = list(_annotations(document))
     crowds_are_masks = _crowds_are_masks([annotation for _, annotation in annotations])
-    boxes = defaultdict(list)
+    boxes: dict[str, list[Box]] = defaultdict(list)
     faults = {}
     for index, (image, annotation) in enumerate(annotations):
         where = f"annotation {annotation.get('id', index)}"

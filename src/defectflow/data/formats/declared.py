@@ -9,7 +9,8 @@ from pathlib import Path
 
 from defectflow.data.formats import rows
 from defectflow.data.formats.discovery import Labels
-from defectflow.data.formats.entry import Entry, LabelError, read_lines
+from defectflow.data.formats.documents import read_lines
+from defectflow.data.formats.entry import Entry, LabelError
 from defectflow.data.formats.paths import SPLITS, ImageIndex, common_tail, pieces, split_named, split_of_folder, stem
 from defectflow.results.data import Finding
 

@@ -12,7 +12,8 @@ from defectflow.data.cache import remembered
 from defectflow.data.formats import rows, yolo_config
 from defectflow.data.formats.catalogue import FORMATS, SUFFIXES, Parsed, cache_kind, parse, suffix_of
 from defectflow.data.formats.clutter import is_known_clutter
-from defectflow.data.formats.entry import Entry, LabelError, fold, read_lines
+from defectflow.data.formats.documents import read_lines
+from defectflow.data.formats.entry import Entry, LabelError, fold
 from defectflow.data.formats.paths import ImageIndex, pieces
 from defectflow.results.data import Finding
 from defectflow.runtime.images import is_image

@@ -1,19 +1,33 @@
-"""XML and JSON files as trees whose tags and keys are in lower case."""
+"""Label files as text, and XML and JSON as trees whose tags and keys are in lower case."""
 
 import json
 import re
 from pathlib import Path
 from typing import Any
 
+from bs4 import UnicodeDammit
 from lxml import etree
 
-from defectflow.data.formats.entry import LabelError, as_text, read_label
+from defectflow.data.formats.entry import LabelError, read_label
 from defectflow.results import JsonObject
 
 Element = etree._Element
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
 _NAMES_CODE_PAGE = re.compile(rb"\s*<\?xml[^>]*encoding=.(?!utf)", re.IGNORECASE)
 _DECLARATION = re.compile(r"\A<\?xml[^>]*>")
+
+
+def as_text(data: bytes) -> str:
+    """Decode a text file by its BOM, or else in the first encoding that fits, or raise LabelError."""
+    text = UnicodeDammit(data, user_encodings=["utf-8", "gb2312", "cp1252"]).unicode_markup if data else ""
+    if text is None or "\0" in text:
+        raise LabelError("it is a ZIP archive, so unpack it" if data.startswith(b"PK") else "it is not text")
+    return text
+
+
+def read_lines(path: Path) -> list[str]:
+    """Return the stripped lines of a text file, or raise LabelError."""
+    return [line.strip() for line in as_text(read_label(path)).splitlines()]
 
 
 def parse_xml(data: bytes) -> Element:

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from charset_normalizer import from_bytes
-
 MAX_LABEL_BYTES = 2**29
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "gb2312"]  # a few class names cannot tell more of them apart
 _YES = {"1", "1.0", "true", "yes", "y"}
 _NO = {"0", "0.0", "false", "no", "n"}
 
@@ -72,20 +69,6 @@ def read_label(path: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise LabelError(f"the file cannot be opened: {error.strerror}") from error
-
-
-def as_text(data: bytes) -> str:
-    """Decode a text file, or raise LabelError."""
-    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-    text = "\0" if best is None else str(best)
-    if "\0" in text:
-        raise LabelError("it is a ZIP archive, so unpack it" if data.startswith(b"PK") else "it is not text")
-    return text.removeprefix("\ufeff")
-
-
-def read_lines(path: Path) -> list[str]:
-    """Return the stripped lines of a text file, or raise LabelError."""
-    return [line.strip() for line in as_text(read_label(path)).splitlines()]
 
 
 def number(value: Any, where: str) -> float:

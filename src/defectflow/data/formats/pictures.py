@@ -127,7 +127,7 @@ def _is_mask(mask: Mask) -> bool:
 def _unnamed_masks(root: Path, by_name: dict[str, list[str]]) -> list[str]:
     """Masks that only their pixels give away: `a.png` beside `a.jpg`, or in a parallel folder of any name."""
     folders: dict[tuple[str, str], list[str]] = defaultdict(list)
-    namesake = {}
+    namesake: dict[str, str] = {}
     for files in by_name.values():
         for file in files:
             folders[posixpath.dirname(file), suffix_of(file)].append(file)

@@ -109,7 +109,7 @@ def _shades(picture: Image.Image) -> tuple[Shades, dict[int, int]]:
 def _brightness(shades: Shades) -> Shades:
     if shades.max() < _COLOUR:
         return shades
-    return np.maximum(np.maximum(shades >> 16 & WHITE, shades >> 8 & WHITE), shades & WHITE)
+    return np.asarray(np.maximum(np.maximum(shades >> 16 & WHITE, shades >> 8 & WHITE), shades & WHITE))
 
 
 def _analyse(shades: Shades, numbers: dict[int, int], lossy: bool) -> Mask:

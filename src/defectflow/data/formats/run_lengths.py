@@ -1,7 +1,7 @@
 """Masks that are written as run lengths: COCO's, and Label Studio's brush strokes."""
 
 import re
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -22,7 +22,7 @@ def coco_box(segmentation: JsonObject, where: str) -> Corners:
         raise LabelError(f"{where}: the mask's size is not a height and a width")
     encoded: Any = {"size": size, "counts": counts}
     if _are_counts(counts) and sum(counts) == size[0] * size[1]:
-        encoded = coco_mask.frPyObjects(encoded, *size)
+        encoded = coco_mask.frPyObjects(encoded, size[0], size[1])
     elif not (isinstance(counts, str) and _COMPRESSED.fullmatch(counts)):
         raise LabelError(f"{where}: the mask's run lengths are damaged")
     x, y, width, height = coco_mask.toBbox(encoded).tolist()
@@ -46,7 +46,7 @@ def brush_boxes(encoded: Any, width: int, height: int, where: str) -> list[Corne
     return boxes
 
 
-def _are_counts(values: Any) -> Any:
+def _are_counts(values: Any) -> TypeGuard[list[int]]:
     return isinstance(values, list) and all(isinstance(value, int) and value >= 0 for value in values)
 
 

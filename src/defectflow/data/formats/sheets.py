@@ -9,7 +9,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from defectflow.data.formats.columns import is_header
-from defectflow.data.formats.entry import MAX_LABEL_BYTES, LabelError, as_text
+from defectflow.data.formats.documents import as_text
+from defectflow.data.formats.entry import MAX_LABEL_BYTES, LabelError
 
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 256

@@ -1,6 +1,7 @@
 """Tables with a row for each box, or for each verdict."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -46,7 +47,7 @@ def read(source: str, sheets: list[Sheet]) -> Iterator[Entry]:
             file = None if columns.file is None else padded[columns.file]
             if any(cells[len(sheet.header) :]):
                 raise LabelError(f"{where} has more cells than the header; put a cell with a separator in quotes")
-            if file == "" and any(padded[column] for column in columns.box):
+            if file == "" and any(re.search(r"\d", padded[column]) for column in columns.box):
                 raise LabelError(f"{where} has a box and no file; repeat the file in each row, and merge no cells")
             if file != "":
                 images[file].append((where, padded))
@@ -59,7 +60,9 @@ def _columns(sheet: Sheet) -> Columns:
     """The columns by their names, corrected by what they hold."""
 
     def held(column: int) -> set[str]:
-        return {fold(cell) for cell in {cells[column] for _, cells in sheet.rows if column < len(cells)}} - _EMPTY
+        return {
+            fold(_narrow(cell)) for cell in {cells[column] for _, cells in sheet.rows if column < len(cells)}
+        } - _EMPTY
 
     columns = find_columns(sheet.header)
     if columns.verdict is not None and not any(
@@ -85,6 +88,11 @@ def _columns(sheet: Sheet) -> Columns:
     return columns
 
 
+def _narrow(cell: str) -> str:
+    """A cell without the full-width letters and digits that East Asian keyboards type."""
+    return unicodedata.normalize("NFKC", cell)
+
+
 def _unasked(title: str) -> str:
     return (
         f"the column '{title}' does not say which of its values means a defect; "
@@ -106,7 +114,7 @@ def _entry(source: str, file: str | None, rows: list[Row], columns: Columns) -> 
     split = None if columns.split is None else first[columns.split]
     entry = Entry(source, "table", image=file, sidecar=file is None, size=size, split=split)
     boxes = []
-    tags = []
+    tags: list[str] = []
     try:
         for where, cells in rows:
             name = None if columns.name is None or fold(cells[columns.name]) in _EMPTY else cells[columns.name]
@@ -127,7 +135,7 @@ def _entry(source: str, file: str | None, rows: list[Row], columns: Columns) -> 
 def _verdict(cells: list[str], columns: Columns, where: str) -> str | None:
     if columns.verdict is None or fold(cells[columns.verdict]) in _EMPTY:
         return None
-    cell = cells[columns.verdict]
+    cell = _narrow(cells[columns.verdict])
     answer = answer_of(cell)
     if columns.question and answer is not None:
         return "NG" if answer == (columns.question == "NG") else "OK"
@@ -139,7 +147,7 @@ def _verdict(cells: list[str], columns: Columns, where: str) -> str | None:
 
 
 def _corners(cells: list[str], columns: Columns, where: str) -> Corners | None:
-    written = [cells[column] for column in columns.box]
+    written = [_narrow(cells[column]) for column in columns.box]
     if all(cell.lower() in _EMPTY for cell in written):
         return None
     values = [number(cell or None, where) for cell in written]

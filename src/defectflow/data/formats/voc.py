@@ -33,7 +33,7 @@ def read(source: str, root: Element) -> Iterator[Entry]:
     boxes = [box for box in shapes if not is_reserved(box.name)]
     if not shapes and root.find(".//object") is None:
         for child in root:
-            if any(_PLACES.intersection([element.tag, *element.keys()]) for element in child.iter()):  # noqa: SIM118
+            if any(_PLACES.intersection([element.tag, *element.keys()]) for element in child.iter()):
                 raise LabelError(f"line {child.sourceline}: <{child.tag!s}> marks a place, but is no <object>")
     size = stored_size(root.findtext("size/width"), root.findtext("size/height"))
     name = (root.findtext("filename") or "").strip()

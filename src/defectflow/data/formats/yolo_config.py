@@ -10,13 +10,14 @@ from typing import Any
 
 import yaml
 
-from defectflow.data.formats.entry import LabelError, as_text, fold, read_label, read_lines
+from defectflow.data.formats.documents import as_text, read_lines
+from defectflow.data.formats.entry import LabelError, fold, read_label
 from defectflow.data.formats.paths import split_named
 from defectflow.data.formats.regions import shade_of
 
 _CLASS_LISTS = {"classes.txt", "class.txt", "labels.txt", "names.txt", "predefined_classes.txt", "_classes.txt"}
 _CLASS_LISTS |= {"class_names.txt", "label_names.txt", "labelmap.txt"}
-_LABEL_MAP = re.compile(r"(?P<name>[^:]+):(?P<colour>\d{1,3}, ?\d{1,3}, ?\d{1,3})(:.*)?")
+_LABEL_MAP = re.compile(r"(?P<name>[^:]+):(?P<colour>\d{1,3}([,;\t] ?\d{1,3}){2})(:.*)?")
 _MAX_YAML_BYTES = 2**20
 
 
@@ -50,7 +51,7 @@ def read(root: Path, source: str) -> Config:
         return _from_settings(source, {key: value.strip() for key, value in pairs if split_named(key)})
     coloured = [found for found in map(_LABEL_MAP.fullmatch, lines) if found]
     if coloured:
-        shades = {int(shade_of(*map(int, found["colour"].split(",")))): found["name"] for found in coloured}
+        shades = {int(shade_of(*map(int, re.findall(r"\d+", found["colour"])))): found["name"] for found in coloured}
         return Config(source, dict(enumerate(found["name"] for found in coloured)), shades=shades)
     return Config(source, dict(enumerate(lines)))
 
