@@ -60,7 +60,9 @@ def predict(
             )
         if draw and inspection.verdict != "ERROR":
             drawings[file].parent.mkdir(parents=True, exist_ok=True)
-            drawings[file].write_bytes(drawing.draw(read_image(file), card, drawing.marks(found, card)))
+            drawings[file].write_bytes(
+                drawing.draw(read_image(file), card, drawing.marks(found, card, inspection.frame))
+            )
     if not as_json and len(files) > 1:
         say(", ".join(f"{verdicts[verdict]} {verdict}" for verdict in _COLOURS if verdicts[verdict]))
     raise typer.Exit(2 if verdicts["ERROR"] else 0)
