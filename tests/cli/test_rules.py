@@ -1,6 +1,7 @@
 """A plant's rules, from the settings to every interface."""
 
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import cv2
@@ -64,6 +65,10 @@ def test_the_sample_with_pores_excused_and_then_with_other_rules(tmp_path):
     records = records_of_every_interface(model, pores, tmp_path / "log")
     assert len(records) >= 5 and {record["verdict"] for record in records} == {"OK"}
     assert {each["rule"] for record in records for each in record["detections"]} == {"min_size"}
+    predicted = Counter(
+        line["verdict"] for line in defectflow(tmp_path, "predict", model, "lot/images", "--json").lines
+    )
+    assert defectflow(tmp_path, "evaluate", model, "lot", "--json").json["counts"]["verdicts"] == predicted
     smaller = write(tmp_path / "smaller.png", cv2.resize(cv2.imread(str(pores[0])), None, fx=0.95, fy=0.95))
     assert defectflow(model, "predict", ".", smaller, "--json").json["verdict"] == "NG"
 

@@ -12,10 +12,10 @@ from defectflow.evaluation.gate import decide
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.predictions import Predictions, score_models
 from defectflow.evaluation.review import review_curve
-from defectflow.evaluation.rule_settings import rules_for
 from defectflow.evaluation.threshold import fit_threshold
 from defectflow.runtime import Card
 from defectflow.runtime.rules import Rules
+from defectflow.steps.rule_settings import rules_for
 from tests.evaluation.contests import BOX, GATE, check, failed, line, ruling
 from tests.making import part, trial
 
@@ -84,6 +84,9 @@ def test_a_region_needs_one_frame_size_and_a_size_rule_needs_boxes():
     assert rules_of("rules.min_size={pore: 5}", parts=mixed).frame_sizes == ((100, 100), (200, 200))
     with pytest.raises(InputError, match="taught no boxes"):
         rules_of("rules.min_size={pore: 5}", parts=[part()])
+    few_boxes = [part(), part([("pore", *BOX), ("seam", *BOX)]), replace(part(), tags=("defect",))]
+    with pytest.raises(InputError, match="needs a detector"):
+        rules_of("rules.required=seam", parts=few_boxes)
     assert rules_of("rules.thresholds={anomaly: 0.6}", parts=[part()]).thresholds == {"anomaly": 0.6}
 
 

@@ -54,6 +54,7 @@ def test_auroc_is_that_of_the_scores_with_ties_counted_half():
     expected = mannwhitneyu(scores[:25], scores[25:]).statistic / (25 * 35)
     assert Metrics(scoring(scores).evidence(line(25, 35), ())).auroc == pytest.approx(expected)
     assert Metrics(scoring(scores).evidence(line(0, 60), ())).auroc is None
+    assert Metrics(scoring([0, 0.9, 0.2], frame_faults=[0]).evidence(line(2, 1), ())).auroc == 1
 
 
 def test_an_ng_part_without_boxes_counts_for_verdicts_and_never_against_ap():

@@ -83,6 +83,7 @@ class Metrics:
         """The chance that a defective image scores higher than a good one. Each score is taken over its threshold."""
         evidence = self.evidence
         scores = np.maximum(evidence.top_score / max(evidence.card.threshold, MIN_SCORE), evidence.top_ratio)
+        scores[evidence.called("ERROR") & (scores == 0)] = np.inf  # a refused frame without a score is stopped anyway
         bad = scores[evidence.defective]
         good = np.sort(scores[~evidence.defective])
         twice_the_wins = np.searchsorted(good, bad, "left") + np.searchsorted(good, bad, "right")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from defectflow.config.loading import flatten
 from defectflow.data.dataset import Dataset
-from defectflow.evaluation.rule_settings import rules_for
 from defectflow.files import remove, write_atomically
 from defectflow.project import Project, code_version
 from defectflow.runtime.rules import Rules
+from defectflow.steps.rule_settings import rules_for
 from defectflow.stores.tracking import PARENT, Run
 
 FITS = "fits"

@@ -15,6 +15,7 @@ from defectflow.errors import InputError
 from defectflow.evaluation.specification import is_rejectable
 from defectflow.runtime.card import ANOMALY
 from defectflow.runtime.rules import Rules, Size
+from defectflow.training.anomaly.kinds import choose
 
 _SAME_SIZE = 0.02  # the share by which the sides of one camera's frames may differ
 _MOST_FRAMES = 0.95  # a size that this share of the frames have is the size of the line
@@ -49,13 +50,14 @@ class _Names:
         self._good = set(dataset.good_classes)
         self._learned = _boxed(dataset.split("train"))
         self._defects = _boxed([example for example in dataset.examples if example.split]) - self._good
-        self._has_boxes = bool(self._learned - self._good)
+        choice = choose(dataset, params.train.unknown_defects)
+        self._is_detector = choice.detector
         self._is_agnostic = params.train.class_agnostic
-        self._has_anomaly = not self._has_boxes or params.train.unknown_defects
+        self._has_anomaly = choice.patches is not None
 
     def sized(self, key: str) -> list[str]:
         """Return the classes that a key of `rules.min_size` stands for."""
-        if not self._has_boxes or (self._has_anomaly and fold(key) == ANOMALY):
+        if not self._is_detector or (self._has_anomaly and fold(key) == ANOMALY):
             raise InputError(
                 f"rules.min_size cannot apply to {key:.60}: a model that was taught no boxes of a class shows "
                 "where a part looks unusual, and does not measure a defect. Label that class with boxes."
@@ -70,14 +72,14 @@ class _Names:
         """Return the class that a key of `rules.thresholds` stands for."""
         if self._has_anomaly and fold(key) == ANOMALY:
             return ANOMALY
-        if self._has_boxes and self._is_agnostic:
+        if self._is_detector and self._is_agnostic:
             return self._one_class("thresholds", key)
-        return _spelt("thresholds", key, self._learned if self._has_boxes else {ANOMALY})
+        return _spelt("thresholds", key, self._learned if self._is_detector else {ANOMALY})
 
     def required(self, key: str) -> str:
         """Return the class that an entry of `rules.required` stands for."""
-        if self._is_agnostic or not self._has_boxes:
-            cause = "train.class_agnostic is on" if self._has_boxes else "the training images have no defect boxes"
+        if self._is_agnostic or not self._is_detector:
+            cause = "train.class_agnostic is on" if self._is_detector else "too few defects have boxes to train one"
             raise InputError(f"rules.required needs a detector that learns the good classes, but {cause}.")
         name = _spelt("required", key, self._learned)
         if name not in self._good:
