@@ -1,0 +1,1 @@
+"""The good-parts and OK/NG models on public data, beside anomalib's PatchCore."""
