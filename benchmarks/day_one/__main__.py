@@ -12,7 +12,6 @@ from pathlib import Path
 from benchmarks.commands import defectflow, run
 from benchmarks.day_one import peer
 from benchmarks.day_one.cases import CASES, photos
-from benchmarks.versus.__main__ import row
 from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
 from defectflow.evaluation.latency import latency
@@ -28,6 +27,10 @@ _WITH_PEER = ("bottle", "castings-150")
 _TIMED_IMAGES = 60
 _ROUNDS = 3
 _FIGURES = ("auroc", "accuracy", "escape_rate", "overkill_rate")
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
 def kept(path: Path, measure: Callable[[], JsonObject]) -> JsonObject:

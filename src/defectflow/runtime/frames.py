@@ -121,10 +121,11 @@ class FrameCheck:
         return self._first_fault(measures._asdict()) if is_noise or not measures.structure else None
 
     def is_camera_failure(self, measures: Measures, descriptions: Mapping[str, Description]) -> bool:
-        """Tell whether a picture is dark, cut off or odd in half of its regions. No broken part explains that."""
+        """Tell whether a picture is dark, cut off or odd in most of its regions. No broken part explains that."""
         gross = {name for name, value in measures._asdict().items() if self.limits[name].excess(value) > _GROSS}
         limit = self.limits["region"].high * (_WITH_GROSS if gross & _LIGHT_AND_FOCUS else 1)
-        return bool(gross & _NEVER_THE_PART) or self.mixtures["region"].median_distance(descriptions["region"]) > limit
+        widespread = self.mixtures["region"].widespread_distance(descriptions["region"])
+        return bool(gross & _NEVER_THE_PART) or widespread > limit
 
     def picture_fault(self, measures: Measures, descriptions: Mapping[str, Description]) -> str | None:
         """Check a picture's measures, and its distances from the training pictures."""

@@ -86,10 +86,10 @@ class Mixture:
             max(itertools.compress(self._squares(description), description.counted.tolist()), default=0)
         )
 
-    def median_distance(self, description: Description) -> float:
-        """Return the same for the middle one of all places, which no defect in a few of them can move."""
+    def widespread_distance(self, description: Description) -> float:
+        """Return the same for how far two thirds of all places are at least. A defect seldom reaches so many."""
         squares = sorted(self._squares(description))
-        return self._logarithm(squares[len(squares) // 2])
+        return self._logarithm(squares[len(squares) // 3])
 
     def _squares(self, description: Description) -> list[float]:
         rows = self.whiten(description.values - self.mean)

@@ -10,7 +10,6 @@ from defectflow.runtime.card import ANOMALY
 PatchKind = Literal["good-parts", "ok-ng"]
 
 _FEW_BOXED = 10  # training images; under that, a detector is not worth more than the verdicts beside them
-_MANY_UNBOXED = 0.1  # of the defective training images
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,8 @@ def _by_labels(dataset: Dataset, unknown_defects: bool) -> Choice:
     good = len(training) - len(defective)
     unboxed = sum(bool(each.tags) for each in defective)
     boxed = len(defective) - unboxed
+    if not (good or boxed):
+        raise InputError("The training split has neither a good part nor a box. Add photos of good parts.")
     if not (defective and held_out):
         lack = "validation has no defective image to check it on" if defective else "no defective one"
         return Choice(False, "good-parts", f"A good-parts model: training has {good} good images, and {lack}.")
@@ -52,7 +53,7 @@ def _by_labels(dataset: Dataset, unknown_defects: bool) -> Choice:
             False, "ok-ng", f"An OK/NG model: training has {good} good and {len(defective)} NG images, {boxes}."
         )
     labels = f"training has {boxed} images with defect boxes"
-    if good and unboxed >= _MANY_UNBOXED * len(defective):
+    if good and unboxed:
         return Choice(True, "ok-ng", f"A detector with an OK/NG model beside it: {labels}, and {unboxed} NG without.")
     if not unknown_defects:
         return Choice(True, None, f"A detector: {labels}.")
