@@ -125,7 +125,7 @@ def _notes(result: AuditResult, lot: Lot, evidence: Evidence, seen: int) -> list
     if not result.folders and any("/" in each.file for each in lot.files):
         notes.append(f"The lot has more than {MAX_FOLDERS} subfolders, so they get no figures of their own.")
     if refused := counts.verdicts.get("ERROR"):
-        notes.append(f"The model refused {refused} images with the verdict ERROR. On a good part, that is overkill.")
+        notes.append(f"The model gave the verdict ERROR to {refused} of the images. On a good part, that is overkill.")
     if unknown := _unknown_classes(evidence):
         notes.append(
             f"The model never learned {_some(unknown)}, which lowers mAP and accuracy. "
@@ -135,7 +135,7 @@ def _notes(result: AuditResult, lot: Lot, evidence: Evidence, seen: int) -> list
         notes.append(f"{assumed} images have no label, and were taken for good parts, as data.unlabelled asks.")
     if unused := {reason: count for reason, count in result.left_out.items() if reason != COPY}:
         reasons = ", ".join(f"{count} {reason}" for reason, count in unused.items())
-        notes.append(f"{sum(unused.values())} images are not counted ({reasons}). The table names them.")
+        notes.append(f"Not counted: {reasons}. The table of all parts names them.")
     return notes
 
 

@@ -22,6 +22,7 @@ from defectflow.evaluation.rival import tool_predictions
 from defectflow.evaluation.scorecard import Scorecard
 from defectflow.results.audit import Against
 
+_FIRST = ("escape_rate", "overkill_rate", "accuracy")
 _WHOLE_LIST = 0.02  # a tool whose lowest score is above this has left its faint detections out
 
 
@@ -134,6 +135,7 @@ class Rival:
         second = _comparable(other)
         stands = standing([_comparable(each) for each in variants], second, escape_cost)
         differences = Scorecard.of(first).minus(Scorecard.of(second))
+        differences = {key: differences[key] for key in _FIRST if key in differences} | differences
         more = None if stands.growth == 1 else more_images(first, stands.growth)
         return replace(
             undecided,
