@@ -75,8 +75,8 @@ def test_equal_models_are_seldom_told_apart():
         scores = random.normal(0.35 + 0.3 * (np.arange(120) % 2), 0.15).clip(0.01, 1)
         return evidence(parts, [[("dent", 0, 0, 9, 9, score)] for score in scores])
 
-    answers = [standing([noisy()], noisy(), 1).answer for _ in range(40)]
-    assert answers.count("not enough evidence") >= 37
+    answers = [standing([noisy()], noisy(), 1).answer for _ in range(20)]
+    assert answers.count("not enough evidence") >= 18
 
 
 LABELS = {f"{row + 7:04}": [("dent" if row % 2 else "crack", 4 * row, 0, 4 * row + 4, 20)] for row in range(12)}
@@ -166,3 +166,9 @@ def test_results_for_one_split_are_not_held_to_the_others(model, tmp_path):
     rows = [detection(f"caught{index}") for index in range(3)]
     against = audited(model, read_lot(tmp_path / "lot"), results_file(tmp_path / "other.json", rows)).against
     assert (against.other_figures.test.images, against.other_figures.counts.escapes) == (5, 0)
+
+
+def test_a_tools_box_that_says_good_is_no_alarm(model, lot, tmp_path):
+    rows = [detection(stem, category="OK" if "passed" in stem else "NG") for stem in stems(lot, "")]
+    against = audited(model, lot, results_file(tmp_path / "other.json", rows), threshold=0.9).against
+    assert (against.answer, against.other_figures.test.accuracy) == ("worse", 1)

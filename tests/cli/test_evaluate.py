@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from defectflow.cli.main import app
 from defectflow.config.data import DataParams
 from defectflow.data.learned import Learned
+from defectflow.errors import InputError
 from defectflow.runtime import Card
 from defectflow.runtime.rules import Rules
 from tests.audit.lots import audited, detection, model_with, read_lot, results_file, write_lot
@@ -26,14 +28,13 @@ def test_it_counts_what_predict_says_and_changes_no_input(tmp_path):
     result = defectflow(lot, "evaluate", model, ".", "--set", "data.unlabelled=good", "--json").json
     assert (result["test"]["escape_rate"], result["test"]["overkill_rate"]) == (0.2, 0.4)
     assert result["test"]["ap50"].keys() == {"dent"} and result["learned"] == []
-    assert [finding["rule"] for finding in result["findings"]] == ["unlabelled-good"]
+    assert "riss" not in str(result["findings"]) and "5 images have no label" in result["notes"][0]
     written = {Path(result[key]).name for key in ("report", "table")}
     assert {file: data for file, data in contents(tmp_path).items() if file not in written} == before
     with Path(result["table"]).open(encoding="utf-8-sig") as table:
         verdicts = {row["file"]: row["verdict"] for row in csv.DictReader(table)}
-    assert verdicts == {
-        line["file"]: line["verdict"] for line in defectflow(lot, "predict", model, ".", "--json").lines
-    }
+    predicted = defectflow(lot, "predict", model, ".", "--json").lines
+    assert verdicts == {line["file"]: line["verdict"] for line in predicted}
 
 
 @pytest.mark.parametrize(
@@ -46,10 +47,12 @@ def test_it_counts_what_predict_says_and_changes_no_input(tmp_path):
         (["model", "lot", "--set", "rules.review_share=0.1"], "no effect"),
     ],
 )
-def test_bad_input_is_refused_with_its_cause(tmp_path, arguments, cause):
+def test_bad_input_is_refused_with_its_cause(tmp_path, monkeypatch, arguments, cause):
     model_with(tmp_path / "model")
     write_lot(tmp_path / "lot", caught=1)
-    assert cause in defectflow(tmp_path, "evaluate", *arguments, code=2).err
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=cause):
+        app(["evaluate", *arguments])
 
 
 def test_the_page_in_a_browser_and_on_paper(tmp_path, page):

@@ -12,6 +12,7 @@ from defectflow.data.examples import ONE_CLASS, Example
 from defectflow.data.formats.entry import fold
 from defectflow.data.lot import Lot
 from defectflow.data.renaming import Renaming
+from defectflow.data.verdicts import verdict_named
 from defectflow.errors import InputError
 from defectflow.evaluation.matching import IOUS, overlaps
 from defectflow.evaluation.predictions import Predictions
@@ -118,7 +119,9 @@ def _class_names(
 
     def respelt(name: str) -> str | None:
         renamed = renaming.of_model(name)
-        return renamed and spelling.get(fold(renamed), renamed)
+        if renamed and fold(renamed) in spelling:
+            return spelling[fold(renamed)]
+        return None if verdict_named(name) == "OK" else renamed  # a tool may box a part to say that it is good
 
     categories = sorted(set(results.categories), key=lambda category: (len(category), category))
     stated = {category: category for category in categories if not category.isdecimal()} | results.numbering.categories
@@ -133,8 +136,8 @@ def _class_names(
     if not votes or (len(categories) == 1 and len(labelled) > 1):
         note = "It does not name the lot's classes, so both are scored as if there were one class of defect."
         return {category: name and ONE_CLASS for category, name in names.items()}, [note]
-    unplaced = {category: f"category {category}" if is_refuted else name for category, name in names.items()}
-    inferred = {category: votes[category].most_common(1)[0][0] for category in categories if category in votes}
-    listed = ", ".join(f"{stated.get(category, category)} as {name}" for category, name in inferred.items())
+    unplaced = {category: f"category {category}" if is_refuted and name else name for category, name in names.items()}
+    inferred = {category: votes[category].most_common(1)[0][0] for category in votes if names[category]}
+    listed = ", ".join(f"{stated.get(category, category)} as {name}" for category, name in sorted(inferred.items()))
     note = f"Each of its categories was taken for the class that it lies on most often, which favours it: {listed}."
     return unplaced | inferred, [note]

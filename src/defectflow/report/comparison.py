@@ -4,15 +4,8 @@ from collections.abc import Sequence
 
 from defectflow.report.plots import History, curves
 from defectflow.report.templating import template
+from defectflow.results.figures import figure_named
 from defectflow.results.research import ComparedRun, ComparisonResult
-
-_TITLES = {
-    "map50": "mAP50",
-    "map50_95": "mAP50-95",
-    "accuracy": "Accuracy",
-    "escape_rate": "Escapes",
-    "overkill_rate": "Overkill",
-}
 
 
 def lines(result: ComparisonResult) -> list[list[str]]:
@@ -23,7 +16,7 @@ def lines(result: ComparisonResult) -> list[list[str]]:
         ["Run id", *(run.run_id[:8] for run in runs)],
         ["Dataset", *(run.dataset[:8] for run in runs)],
         *([key, *(run.settings[key] for run in runs)] for key in runs[0].settings),
-        *([_TITLES.get(key, key.replace("ap50", "AP50", 1)), *(_cell(run, key) for run in runs)] for key in figures),
+        *([figure_named(key).title, *(_cell(run, key) for run in runs)] for key in figures),
         ["MB", *(f"{run.megabytes:.1f}" for run in runs)],
         ["Latency, ms", *(f"{run.latency_ms:.1f}" for run in runs)],
         ["Training, s", *(f"{run.training_seconds:.0f}" for run in runs)],

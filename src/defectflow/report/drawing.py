@@ -57,6 +57,8 @@ def draw(
     scale = side / max(right - left, bottom - top) if side else 1.0
     size = (max(1, round((right - left) * scale)), max(1, round((bottom - top) * scale)))
     canvas = cv2.resize(to_8_bit(image[top:bottom, left:right], card), size, interpolation=cv2.INTER_AREA)
+    if canvas.dtype != np.uint8:  # a depth that the model refuses, and has no window for
+        canvas = cv2.normalize(canvas, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
     weight = max(1, round(max(size) / 700))
     if card.rules.region and not card.rules.size_fault((image.shape[1], image.shape[0])):
         corners = ((np.array(card.rules.region) - (left, top)) * scale).round().astype(np.int32)

@@ -1,5 +1,6 @@
 """A labelled image with what a model made of it."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from defectflow.evaluation.specification import excused_labels
 from defectflow.report.drawing import EXCUSED_LABEL, LABELLED, Mark, draw, heat_colours, marks
 from defectflow.runtime import Card, Detections, Inspector
 from defectflow.runtime.card import ANOMALY
-from defectflow.runtime.images import read_image
+from defectflow.runtime.images import ImageError, read_image
 from defectflow.runtime.verdict import judge
 
 SIDE = 320
@@ -60,10 +61,11 @@ class Painter:
         ]
         view = _view(example, focus[0]) if len(focus) and card.finds_classes else None
         jpeg = draw(image, card, labels + marks(listed, card, (example.width, example.height)), view, side)
-        heat = None
-        if self.has_heat and 8 * image.itemsize in card.bits and (not card.finds_classes or ANOMALY in listed.classes):
-            heat = self._inspector.heat_map(example.path)
-        tinted = None if heat is None else draw(heat_colours(image, card, heat), card, [], view, side)
+        tinted = None
+        if self.has_heat and (not card.finds_classes or ANOMALY in listed.classes):
+            with suppress(ImageError):  # the model refuses this image
+                heat = self._inspector.heat_map(example.path)
+                tinted = None if heat is None else draw(heat_colours(image, card, heat), card, [], view, side)
         return Picture(example.file, caption, jpeg, tinted)
 
 
