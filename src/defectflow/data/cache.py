@@ -3,6 +3,7 @@
 The cache only saves time. Where it cannot be read or written, the work is done again.
 """
 
+import multiprocessing
 import os
 import pickle
 import sqlite3
@@ -174,7 +175,7 @@ def _computed(
 ) -> Iterator[dict[int, Result]]:
     """Apply `function` to numbered files on every core, and give its results a chunk at a time."""
     chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
-    many = len(files) >= _WORTH_PROCESSES
+    many = len(files) >= _WORTH_PROCESSES and multiprocessing.parent_process() is None  # a worker has its one core
     with loky.ProcessPoolExecutor(WORKERS, timeout=30) if many else ThreadPoolExecutor(WORKERS) as pool:
         yield from pool.map(partial(_apply, function, root), chunks)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, Literal
 
 import cv2
@@ -38,7 +38,7 @@ def is_clutter(name: str) -> bool:
 
 
 def is_image(name: str) -> bool:
-    return PurePath(name).suffix.lower() in IMAGE_SUFFIXES
+    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES  # noqa: PTH122 (five times as fast as a Path)
 
 
 def read_image(

@@ -55,6 +55,8 @@ def _describe(before: Ledger, present: pd.DataFrame, pairs: list[Pair], files: s
     boxes: dict[str, Counter[str]] = defaultdict(Counter)
 
     def count_boxes(was: Boxes, now: Boxes) -> bool:
+        if was == now:
+            return False
         differs = False
         for name in was.keys() | now.keys():
             old = set(map(tuple, was.get(name, ())))

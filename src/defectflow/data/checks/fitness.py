@@ -83,10 +83,10 @@ def check_fitness(tables: Tables, training: Sequence[Example], params: Params) -
         odd = ~used.bits.isin([example.bits for example in training]) & bool(training)
         apply_rules(used.assign(depth=used.bits.where(odd)), [_UNKNOWN_DEPTH], findings)
 
-    boxes = tables.boxes.assign(split=tables.boxes.image.map(images.split)).dropna(subset="split")
+    boxes = tables.boxes[["image", "name"]].assign(split=tables.boxes.image.map(images.split)).dropna(subset="split")
     classes = pd.DataFrame(
         [
-            (name, len(rows), " or ".join(split for split in SPLITS if split not in set(rows)) or None)
+            (name, len(rows), " or ".join(split for split in SPLITS if not rows.eq(split).any()) or None)
             for name, rows in boxes.groupby("name").split
         ],
         columns=["name", "count", "absent"],

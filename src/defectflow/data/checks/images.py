@@ -65,7 +65,7 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
     IMAGES.add(images, "reason", unusable.idxmax(axis=1).where(unusable.any(axis=1)))
 
     usable = images[images.reason.isna()]
-    first_files = usable.groupby(["digest", "defective"]).file.first()
+    first_files = usable.groupby(["digest", "defective"], sort=False).file.first()
     opposite = first_files.reindex(pd.MultiIndex.from_arrays([usable.digest, ~usable.defective])).to_numpy()
     compared = usable.assign(opposite=opposite, boxed=usable.file.where(usable.defective, opposite))
     conflicts = apply_rules(compared, [_CONFLICT], tables.findings)[_CONFLICT.name]

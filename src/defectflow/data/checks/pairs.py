@@ -2,12 +2,11 @@
 
 import hashlib
 import itertools
-import posixpath
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from defectflow.data.formats.paths import stem
 from defectflow.data.splits.ledger import Ledger
 
 ROUNDING = 2
@@ -20,8 +19,7 @@ _NOWHERE = [-9, -9, -8, -8]  # for a box whose place is not known: it matches no
 _OFFSETS = sorted(itertools.product(range(-ROUNDING, ROUNDING + 1), repeat=4), key=lambda row: sum(map(abs, row)))
 
 
-@dataclass(frozen=True)
-class Labelling:
+class Labelling(NamedTuple):
     """The label of one image in one dataset version."""
 
     row: int
@@ -36,8 +34,7 @@ class Labelling:
     defective: bool
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(NamedTuple):
     """The labels of one image in two dataset versions."""
 
     before: Labelling
@@ -54,14 +51,14 @@ def pair_images(before: Ledger, images: pd.DataFrame) -> list[Pair]:
     known: dict[tuple[str | None, str | None], Any] = {}
     for old in before.rows.sort_values("used", ascending=False, kind="stable").itertuples():
         digest = str(old.digest)
-        stem = posixpath.splitext(str(old.file))[0]
-        known.setdefault((digest, stem), old)
-        known.setdefault((digest, None) if digest in present else (None, stem), old)
+        path = stem(str(old.file))
+        known.setdefault((digest, path), old)
+        known.setdefault((digest, None) if digest in present else (None, path), old)
     pairs = []
     for new in images.itertuples():
         digest = str(new.digest)
-        stem = posixpath.splitext(str(new.file))[0]
-        record = known.get((digest, stem)) or known.get((digest, None)) or known.get((None, stem))
+        path = stem(str(new.file))
+        record = known.get((digest, path)) or known.get((digest, None)) or known.get((None, path))
         if record:
             pairs.append(Pair(_labelling(record, _boxes_before(record, new)), _labelling(new, new.boxes)))
     return pairs

@@ -37,7 +37,7 @@ def split_images(tables: Tables, params: DataParams, ledger: Ledger) -> None:
         message = "The splits that the data declares are not used. 'defectflow resplit --keep-declared' restores them."
         tables.findings.append(Finding("splits-overruled", "info", None, message))
         usable = usable.assign(declared=None)
-    missing = [split for split in SPLITS[1:] if split not in set(usable.declared)]
+    missing = [split for split in SPLITS[1:] if not usable.declared.eq(split).any()]
     remembered = ledger.recall(usable, "home")
     # A missing split is made from training, so those images are as free as undeclared ones.
     carved = usable.declared.eq("train") & bool(missing)
@@ -131,8 +131,8 @@ def _deal(ranks: "pd.Series[float]", shares: np.ndarray) -> "pd.Series[float]":
 def _leave_out_surplus(tables: Tables, usable: pd.DataFrame) -> None:
     usable = usable.assign(boxes=tables.boxes.image.value_counts().reindex(usable.index, fill_value=0))
     ranked = usable.sort_values(["rank", "boxes"], ascending=False, kind="stable")
-    best = ranked.groupby("group")[["file", "home"]].transform("first")
-    twin = ranked.groupby("digest").file.transform("first")
+    best = ranked.groupby("group", sort=False)[["file", "home"]].transform("first")
+    twin = ranked.groupby("digest", sort=False).file.transform("first")
     leaks = ranked.home != best.home
     measured = ranked.assign(
         leaks_to=best.file.where(leaks), winner=best.home, twin=twin.where(twin != ranked.file)

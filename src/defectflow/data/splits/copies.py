@@ -1,7 +1,7 @@
 """Finding the copies among many thumbnails, in time that grows with their number and not with their pairs."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
-from defectflow.data.cache import code_digest, open_store
+from defectflow.data.cache import Store, code_digest, open_store
 from defectflow.data.splits.likeness import SIDE, Likeness, Thumbnail, compare, outline
 
 _RINGS = 8
@@ -34,6 +34,7 @@ _WORTH_A_PROCESS = 3000  # thumbnails
 
 Thumbnails = NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
 
+_DESCRIPTION = np.dtype([("spectra", np.complex64, (_RINGS, _HARMONICS)), ("layout", np.float32, _MAP**2)])
 _radius = np.linspace(2, 13.5, _RINGS)[:, None]
 _angle = np.arange(_ANGLES) * (2 * np.pi / _ANGLES)
 _POLAR = [(SIDE / 4 - 0.5 + _radius * turn(_angle)).astype(np.float32) for turn in (np.cos, np.sin)]
@@ -65,7 +66,13 @@ def _copies_by_key(keys: list[str], thumbnails: Thumbnails) -> list[set[str]]:
 
 def find_copies(thumbnails: Thumbnails) -> list[set[int]]:
     """Find the sets of two or more `thumbnails` that show one picture."""
-    links = _links(thumbnails)
+    if len(thumbnails) < 2:
+        return []
+    code = f"{code_digest('data/splits/likeness.py', 'data/splits/copies.py')} {cv2.__version__}".encode()
+    digests = [xxhash.xxh3_128_digest(code + thumbnail.tobytes()) for thumbnail in thumbnails]
+    with open_store() as store:
+        candidates = _candidates(_descriptions(thumbnails, digests, store))
+        links = _links(thumbnails, digests, candidates, store)
     # A look that a crowd of images shares is the product's, not one picture's: ask for a closer likeness.
     crowd = max(24, len(thumbnails) // 5)
     for needed in (Likeness.COPY, Likeness.TWIN, math.inf):
@@ -74,33 +81,29 @@ def find_copies(thumbnails: Thumbnails) -> list[set[int]]:
     return sorted(_joined(links).subsets(), key=min)
 
 
-def _links(thumbnails: Thumbnails) -> list[_Link]:
+def _links(thumbnails: Thumbnails, digests: list[bytes], candidates: NDArray[np.int32], store: Store) -> list[_Link]:
     """Compare the candidates, but for those whose likeness the cache holds."""
-    candidates = list(_candidates(thumbnails))
-    code = f"{code_digest('data/splits/likeness.py')} {cv2.__version__}"
-    digests = [xxhash.xxh3_128_hexdigest(thumbnail.tobytes()) for thumbnail in thumbnails]
-    keys = [
-        xxhash.xxh3_128_digest(f"{code} {digests[first]} {digests[second]} {pose}".encode())
-        for first, second, *pose in candidates
-    ]
+    rows = candidates.tolist()
+    keys = [xxhash.xxh3_128_digest(digests[a] + digests[b] + str(pose).encode()) for a, b, *pose in rows]
+    known = store.get(keys)
+    new = {}
     joined = DisjointSet(range(len(thumbnails)))
     failures = [0] * len(thumbnails)
     links = []
-    with open_store() as store:
-        known = store.get(keys)
-        new = {}
-        for key, (first, second, degrees, flipped) in zip(keys, candidates, strict=True):
-            if min(failures[first], failures[second]) >= _TRIES or joined.connected(first, second):
-                continue
-            if key not in known:
-                known[key] = new[key] = int(compare(thumbnails[first], thumbnails[second], degrees, flipped))
-            if known[key]:
-                joined.merge(first, second)
-                links.append(_Link(first, second, Likeness(known[key])))
-            else:
-                failures[first] += 1
-                failures[second] += 1
-        store.put(new)
+    for key, (first, second, degrees, flipped) in zip(keys, rows, strict=True):
+        if min(failures[first], failures[second]) >= _TRIES or joined.connected(first, second):
+            continue
+        likeness = known.get(key)
+        if likeness is None:
+            likeness = int(compare(thumbnails[first], thumbnails[second], degrees, bool(flipped)))
+            new[key] = likeness
+        if likeness:
+            joined.merge(first, second)
+            links.append(_Link(first, second, Likeness(likeness)))
+        else:
+            failures[first] += 1
+            failures[second] += 1
+    store.put(new)
     return links
 
 
@@ -111,31 +114,34 @@ def _joined(links: list[_Link]) -> DisjointSet:
     return joined
 
 
-def _candidates(thumbnails: Thumbnails) -> Iterator[tuple[int, int, float, bool]]:
-    """Pairs worth a comparison, with the turn and flip that line them up. The best come first."""
-    if len(thumbnails) < 2:
-        return
-    spectra = np.empty((len(thumbnails), _RINGS, _HARMONICS), np.complex64)
-    layouts = np.empty((len(thumbnails), _MAP**2), np.float32)
-    for row, thumbnail in enumerate(thumbnails):
-        spectra[row], layouts[row] = map(_unit, _describe(thumbnail))
+def _candidates(descriptions: NDArray[np.void]) -> NDArray[np.int32]:
+    """Rows of first, second, degrees, flipped: pairs worth a comparison, and how they line up. The best come first."""
+    spectra = descriptions["spectra"]
+    layouts = descriptions["layout"]
     low = spectra[..., :8]
     unturned = np.hstack([np.abs(low), 3 * (low[:, 1:] * low[:, :-1].conj()).real])
     with ThreadPoolExecutor(2) as pool:
         scorers = partial(_best_poses, spectra), partial(_upright_poses, layouts)
         table = np.concatenate(list(pool.map(_matches, [unturned.reshape(len(low), -1), layouts], scorers)))
     poses = table[np.argsort(-table[:, 0], kind="stable"), 1:].astype(np.int32)
-    for row in np.sort(np.unique(poses, axis=0, return_index=True)[1]):
-        first, second, degrees, flipped = poses[row].tolist()
-        yield first, second, degrees, bool(flipped)
+    return np.asarray(poses[np.sort(np.unique(poses, axis=0, return_index=True)[1])])
 
 
-def _describe(thumbnail: NDArray[np.uint8]) -> tuple[NDArray[np.complex64], NDArray[Any]]:
-    """The spectra of rings about the centre, where a turn is a phase; and a coarse map, which bears shifts."""
+def _descriptions(thumbnails: Thumbnails, digests: list[bytes], store: Store) -> NDArray[np.void]:
+    known = store.get(digests)
+    new = {key: _describe(own) for key, own in zip(digests, thumbnails, strict=True) if key not in known}
+    store.put(new)
+    known.update(new)
+    return np.frombuffer(b"".join(known[key] for key in digests), _DESCRIPTION)
+
+
+def _describe(thumbnail: Thumbnail) -> bytes:
+    """A `_DESCRIPTION`: the spectra of rings about the centre, where a turn is a phase; and a map that bears shifts."""
     structure = outline(thumbnail)
     rings = cv2.remap(structure, *_POLAR, cv2.INTER_LINEAR) * np.sqrt(_radius)  # type: ignore[call-overload]
     layout = cv2.resize(structure[1:-1, 1:-1], (_MAP, _MAP), interpolation=cv2.INTER_AREA)
-    return np.fft.rfft(rings)[:, :_HARMONICS].astype(np.complex64), layout.ravel()
+    spectra = np.fft.rfft(rings)[:, :_HARMONICS].astype(np.complex64)
+    return np.array((_unit(spectra), _unit(layout.ravel())), _DESCRIPTION).tobytes()
 
 
 def _unit(values: NDArray[Any]) -> NDArray[Any]:
@@ -165,7 +171,10 @@ def _near_pairs(descriptors: NDArray[Any]) -> NDArray[np.int32]:
     forest = cv2.flann.Index(descriptors, _FOREST if len(descriptors) > _CHECKS else _EVERY_ROW)
     near, _ = forest.knnSearch(descriptors, min(_NEIGHBOURS, len(descriptors)), params={"checks": _CHECKS})
     pairs = np.column_stack([np.arange(len(near)).repeat(near.shape[1]), near.ravel()])
-    return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0).astype(np.int32)
+    low, high = np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1).T
+    codes = np.sort(low * len(near) + high)
+    distinct = codes[np.diff(codes, prepend=-1) > 0]  # a tenth of np.unique's time
+    return np.column_stack(np.divmod(distinct, len(near))).astype(np.int32)
 
 
 def _upright_poses(layouts: NDArray[np.float32], pairs: NDArray[np.int32]) -> NDArray[np.float64]:

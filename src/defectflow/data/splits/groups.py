@@ -58,7 +58,7 @@ def group_images(tables: Tables, group_by: str | None) -> None:
 def _groups(images: pd.DataFrame) -> "pd.Series[str]":
     """For each image, the least digest among those that anything joins it with."""
     rows = pd.Series(np.arange(len(images)), images.index)
-    firsts = pd.concat(rows.groupby(images[key]).transform("first").dropna() for key in _JOINED_BY)
+    firsts = pd.concat(rows.groupby(images[key], sort=False).transform("first").dropna() for key in _JOINED_BY)
     links = coo_array((np.ones(len(firsts)), (rows[firsts.index], firsts.astype(int))), (len(images),) * 2)
     joined = pd.Series(connected_components(links, directed=False)[1], images.index)
     return images.digest.sort_values().groupby(joined).transform("first")

@@ -90,6 +90,8 @@ class Ledger:
     def recall(self, images: pd.DataFrame, column: str) -> "pd.Series[Any]":
         """Look up `column` for each image, known by its pixels, or else by its path, part or source photo."""
         recalled = pd.Series(None, images.index, dtype=object)
+        if images.empty or self.rows.empty:
+            return recalled
         known = self.rows.assign(value=self.rows[column]).dropna(subset="value")
         known = known.sort_values("used", ascending=False, kind="stable")
         for key in ("digest", "file", "part", "original") if column == "home" else ("digest", "file"):
@@ -103,21 +105,18 @@ class Ledger:
         names = {name for labels in (*self.rows.boxes, *self.rows.tags) for name in labels}
         new = {name: renaming.of_label(name) for name in names}
         defects = {name: own for name, own in new.items() if own and fold(own) not in good}
-        boxes = []
-        tags = []
-        defective = []
-        for own_boxes, own_tags in zip(self.rows.boxes, self.rows.tags, strict=True):
-            merged: dict[str, list[Any]] = {}
-            for name, corners in own_boxes.items():
-                if renamed := new[name]:
-                    merged.setdefault(renamed, []).extend(corners)
-            is_boxed = not defects.keys().isdisjoint(own_boxes)
-            named = {defect_named(defects[tag], ()) for tag in own_tags if tag in defects and not is_boxed}
-            boxes.append(merged)
-            tags.append(sorted(filter(None, named)))
-            defective.append(is_boxed or bool(tags[-1]))
-        tag_column = pd.Series(tags, self.rows.index, object)
-        return replace(self, rows=self.rows.assign(boxes=boxes, tags=tag_column, defective=defective))
+        rows = self.rows.copy()
+        if any(own != name for name, own in new.items()):
+            rows["boxes"] = [_renamed(own, new) for own in self.rows.boxes]
+        is_boxed = [not defects.keys().isdisjoint(own) for own in self.rows.boxes]
+        named = {tag: defect_named(own, ()) for tag, own in defects.items()}
+        tags = [
+            sorted(set(filter(None, map(named.get, own)))) if own and not boxed else []
+            for own, boxed in zip(self.rows.tags, is_boxed, strict=True)
+        ]
+        rows["tags"] = pd.Series(tags, rows.index, object)
+        rows["defective"] = [boxed or bool(own) for boxed, own in zip(is_boxed, tags, strict=True)]
+        return replace(self, rows=rows)
 
     def without_splits(self, keep_declared: bool) -> Self:
         """Return a ledger under which every image is split anew. It remembers all else."""
@@ -149,6 +148,14 @@ class Ledger:
             LedgerSettings(params.annotations, params.split, params.classes, params.folder_labels),
             self.overrules_declared and bool(images.declared.notna().any()),
         )
+
+
+def _renamed(boxes: dict[str, list[Any]], new_names: dict[str, str | None]) -> dict[str, list[Any]]:
+    merged: dict[str, list[Any]] = {}
+    for name, own in boxes.items():
+        if new := new_names[name]:
+            merged.setdefault(new, []).extend(own)
+    return merged
 
 
 def _from_format_1(stored: JsonObject) -> JsonObject:
