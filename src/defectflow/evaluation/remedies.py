@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from defectflow.data.examples import Example
+from defectflow.data.examples import ONE_CLASS, Example
 from defectflow.evaluation.evidence import FAINT
 from defectflow.evaluation.matching import overlaps
 from defectflow.results.gate import Check
@@ -128,7 +128,7 @@ def _cases(image: Inspected, card: Card, good_classes: Collection[str], iou: flo
         agreeing = _top(found[(overlap[:, box] >= iou) & same_class[:, box]])
         other = _top(found[(overlap[:, box] >= _MATCH) & unexplained])
         yield _Case(example.file, str(example.classes[box]), *agreeing, *other)
-    unlabelled = found[~overlap[:, is_defect].any(1)]
+    unlabelled = found[overlap[:, is_defect].sum(1) == 0]
     yield _Case(example.file, None, "", 0, *_top(unlabelled), on_good_part=not is_defect.any())
 
 
@@ -161,8 +161,12 @@ def _misjudged_files(cases: Sequence[_Case], threshold: float) -> set[str]:
 
 
 def _training_parts(symptoms: Symptoms) -> _Parts:
-    classes = ((each.group, each.defect_classes(symptoms.good_classes)) for each in symptoms.training)
-    return Counter(name for name, _ in {(name, group) for group, names in classes for name in [*names] or [None]})
+    groups: dict[str | None, set[str]] = defaultdict(set)
+    for example in symptoms.training:
+        names: Collection[str | None] = example.defect_classes(symptoms.good_classes)
+        for name in names or [None]:
+            groups[name].add(example.group)
+    return Counter({name: len(own) for name, own in groups.items()})
 
 
 def _lacks_examples(case: _Case, parts: _Parts) -> bool:
@@ -273,6 +277,8 @@ class _Diagnosis:
     def _more_parts(self, mistakes: Sequence[_Case], share: float) -> Remedy:
         classes = _commonest_classes(mistakes)
         counts = " and ".join(f"{name} (training has {self._parts[name]})" for name in classes)
+        if set(classes) <= {ONE_CLASS, ANOMALY}:
+            counts = f"defects (training has {sum(count for name, count in self._parts.items() if name)})"
         message = f"Label more parts with {counts}."
         own, new = ([case for case in cases if case.label in classes] for cases in (self._trained, self._held_out))
         if own and new:

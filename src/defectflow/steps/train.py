@@ -63,7 +63,7 @@ def train_logged(
 def training_digest(project: Project, training_data: TrainingData) -> str:
     """Return a digest of all but a parent that decides the trained weights: images, labels, settings read, and code."""
     seen = [
-        [(p.digest, p.boxes.tolist(), p.classes.tolist(), p.ignored.tolist()) for p in examples]
+        [(p.digest, p.boxes.tolist(), p.classes.tolist(), p.ignored.tolist(), p.tags) for p in examples]
         for examples in (training_data.training, training_data.validation)
     ]
     settings = training_data.plan.trained_settings() | {"weights": project.weights_digest()}

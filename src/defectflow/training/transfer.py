@@ -97,8 +97,8 @@ def _copy_by_class(trained: Tensor, own: Tensor, blocks: int, parent: Parent, cl
     shared = len(own) // blocks - len(classes)
     if trained.shape != (blocks * (shared + len(parent.classes)), *own.shape[1:]):
         return
-    old = trained.unflatten(0, (blocks, -1))
-    new = own.unflatten(0, (blocks, -1))
+    old = torch.unflatten(trained, 0, (blocks, -1))
+    new = torch.unflatten(own, 0, (blocks, -1))
     new[:, :shared] = old[:, :shared]
     for row, name in enumerate(classes, shared):
         sources = [shared + parent.classes.index(source) for source in parent.sources[name]]
