@@ -24,6 +24,8 @@ FOUND = [("defect", *ONE)]
         ("Rail surface images/a.jpg", "GroundTruth/a.jpg"),
         ("train_images/a.png", "train_masks/a.png"),
         ("images/train/a.png", "annotations/train/a.png"),
+        ("segmentation/train/a.jpg", "segmentation/masks/a.png"),
+        ("defect_segmentation/a.jpg", "defect_segmentation/a.png"),
         ("bilder/a.png", "fehler/a.png"),
     ],
 )
@@ -108,7 +110,9 @@ def test_masks_that_fit_no_photo_are_not_understood(tmp_path):
     assert seen.photos == ["images/a.png"] and "masks" in seen.tables.unread.files
 
 
-@pytest.mark.parametrize("preview", ["AnnotationsVisualization/a.jpg", "a_overlay.jpg", "labels/a.jpg", "preview.jpg"])
+@pytest.mark.parametrize(
+    "preview", ["AnnotationsVisualization/a.jpg", "a_annotated.jpg", "labels/a.jpg", "preview.jpg"]
+)
 def test_a_preview_is_no_photo(tmp_path, preview):
     seen = look(tmp_path, {"a.png": 1, "labels/a.xml": voc([CRACK]), preview: 2})
     assert (seen.photos, seen.boxes) == (["a.png"], {"a.png": [CRACK]})
@@ -126,8 +130,9 @@ def test_a_preview_is_no_photo(tmp_path, preview):
         {"board/a.png": BINARY, "template/a.bmp": drawn((255, *TWO))},
         {"raw/a.png": 1, "annotated_images/a.png": 2, "annotation_images/a.png": 3},
         {"copper/a.png": 1, "solder_mask/a.png": 2},
+        {"pcb_labels/a.png": BINARY, "camera/b.png": 2},
     ],
-    ids=["product", "labels", "label", "prefix", "lots", "dark frame", "binarised", "folder", "layer"],
+    ids=["product", "labels", "label", "prefix", "lots", "dark frame", "binarised", "folder", "layer", "board"],
 )
 def test_a_photo_is_not_taken_for_a_mask(tmp_path, files):
     assert look(tmp_path, files).photos == sorted(files)

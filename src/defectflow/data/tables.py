@@ -50,7 +50,7 @@ def read_tables(root: Path, annotations: str | None) -> Tables:
     probes, thumbnails = probe_images(root, pictures.photos)
     copies = seek_copies({probe.digest: own for probe, own in zip(probes, thumbnails, strict=True) if not probe.damage})
     del thumbnails  # 4 KB an image
-    said = read_annotations(root, files, pictures, annotations)
+    said = read_annotations(root, pictures, annotations)
 
     images = []
     boxes = []

@@ -13,7 +13,6 @@ from defectflow.data.formats.paths import ImageIndex
 from defectflow.data.formats.pictures import Pictures
 from defectflow.errors import InputError
 from defectflow.results.data import Finding
-from defectflow.runtime.images import is_image
 
 Entries = dict[str, list[Entry]]
 """The entries of each photo that has any."""
@@ -39,10 +38,10 @@ class Annotations:
     findings: list[Finding]
 
 
-def read_annotations(root: Path, files: list[str], pictures: Pictures, chosen: str | None) -> Annotations:
+def read_annotations(root: Path, pictures: Pictures, chosen: str | None) -> Annotations:
     """Read every kind of label file. `chosen` is the setting `data.annotations`."""
     index = ImageIndex(pictures.photos)
-    labels = read_labels(root, [file for file in files if not is_image(file)], index, chosen)
+    labels = read_labels(root, pictures.others, index, chosen)
     entries: Entries = {}
     doubts: Entries = {}
     for photo, own in pair_entries(labels, index).items():

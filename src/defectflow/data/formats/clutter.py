@@ -8,6 +8,7 @@ _CLUTTER = re.compile(
     r"|notes\.(txt|json)|dataset_meta\.json|dvc\.(yaml|lock)|params\.yaml|makefile"
     r"|~\$[^/]*"  # Excel's lock on an open workbook
     r")$"
+    r"|(^|/)segmentation(class|object)npy/"  # LabelMe's second copy of each mask
     r"|\.(md|rst|pdf|docx?|pptx?|html?|url|lnk|log|py|pyc|ipynb|sh|bat|ps1|cache|dvc|cfg|pt|pth|onnx|weights)$",
     re.IGNORECASE,
 )

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -62,7 +62,7 @@ def _is_label(path: Path) -> bool:
     """Whether a text file holds rows of boxes, or nothing, as a good part's label does."""
     with suppress(LabelError):
         lines = rows.split_rows(read_lines(path))
-        rows.read("", lines, rows.find_layouts({"": lines})[""], {})
+        rows.read("", lines, rows.find_layouts({"": lines}, Counter())[""], {})
         return True
     return False
 

@@ -2,19 +2,19 @@
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from defectflow.data.cache import remembered
-from defectflow.data.formats import rows, yolo_config
+from defectflow.data.formats import yolo_config
 from defectflow.data.formats.catalogue import FORMATS, SUFFIXES, Parsed, cache_kind, parse, suffix_of
 from defectflow.data.formats.clutter import is_known_clutter
-from defectflow.data.formats.documents import read_lines
 from defectflow.data.formats.entry import Entry, LabelError, fold
 from defectflow.data.formats.paths import ImageIndex, pieces
+from defectflow.data.formats.texts import read_texts
 from defectflow.results.data import Finding
 from defectflow.runtime.images import is_image
 
@@ -106,7 +106,10 @@ def read_labels(root: Path, files: list[str], index: ImageIndex, chosen: str | N
             labels.stop(source, cause)
         else:  # it may as well be a camera's calibration
             labels.findings.append(Finding("unreadable-config", "warning", source, f"Ignored: {cause}."))
-    _read_texts(root, texts, labels)
+    from_texts, unnamed = read_texts(root, texts, labels.configs)
+    labels.entries += from_texts
+    for folder, cause in unnamed.items():
+        labels.stop(folder, cause)
     if chosen and fold(chosen) in SUFFIXES:
         labels.entries = [entry for entry in labels.entries if entry.fault or entry.format == fold(chosen)]
     return labels
@@ -143,27 +146,3 @@ def _record_unread(source: str, fault: str | None, index: ImageIndex, labels: La
     labels.not_understood[source] = fault or _WHAT_TO_DO.get(suffix, _NO_FORMAT)
     if has_image:
         labels.entries.append(Entry(source, suffix[1:], fault=labels.not_understood[source], pending=True))
-
-
-def _read_texts(root: Path, sources: list[str], labels: Labels) -> None:
-    folders: dict[str, dict[str, list[rows.Row]]] = defaultdict(dict)
-    for source in sources:
-        try:
-            folders[posixpath.dirname(source)][source] = rows.split_rows(read_lines(root / source))
-        except LabelError as error:
-            labels.entries.append(Entry(source, "txt", fault=str(error)))
-    layouts = rows.find_layouts(
-        {folder: [r for file in files.values() for r in file] for folder, files in folders.items()}
-    )
-    for folder, files in folders.items():
-        try:
-            names = yolo_config.names_for(folder, labels.configs)
-        except LabelError as error:
-            labels.stop(folder, str(error))
-            continue
-        keypoint_values = yolo_config.keypoint_values_for(folder, labels.configs)
-        for source, lines in files.items():
-            try:
-                labels.entries.append(rows.read(source, lines, layouts[folder], names, keypoint_values))
-            except LabelError as error:
-                labels.entries.append(Entry(source, "txt", fault=str(error)))

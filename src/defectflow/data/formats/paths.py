@@ -18,7 +18,6 @@ _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "validate"), "val")
 _LABEL_FOLDER = re.compile(r"labels?(txt)?|ann(ots?|otations?)?|xmls?")
 _FILLER = re.compile(r"images?|imgs?|labels?|annotations?|instances|coco|obj|data|set|list|split|\d{4}|[\W_]")
 _GENERIC_FOLDER = re.compile(rf"(jpe?g|png)?(images?|imgs?)|photos?|pictures?|data(set)?|raw|{_LABEL_FOLDER.pattern}")
-_SLASH = re.compile(r"[/\\]")
 
 
 @lru_cache(maxsize=4096)
@@ -39,7 +38,7 @@ def pieces(path: str) -> list[str]:
 
 
 def _split(path: str) -> list[str]:
-    return [piece for piece in map(fold, _SLASH.split(path)) if piece not in ("", ".", "..")]
+    return [piece for piece in map(fold, path.replace("\\", "/").split("/")) if piece not in ("", ".", "..")]
 
 
 _folder_pieces = lru_cache(maxsize=4096)(_split)

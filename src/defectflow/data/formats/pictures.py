@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,8 +18,9 @@ from defectflow.runtime.images import is_image
 _MASK = r"masks?|gts?|ground[ _-]?truths?|segmentation(class|object)?s?(npy|png)?|panoptic"
 _MASK_OR_NOT = r"labels?|annotations?|anns?|targets?|segs?"  # a photo of a product's label may be named so too
 _PREVIEW = r"[a-z]*visuali[sz]ations?|previews?|overlays?|thumbnails?|thumbs?|viz"
-_WORD = rf"(?P<word>{_PREVIEW}|{_MASK}|{_MASK_OR_NOT})"
-_IN_FOLDER = re.compile(rf"(?:.*[ _.-])?{_WORD}(?:[ _.-].*|\d+)?")
+_DRAWN_ON = r"annotated|labell?ed|marked|bbox(es)?|boxes|vis"  # as a folder, each may well hold the photos
+_WORD = rf"(?P<word>{_PREVIEW}|{_DRAWN_ON}|{_MASK}|{_MASK_OR_NOT})"
+_IN_FOLDER = re.compile(rf"(?:.*[ _.-])?(?P<word>{_PREVIEW}|{_MASK}|{_MASK_OR_NOT})(?:[ _.-].*|\d+)?")
 _IN_NAME = (
     re.compile(rf"(?P<rest>.+?)(?:[ _.-]label)?[ _.-]{_WORD}(?:[ _.-]\d{{1,2}})?"),
     re.compile(rf"{_WORD}[ _.-]?(?P<rest>(?<=[ _.-]).+|\d.*|)"),
@@ -37,6 +39,10 @@ class _Mark(NamedTuple):
     """The names, without a suffix, that its photo may have."""
 
 
+Group = dict[str, _Mark]
+"""The pictures that have one word in one place, and one suffix."""
+
+
 @dataclass
 class Pictures:
     """A dataset's image files, by what they are."""
@@ -45,6 +51,8 @@ class Pictures:
     masks: dict[str, list[str]] = field(default_factory=dict)
     """For each mask, the paths by which to look for its photo, as for a label file."""
     previews: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    """The files that are no images."""
 
 
 def is_mask_folder(name: str) -> bool:
@@ -55,34 +63,60 @@ def is_mask_folder(name: str) -> bool:
 def sort_pictures(root: Path, files: Sequence[str]) -> Pictures:
     """Sort the images among `files`. A name raises the suspicion, and a namesake or the pixels confirm it."""
     marks = {file: _mark(file) for file in files if is_image(file)}
-    plain: dict[str, list[str]] = defaultdict(list)
-    marked: dict[tuple[str, str], dict[str, _Mark]] = defaultdict(dict)
+    groups: dict[tuple[str, str, str], Group] = defaultdict(dict)
     for file, mark in marks.items():
         if mark:
-            marked[mark.word, mark.place][file] = mark
-        else:
-            plain[stem(pieces(file)[-1])].append(file)
+            groups[mark.word, mark.place, suffix_of(file)][file] = mark
+    pictures = Pictures(others=[file for file in files if file not in marks])
+    plain = _by_name(file for file, mark in marks.items() if not mark)
 
-    pictures = Pictures()
-    homes = {posixpath.dirname(file) for file in files if file not in marks}
-    for (word, place), group in marked.items() if plain else ():
-        paired = [file for file, mark in group.items() if any(name in plain for name in mark.names)]
-        is_mostly_paired = 2 * len(paired) > len(group)
-        if re.fullmatch(_PREVIEW, word):
-            # Photos of overlay welds, in a folder of that name, have label files beside them.
-            own = [file for file in group if place == "name" or posixpath.dirname(file) not in homes]
-            lone = [file for file in own if stem(pieces(file)[-1]) == word]
-            pictures.previews += own if is_mostly_paired else sorted({*lone, *set(own).intersection(paired)})
-            continue
-        is_plain = is_mostly_paired and place != "part of a folder" and re.fullmatch(_MASK, word)
-        if is_plain or any(map(_is_mask, _sample(root, paired or list(group)))):
-            pictures.masks |= {file: _paths(file, mark.names) for file, mark in group.items()}
-        elif place == "folder":
+    suspects = []
+    for (word, place, _), group in groups.items():
+        paired = _paired(group, plain)
+        is_explicit = place != "part of a folder" and re.fullmatch(_MASK, word) is not None
+        if re.fullmatch(f"{_PREVIEW}|{_DRAWN_ON}", word):
+            pictures.previews += _previews(group, paired, pictures.others)
+        elif (is_explicit and 2 * len(paired) > len(group)) or any(map(_is_mask, _sample(root, paired or list(group)))):
+            suspects.append((group, is_explicit))
+        elif place == "folder":  # pictures in labels/ that look like their namesakes' photos
             pictures.previews += paired
-    pictures.masks |= {file: [file] for file in _unnamed_masks(root, plain)}
-    others = {*pictures.masks, *pictures.previews}
-    pictures.photos = [file for file in marks if file not in others]
+
+    # Photos may bear such a word too, as under defect_segmentation/, and so may have masks of their own.
+    no_photos = {*pictures.previews, *(file for group, _ in suspects for file in group)}
+    photos = _by_name(file for file in marks if file not in no_photos) if groups else plain
+    for group, is_explicit in suspects:
+        if photos and (is_explicit or _paired(group, photos)):
+            pictures.masks |= {file: _paths(file, mark.names) for file, mark in group.items()}
+    pictures.masks |= {file: [file] for file in _unnamed_masks(root, photos)}
+    no_photos = {*pictures.masks, *pictures.previews}
+    pictures.photos = [file for file in marks if file not in no_photos]
     return pictures
+
+
+def _name(file: str) -> str:
+    return stem(pieces(file)[-1])
+
+
+def _by_name(files: Iterable[str]) -> dict[str, list[str]]:
+    namesakes = defaultdict(list)
+    for file in files:
+        namesakes[_name(file)].append(file)
+    return namesakes
+
+
+def _paired(group: Group, photos: Container[str]) -> list[str]:
+    return [file for file, mark in group.items() if any(name in photos for name in mark.names)]
+
+
+def _previews(group: Group, paired: list[str], others: list[str]) -> list[str]:
+    """Those that have a photo, or all if most have. Photos of overlay welds have label files of their own."""
+    labelled = {stem(file) for file in others}
+    has_photo = set(group if 2 * len(paired) > len(group) else paired)
+    return [
+        file
+        for file, mark in group.items()
+        if stem(file) not in labelled and (file in has_photo or _name(file) == mark.word)
+    ]
 
 
 def _mark(file: str) -> _Mark | None:
@@ -129,10 +163,10 @@ def _unnamed_masks(root: Path, by_name: dict[str, list[str]]) -> list[str]:
     folders: dict[tuple[str, str], list[str]] = defaultdict(list)
     namesake: dict[str, str] = {}
     for files in by_name.values():
-        for file in files:
-            folders[posixpath.dirname(file), suffix_of(file)].append(file)
         if len(files) > 1:
             namesake |= _likely_photos(root, files)
+    for file in chain.from_iterable(by_name.values()) if namesake else ():
+        folders[posixpath.dirname(file), suffix_of(file)].append(file)
     masks = []
     for files in folders.values():
         paired = [file for file in files if file in namesake]

@@ -1,7 +1,8 @@
 """Text files with a row for each box: YOLO's fractions, or corner points in pixels."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from defectflow.data.formats.entry import Box, Entry, LabelError, centred, class_name, enclosing, is_set, number
@@ -33,10 +34,20 @@ def split_rows(lines: list[str]) -> list[Row]:
     return rows
 
 
-def find_layouts(folders: Mapping[str, list[Row]]) -> dict[str, Layout]:
-    """Decide on one layout for the rows of each folder, since one row of numbers can be read in several ways."""
+def is_plain(row: Row) -> bool:
+    """Tell whether a row is a class and four fractions."""
+    return len(row.cells) == 5 and not _is_in_pixels(row.cells)
+
+
+def find_layouts(folders: Mapping[str, Sequence[Row]], plain: Counter[str]) -> dict[str, Layout]:
+    """Decide on one layout for the rows of each folder, since one row of numbers can be read in several ways.
+
+    `plain` counts each folder's further rows, which are a class and four fractions.
+    """
     full = {folder: [row.cells for row in rows if len(row.cells) >= 5] for folder, rows in folders.items()}
-    in_pixels = {folder for folder, rows in full.items() if 2 * sum(map(_is_in_pixels, rows)) > len(rows)}
+    in_pixels = {
+        folder for folder, rows in full.items() if 2 * sum(map(_is_in_pixels, rows)) > len(rows) + plain[folder]
+    }
     order = _class_position([row for folder in in_pixels for row in full[folder]]) if in_pixels else "yolo"
     return {folder: order if folder in in_pixels else _yolo_layout(rows) for folder, rows in full.items()}
 
@@ -63,7 +74,7 @@ def _class_position(full: list[list[str]]) -> Layout:
     return "class first" if how_like_a_class(0) > how_like_a_class(8) else "class last"
 
 
-def read(source: str, rows: list[Row], layout: Layout, names: dict[int, str], keypoint_values: int = 0) -> Entry:
+def read(source: str, rows: Sequence[Row], layout: Layout, names: dict[int, str], keypoint_values: int = 0) -> Entry:
     """Make the entry of one text file. `names` gives the classes by number, and `keypoint_values` follow each box."""
     if layout in ("yolo", "yolo tracks"):
         extra = 2 if layout == "yolo tracks" else keypoint_values
@@ -86,7 +97,7 @@ def _yolo_box(row: Row, names: dict[int, str], extra: int) -> Box:
         corners = enclosing(cells[:-1], where)
     else:
         raise LabelError(f"{where}: a class must be followed by 4 numbers or a polygon, not by {len(cells)} values")
-    return Box(_name(label, names, where), corners, where)
+    return Box(class_of(label, names, where), corners, where)
 
 
 def _has_keypoints(cells: list[str], where: str) -> bool:
@@ -111,10 +122,11 @@ def _corner_box(row: Row, layout: Layout, names: dict[int, str]) -> Box:
         difficult = len(label) > 1 and label[-1] in ("0", "1") and is_set(label.pop())
     if not label or (len(label) > 1 and all(map(_is_number, label))):
         raise LabelError(f"{where}: expected corner points and one class, but found {len(cells)} values")
-    return Box(_name(" ".join(label), names, where), enclosing(points, where), where, difficult)
+    return Box(class_of(" ".join(label), names, where), enclosing(points, where), where, difficult)
 
 
-def _name(label: str, names: dict[int, str], where: str) -> str:
+def class_of(label: str, names: dict[int, str], where: str) -> str:
+    """Return the class that a row's label names, by its number in `names` or in words."""
     if not _is_number(label):
         return class_name(label, where)
     index = number(label, where)

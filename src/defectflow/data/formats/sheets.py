@@ -53,7 +53,7 @@ def parse_workbook(data: bytes) -> list[Sheet]:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles that it cannot keep
             for page in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
                 if page.sheet_state == "visible":
-                    page.reset_dimensions()  # type: ignore[attr-defined]
+                    page.reset_dimensions()
                     sheets.append(_below_header(_as_text(page.values), f"sheet '{page.title}', row"))
     except LabelError:
         raise
