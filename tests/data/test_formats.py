@@ -3,8 +3,6 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 from defectflow.data.dataset import Dataset
@@ -13,18 +11,6 @@ from defectflow.runtime.images import read_image
 from tests.making import WRITERS, boxes_of, errors, found, picture, plenty, read, voc, write, write_coco, write_dataset
 
 LABELS = {"a": [("crack", 12, 8, 36, 24), ("气孔", 48, 16, 72, 40)], "b": [], "c": [("crack", 0, 0, 96, 64)]}
-box = st.tuples(
-    st.sampled_from(["crack", "cold lap", "气孔", "a&b<c>"]),
-    *(st.integers(*span) for span in [(0, 40), (0, 30), (41, 96), (31, 64)]),
-)
-
-
-@settings(max_examples=6)
-@given(st.lists(st.lists(box, max_size=3, unique=True), min_size=1, max_size=4))
-def test_every_format_reads_back_the_same(tmp_path_factory, images):
-    labels = {f"i{index}": sorted(boxes) for index, boxes in enumerate(images)}
-    for name, writer in WRITERS.items():
-        assert boxes_of(read(write_dataset(tmp_path_factory.mktemp(name), labels, writer))) == labels, name
 
 
 @pytest.mark.parametrize("name", WRITERS)

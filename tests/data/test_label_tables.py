@@ -71,6 +71,7 @@ def test_verdicts(tmp_path, text, tags):
         (f"{HEAD}\na.png,crack,12,8,,24", "row 2: a number is missing"),
         ("file,label\na.png,0\nb.png,1", "which of its values means a defect"),
         ("file,result\na.png,0\nb.png,1", "which of its values means a defect"),
+        ("file,verdict,score\na.png,OK,0.02", "may be a model's"),
         ("file,type\na.png,flange", "may describe the part"),
         ("file,verdict\na.png,rework\nb.png,OK", "'rework' is neither"),
         ("file,verdict\na.png,\nb.png,OK", "row 2 gives no verdict"),
@@ -84,6 +85,13 @@ def test_what_could_mean_two_things_is_refused_with_the_way_out(tmp_path, text, 
 def test_a_verdict_is_no_rival_of_boxes(tmp_path):
     seen = look(tmp_path, {"a.png": 1, "v.csv": "file,verdict\na,NG", "b.csv": f"{HEAD}\na,crack,12,8,36,24"})
     assert seen.boxes == {"a.png": [CRACK]} and seen.tables.images.rival.isna().all()
+
+
+def test_the_verdicts_that_evaluate_wrote_are_passed_over(tmp_path):
+    seen = look(
+        tmp_path, {"a.png": 1, "t.csv": "file,truth,verdict,outcome,score,other_verdict\na.png,NG,OK,escape,0,"}
+    )
+    assert (seen.boxes, seen.complaints) == ({}, "")
 
 
 def test_limits(monkeypatch):

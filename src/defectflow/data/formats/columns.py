@@ -40,6 +40,7 @@ _NAMES = {  # for each role, the likeliest names first
     "height": [r"(b?box|roi)h(eight)?|bh", "h", "height"],
     "image width": [r"(image|img)w(idth)?", "width"],
     "image height": [r"(image|img)h(eight)?", "height"],
+    "score": [r"(anomaly)?score|conf(idence)?|prob(ability)?"],
     "angle": [r"angle|rotation|theta"],
     "packed": [
         r"b?box(es)?|boundingbox|coordinates|points|polygon|segmentation|encodedpixels|rle|regionshapeattributes"
@@ -79,6 +80,11 @@ def is_header(row: list[str]) -> bool:
     roles = _roles(row).keys()
     has_box = len(roles & {*_PLACES, "width", "height"}) >= 4
     return has_box or ("file" in roles and bool(roles & {"class", "verdict", "question", "packed"}))
+
+
+def is_evaluation(header: list[str]) -> bool:
+    """Tell whether a table is the one of a model's verdicts that `evaluate` writes, which are no labels."""
+    return {"outcome", "otherverdict"} <= set(map(_key, header))
 
 
 def find_columns(header: list[str]) -> Columns:
@@ -136,6 +142,10 @@ def _require_one_meaning(header: list[str], roles: dict[str, int], geometry: Geo
         raise LabelError(
             f"the column {titles('packed')} may hold corners, a corner and a size, or a centre and a size; "
             "split it into xmin, ymin, xmax and ymax"
+        )
+    if "score" in roles:
+        raise LabelError(
+            f"by the column {titles('score')}, its verdicts may be a model's; remove that column if they are labels"
         )
     if roles.keys() & _PLACES:
         raise LabelError(f"the columns {titles(*_PLACES)} give no box; name them xmin, ymin, xmax and ymax")

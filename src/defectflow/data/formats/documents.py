@@ -1,5 +1,6 @@
 """Label files as text, and XML and JSON as trees whose tags and keys are in lower case."""
 
+import codecs
 import json
 import re
 from pathlib import Path
@@ -19,7 +20,9 @@ _DECLARATION = re.compile(r"\A<\?xml[^>]*>")
 
 def as_text(data: bytes) -> str:
     """Decode a text file by its BOM, or else in the first encoding that fits, or raise LabelError."""
-    text = UnicodeDammit(data, user_encodings=["utf-8", "gb2312", "cp1252"]).unicode_markup if data else ""
+    if data in (b"", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):  # a good part's empty label
+        return ""
+    text = UnicodeDammit(data, user_encodings=["utf-8", "gb2312", "cp1252", "latin-1"]).unicode_markup
     if text is None or "\0" in text:
         raise LabelError("it is a ZIP archive, so unpack it" if data.startswith(b"PK") else "it is not text")
     return text

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from defectflow.data.examples import ONE_CLASS
-from defectflow.data.formats.columns import Columns, find_columns, verdict_asked
+from defectflow.data.formats.columns import Columns, find_columns, is_evaluation, verdict_asked
 from defectflow.data.formats.entry import (
     Box,
     Corners,
@@ -40,6 +40,8 @@ def recognises(sheets: list[Sheet]) -> bool:
 def read(source: str, sheets: list[Sheet]) -> Iterator[Entry]:
     """Yield an entry for each image that the rows name."""
     for sheet in sheets:
+        if is_evaluation(sheet.header):
+            continue
         columns = _columns(sheet)
         images: dict[str | None, list[Row]] = defaultdict(list)
         for where, cells in sheet.rows:
