@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from defectflow.runtime import Card, ModelError
+from defectflow.runtime.heat import anomalies
 from defectflow.runtime.rules import Rules
 from defectflow.runtime.verdict import judge
 from tests.making import detections
@@ -55,6 +56,16 @@ def test_any_part_of_a_box_in_the_region_counts():
     assert outcome(card, ("crack", 49, 10, 99, 20, 0.9)) == ("NG", [None])
     assert outcome(card, ("crack", 51, 10, 99, 20, 0.9)) == ("OK", ["region"])
     assert outcome(replace(card, box_allowance=0.1), ("crack", 51, 10, 99, 20, 0.9)) == ("NG", [None])
+
+
+def test_the_slope_of_an_anomaly_outside_the_region_counts_where_it_is_inside():
+    card = ruled(Card(("anomaly",), 100, kind="good-parts"), region=((0, 0), (45, 0), (45, 100), (0, 100)))
+    verdicts = []
+    for slope in ([0.6, 0.7], [0.3, 0.4]):
+        heat = np.full((10, 10), 0.2, np.float32)
+        heat[5, 3:9] = [*slope, 0.8, 0.9, 0.99, 0.9999]
+        verdicts.append(judge(anomalies(heat, *FRAME, 0.5, 100, card.rules), card, FRAME).verdict)
+    assert verdicts == ["NG", "OK"]
 
 
 def test_the_region_agrees_with_painting_it():

@@ -12,6 +12,7 @@ from .card import ANOMALY
 from .detections import Detections
 from .images import ImageError, Pixels
 from .measures import Floats
+from .rules import Rules
 
 _FINER = 3  # a box's edges are found on a map this much finer; an odd number keeps each patch's own value
 _EDGE = 0.6  # of the way from the image's usual logit to a peak's, where its box ends
@@ -50,12 +51,18 @@ def stretched(image: Pixels, shape: tuple[int, int]) -> Pixels:
     return cv2.resize(image, shape, interpolation=cv2.INTER_LINEAR)
 
 
-def anomalies(heat: Floats, width: int, height: int, floor: float, most: int) -> Detections:
+def anomalies(heat: Floats, width: int, height: int, floor: float, most: int, rules: Rules | None = None) -> Detections:
     """Draw a box around each of the `most` highest peaks from the score `floor` up, in an image of this size.
 
-    A peak within a higher one's spot gets none. No box depends on `floor`.
+    A peak within a higher one's spot gets none. No box depends on `floor`. The highest patch in the region of
+    `rules` is a peak too, or the slope of a higher one outside would be excused with it.
     """
-    peaks = np.argwhere((heat == cv2.dilate(heat, np.ones((3, 3), np.uint8))) & (heat.astype(np.float64) >= floor))
+    is_peak = heat == cv2.dilate(heat, np.ones((3, 3), np.uint8))
+    if rules and rules.region and rules.frame_sizes:
+        corners = np.divide(rules.region, rules.frame_sizes[1]) * heat.shape[::-1]
+        inside = cv2.fillPoly(np.zeros(heat.shape, np.uint8), [corners.astype(np.int32)], (1,))
+        is_peak.flat[(heat * inside).argmax()] = True
+    peaks = np.argwhere(is_peak & (heat.astype(np.float64) >= floor))
     if not len(peaks):
         return Detections.none()
     bounded = heat.clip(_TINY, 1 - _TINY)

@@ -198,7 +198,7 @@ class Inspector:
         found = _Findings(Detections.none(), Detections.none(), np.empty(0, np.float32))
         if self.heat:
             heat = self._heat_of(self.heat, image, small)
-            spots = anomalies(heat.map, width, height, max(floor, MIN_SCORE), self.card.max_per_class)
+            spots = anomalies(heat.map, width, height, max(floor, MIN_SCORE), self.card.max_per_class, self.card.rules)
             found = found._replace(anomalies=spots, features=heat.features)
         if self.network:
             candidates, features = self._run(small, width, height, floor, middle_only)
