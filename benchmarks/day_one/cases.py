@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.commands import defectflow, overrides
 from defectflow.data.dataset import Dataset
+from defectflow.data.examples import Example
 from defectflow.files import staged
 
 Layout = dict[str, Sequence[Path]]
@@ -15,19 +16,26 @@ Layout = dict[str, Sequence[Path]]
 _TEST_SHARE = 0.3
 
 
-def _castings(datasets: Path, folder: str) -> tuple[list[Path], list[Path]]:
-    """A folder's images to learn from, and those of the test, which no setting was tuned on."""
-    files = sorted((datasets / "castings" / folder).iterdir(), key=lambda f: hashlib.sha256(f.name.encode()).digest())
-    cut = round(len(files) * (1 - _TEST_SHARE))
-    return files[:cut], files[cut:]
+def _dataset(source: Path, scratch: Path, setting: str) -> Dataset:
+    defectflow(scratch, "convert", source, scratch / "source.json", *overrides(setting))
+    return Dataset.load(scratch / "source.json", source)
+
+
+def _apart(examples: list[Example]) -> tuple[list[Path], list[Path]]:
+    """The images to learn and tune on, and those of the rest that show other parts, for the test."""
+    ordered = sorted(examples, key=lambda example: hashlib.sha256(example.path.name.encode()).digest())
+    cut = round(len(ordered) * (1 - _TEST_SHARE))
+    seen = {example.group for example in ordered[:cut]}
+    return [each.path for each in ordered[:cut]], [each.path for each in ordered[cut:] if each.group not in seen]
 
 
 def castings(good: int | None, with_ng: bool) -> Callable[[Path, Path], Layout]:
-    """So many good parts, or all that are not in the test. The run takes its validation split from them."""
+    """So many good images, or all that are not held back. The run takes its validation split from them."""
 
-    def layout(datasets: Path, _scratch: Path) -> Layout:
-        ok, ok_test = _castings(datasets, "ok_front")
-        ng, ng_test = _castings(datasets, "def_front")
+    def layout(datasets: Path, scratch: Path) -> Layout:
+        dataset = _dataset(datasets / "castings", scratch, "data.folder_labels={ok_front: good, def_front: defect}")
+        ok, ok_test = _apart([each for each in dataset.examples if not each.is_defective(())])
+        ng, ng_test = _apart([each for each in dataset.examples if each.is_defective(())])
         return {"train/good": ok[:good], "train/ng": ng if with_ng else [], "test/good": ok_test, "test/ng": ng_test}
 
     return layout
@@ -35,9 +43,7 @@ def castings(good: int | None, with_ng: bool) -> Callable[[Path, Path], Layout]:
 
 def tiles(datasets: Path, scratch: Path) -> Layout:
     """Split as a run would, which keeps the exposures of one tile together. Only the test keeps its defects."""
-    source = datasets / "magnetic-tile"
-    defectflow(scratch, "convert", source, scratch / "tiles.json", *overrides("data.unlabelled=good"))
-    dataset = Dataset.load(scratch / "tiles.json", source)
+    dataset = _dataset(datasets / "magnetic-tile", scratch, "data.unlabelled=good")
     layout: Layout = {
         f"{split}/good": [each.path for each in dataset.split(split) if each.file.startswith("MT_Free")]
         for split in ("train", "val", "test")
