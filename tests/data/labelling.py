@@ -72,9 +72,9 @@ def look(root, files=None, annotations=None):
     return Seen(read_tables(root, annotations))
 
 
-def drawn(*regions, background=0):
+def drawn(*regions, background=0, size=(WIDTH, HEIGHT)):
     """A mask from rows of value, x0, y0, x1, y1. A value may be a colour, in OpenCV's order."""
-    mask = np.full((HEIGHT, WIDTH, *np.shape(regions[0][0] if regions else 0)), background, np.uint8)
+    mask = np.full((*size[::-1], *np.shape(regions[0][0] if regions else 0)), background, np.uint8)
     for value, x0, y0, x1, y1 in regions:
         mask[y0:y1, x0:x1] = value
     return mask
@@ -144,12 +144,17 @@ def rectangle(name, x0, y0, x1, y1):
     return result("rectanglelabels", rectanglelabels=[name], **{key: 100 * value for key, value in percent.items()})
 
 
-def brush(name, *box):
+def brush(name, *box, size=(WIDTH, HEIGHT)):
     """Every run is written as a repeated value, with a length of 16 bits."""
-    values = np.repeat(drawn((255, *box)), 4).tolist()
-    runs = "".join(f"111{len(list(run)) - 1:016b}{value:08b}" for value, run in groupby(values))
+    values = np.repeat(drawn((255, *box), size=size), 4).tolist()
+    lengths = [(value, len(list(run))) for value, run in groupby(values)]
+    runs = "".join(
+        f"111{min(length - start, 2**16) - 1:016b}{value:08b}"
+        for value, length in lengths
+        for start in range(0, length, 2**16)
+    )
     bits = np.array(list(f"{len(values):032b}{7:05b}{2:04b}{3:04b}{7:04b}{15:04b}{runs}"), np.uint8)
-    return result("brushlabels", brushlabels=[name], format="rle", rle=np.packbits(bits).tolist())
+    return result("brushlabels", size, brushlabels=[name], format="rle", rle=np.packbits(bits).tolist())
 
 
 def task(image, *results, **annotation):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.data.labelling import look
 from tests.making import errors, found, read
 
 
@@ -49,3 +50,11 @@ def test_solder_joint(datasets):
     assert [finding.file for finding in found(dataset, "config-split-overlap")] == ["data.yaml"] * 2
     assert len(found(dataset, "good-class")) == 2
     assert all(part.split in (None, part.file.split("/")[0].replace("valid", "val")) for part in dataset.examples)
+
+
+def test_masks_as_labels(datasets):
+    assert sum(map(len, look(datasets / "rails").boxes.values())) == 181
+    bottles = look(datasets / "bottle")
+    assert (len(bottles.photos), sum(map(bool, bottles.boxes.values()))) == (292, 63)
+    sheets = look(datasets / "aluminum-sheet")
+    assert (len(sheets.photos), sum(map(len, sheets.boxes.values())), sheets.complaints) == (400, 1065, "")
