@@ -100,8 +100,11 @@ def test_a_folder_that_only_sounds_like_a_verdict_gives_none(tmp_path):
 
 
 def test_a_defect_found_in_a_good_folder_makes_only_its_own_part_ng(tmp_path):
-    write(sort(tmp_path, {"good": 12}) / "good/0.xml", voc([CRACK]))
-    assert read(tmp_path).summary().good_images == 11
+    history = History(sort(tmp_path / "data", {"good": 12}))
+    label = write(history.root / "good/0.xml", voc([CRACK]))
+    assert history().summary().good_images == 11
+    label.unlink()
+    assert [finding.file for finding in found(history(), "lost-label")] == ["good/0.png"]
 
 
 def test_photos_with_no_label_are_good_only_if_the_user_says_so(tmp_path):
@@ -119,6 +122,9 @@ def test_mvtecs_split_is_kept_and_validation_is_made_of_its_good_parts(tmp_path)
     assert defects(dataset)["nut/test/bent"] == {"bent"}
     assert spread(dataset, lambda e: not e.tags) == {"train": 9, "val": 3, "test": 2}
     assert spread(dataset, lambda e: e.tags) == {"test": 3}
+    write(tmp_path / "nut/train/good/copy.png", picture([0, *b"nut/test/good"])[::-1])
+    leaking = read(tmp_path).summary()
+    assert leaking.splits["test"] == 5 and leaking.left_out == {"split-leak": 1}
 
 
 def test_a_handful_of_defects_goes_to_the_test_and_later_ones_to_training(tmp_path):

@@ -38,6 +38,11 @@ class Sorting:
     """The keys of `data.folder_labels` that name no folder."""
 
 
+def is_folder(source: object) -> bool:
+    """Tell whether the `source` of a label is a folder, which has a slash at its end."""
+    return isinstance(source, str) and source.endswith("/")
+
+
 def read_folders(
     folders: Mapping[str, int], labelled: Collection[str], marked: Mapping[str, int], setting: Mapping[str, str]
 ) -> Sorting:

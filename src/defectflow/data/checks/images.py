@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from defectflow.config.data import DataParams
 from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.checks.unread import advice_on_unlabelled
+from defectflow.data.folders import is_folder
 from defectflow.data.schemas import IMAGES
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
@@ -28,8 +29,8 @@ _RULES = (
         "lost-label",
         "error",
         "lost",
-        "It was defective in the last version and has no label now, which data.unlabelled=good does not "
-        "cover. Restore its label, or give it an empty one if the part is good.",
+        "It was defective in the last version and has no label now, which neither data.unlabelled=good nor a "
+        "good folder covers. Restore its label, or give it an empty one if the part is good.",
     ),
     Rule("unlabelled", "error", "unanswered", "No label file or entry covers it. {advice}"),
     Rule("conflicting-verdicts", "warning", "disputed", "Set aside: {disputed}."),
@@ -54,9 +55,10 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
     IMAGES.add(images, "defective", has_defect_among(tables.boxes) | has_defect_among(tables.tags))
     unlabelled = images.source.isna() & images.damage.isna()
     was_defective = ledger.recall(images, "defective").eq(True)
+    assumed_good = unlabelled & (params.unlabelled == "good")
     measured = images.assign(
         advice=advice_on_unlabelled(tables),
-        lost=images.file.where(unlabelled & was_defective & (params.unlabelled == "good")),
+        lost=images.file.where(was_defective & (assumed_good | _fell_back_on_folder(images, ledger))),
         unanswered=images.file.where(unlabelled & ~images.unsorted & (params.unlabelled is None)),
         emptied=images.file.where(has_defect_among(tables.dropped) & ~images.defective),
     )
@@ -77,3 +79,13 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
         outcome = "are assumed to be good parts" if params.unlabelled == "good" else "are skipped"
         message = f"{unlabelled.sum()} unlabelled images {outcome}; {new} of them are new."
         tables.findings.append(Finding(f"unlabelled-{params.unlabelled}", "info", None, message))
+
+
+def _fell_back_on_folder(images: pd.DataFrame, ledger: Ledger) -> NDArray[np.bool_]:
+    """Mark the images that had a label file where they lie, and are now good only by their folder."""
+    sources = dict(zip(ledger.used.file, ledger.used.source, strict=True))
+    rows = zip(images.file, images.source, images.defective, strict=True)
+    return np.array(
+        [is_folder(now) and not bad and file in sources and not is_folder(sources[file]) for file, now, bad in rows],
+        bool,
+    )

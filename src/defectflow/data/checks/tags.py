@@ -9,7 +9,7 @@ import pandas as pd
 from defectflow.config.data import DataParams
 from defectflow.config.loading import as_yaml
 from defectflow.data.checks.rules import Rule, apply_rules
-from defectflow.data.folders import FolderLabel, Sorting, read_folders
+from defectflow.data.folders import FolderLabel, Sorting, is_folder, read_folders
 from defectflow.data.formats.entry import fold
 from defectflow.data.schemas import IMAGES, TAGS
 from defectflow.data.tables import Tables
@@ -124,11 +124,7 @@ def settle_tags(tables: Tables, good_classes: Collection[str], params: DataParam
 
     named = [*tables.boxes["name"].unique(), *filter(None, params.classes.values())]
     written = tags.loc[unboxed.index]
-    unknown = written[~written.source.map(_is_folder).astype(bool) & written["name"].map(verdict_named).isna()]
+    unknown = written[~written.source.map(is_folder).astype(bool) & written["name"].map(verdict_named).isna()]
     unknown = unknown[~unknown["name"].map(fold).isin(list(map(fold, named)))]
     counted = unknown.assign(unknown=unknown["name"], count=unknown.groupby("name").image.transform("nunique"))
     apply_rules(counted.drop_duplicates("name"), [_UNKNOWN_TAG], tables.findings)
-
-
-def _is_folder(source: str) -> bool:
-    return source.endswith("/")

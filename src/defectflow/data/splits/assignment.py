@@ -44,7 +44,10 @@ def split_images(tables: Tables, params: DataParams, ledger: Ledger) -> None:
     fixed = usable.declared.mask(carved)
     remembered = remembered.mask(carved & ~remembered.isin(["train", *missing]), np.nan)
     rank = fixed.where(fixed.notna(), remembered).map(_RANKS).astype(float)
-    rank = rank.fillna(rank.groupby(usable.group).transform("max"))
+    of_group = rank.groupby(usable.group).transform("max")
+    # A declared split takes in no image from training. That one stays, and is left out as a leak.
+    is_closed = carved & of_group.notna() & ~of_group.isin([_RANKS[split] for split in missing])
+    rank = rank.fillna(of_group.mask(is_closed, _RANKS["train"]))
 
     for_test = _scarce_defects(usable, rank) & (~carved | ("test" in missing))
     rank = rank.mask(for_test, _RANKS["test"])
