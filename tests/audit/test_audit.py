@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
 import pytest
 
 from defectflow.config.data import DataParams
@@ -133,3 +134,12 @@ def test_a_doubt_about_a_class_stops_the_audit_whichever_split_shows_it_first(tm
     write_coco(tmp_path, dict.fromkeys(labels, (("good", 0, 0, 8, 8),)))
     with pytest.raises(InputError, match=r"data\.good_classes"):
         read_lot(tmp_path, split="val")
+
+
+def test_flipped_copies_do_not_tighten_a_bound(model, tmp_path):
+    labels = write_lot(tmp_path / "lot", None, caught=3, escape=1)
+    write(tmp_path / "lot/images/flip.png", cv2.imread(str(tmp_path / "lot/images/caught0.png"))[::-1])
+    write_coco(tmp_path / "lot", labels | {"flip": labels["caught0"]})
+    result = audited(model, read_lot(tmp_path / "lot"))
+    assert (result.counts.parts, result.bounds.escape_rate) == (4, pytest.approx(upper_bound(0.25, 4)))
+    assert "counted once: escapes 25.0%" in result.notes[-1]

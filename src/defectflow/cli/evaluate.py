@@ -117,7 +117,7 @@ def _print_figures(result: AuditResult) -> None:
         rows.append(("The other", against.other_figures))
     keys = telling_figures([to_json(own.test) for _, own in rows])
     folders = [each for each in result.folders if each.test.images < result.test.images]
-    folders.sort(key=lambda folder: not folder.stands_out)
+    folders.sort(key=lambda each: (not each.stands_out, each.folder.count("/")))
     rows += [(f"{each.folder}/", each) for each in folders[:_FOLDERS_SHOWN]]
 
     def cells(values: Mapping[str, float | None], missing: str) -> list[str]:

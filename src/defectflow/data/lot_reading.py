@@ -23,15 +23,16 @@ def read_lot(source: LotSource) -> Lot:
     """Read and validate a lot, without changing it. Raises InputError if it is unclear what its labels say."""
     tables, good_classes = screened(source.root, source.params, Ledger())
     images = tables.images
-    has_ledger = source.ledger is not None and source.ledger.exists()
-    splits = Ledger.load(source.ledger).recall(images, "home") if source.ledger and has_ledger else images.declared
+    splits = images.declared
+    if source.ledger and source.ledger.exists():
+        splits = Ledger.load(source.ledger).recall(images, "home")
     chosen = splits.eq(source.split) if source.split else pd.Series(True, images.index)
     if not chosen.any():
         declared = " and ".join(sorted(set(splits.dropna()))) or "no split"
         raise InputError(f"{source.root} has no {source.split} split: it declares {declared}.")
     others = set(images.file[~chosen])
     findings = [each for each in tables.findings if _matters(each, source, others)]
-    _require_no_errors(findings, has_labels=images.source.notna().any())
+    _require_no_errors(findings, has_labels=bool(images.source.notna().any()))
 
     twins = _twins(tables, images[chosen & images.reason.isna()])
     images.loc[twins.index, "reason"] = COPY
@@ -42,7 +43,7 @@ def read_lot(source: LotSource) -> Lot:
         cause = next((f" {each}" for each in findings if each.severity == "warning"), "")
         raise InputError(f"{source.root} has no image with a usable label, so there is nothing to score.{cause}")
     table = images[["file", "source", "reason"]].assign(is_readable=images.damage.isna(), split=splits, twin=twins)
-    files = [LotFile(**row) for row in table.astype(object).where(table.notna(), None).to_dict("records")]  # type: ignore[misc]
+    files = [LotFile(**row) for row in table.astype(object).where(table.notna(), None).to_dict("records")]  # type: ignore[arg-type]
     good_classes = tuple(spelling.get(fold(name), name) for name in good_classes)
     return Lot(source.root, source.split, examples, files, good_classes, findings)
 

@@ -132,10 +132,10 @@ class Galleries:
         card = self._card
         if self._evidence.defects[row]:
             counts = excused_labels(example, card.rules, card.good_classes) == ""
-            return example.boxes[counts & ~np.isin(example.classes, card.good_classes)]
+            return example.boxes.compress(counts & ~np.isin(example.classes, card.good_classes), axis=0)
         found = self._painter.listed(example, self._inspections[row].detections)
         rules = [ruling.rule for ruling in rulings(found, card, (example.width, example.height))]
-        return found.boxes[np.array([rule in (None, "review") for rule in rules], bool)]
+        return found.boxes.compress([rule in (None, "review") for rule in rules], axis=0)
 
     def _truth(self, row: int) -> str:
         if defects := self._evidence.defects[row]:

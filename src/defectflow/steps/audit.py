@@ -2,7 +2,6 @@
 
 import gc
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -16,20 +15,17 @@ from defectflow.data.lot import COPY, Lot, LotSource
 from defectflow.data.renaming import Renaming
 from defectflow.errors import InputError
 from defectflow.evaluation.audited import AuditedModel
-from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.lot_figures import MAX_FOLDERS, figures, folder_figures, subfolders
+from defectflow.evaluation.caveats import caveats
+from defectflow.evaluation.lot_figures import figures, folder_figures, subfolders
 from defectflow.evaluation.predictions import score_models
 from defectflow.files import write_atomically
 from defectflow.report.audit_page import render
 from defectflow.report.parts_table import as_csv, part_rows
 from defectflow.report.pictures import Painter
 from defectflow.results.audit import AuditResult
-from defectflow.results.figures import FIGURES
 from defectflow.runtime import Card, ModelError
 from defectflow.runtime.images import is_image
 from defectflow.steps.audit_against import Opponent, Rival
-
-_NAMED = 5
 
 
 def audit(folder: Path, source: LotSource, opponent: Opponent | None, page: Path) -> AuditResult:
@@ -95,57 +91,10 @@ def audit_lot(model: AuditedModel, lot: Lot, rival: Rival | None, page: Path) ->
         report=str(page),
         table=str(page.with_suffix(".csv")),
     )
-    result = replace(result, notes=_notes(result, lot, evidence, int(seen.sum())))
+    result = replace(result, notes=caveats(result, lot, evidence, int(seen.sum())))
     parts = part_rows(lot, model, evidence, contest.verdicts if contest else None)
     table = as_csv(parts)
     painter = Painter(model.card, model.folder)
     write_atomically(page, render(result, lot, scored, painter, parts, table))
     write_atomically(Path(result.table), table)
     return result
-
-
-def _notes(result: AuditResult, lot: Lot, evidence: Evidence, seen: int) -> list[str]:
-    """What a reader must know before trusting the figures."""
-    counts = result.counts
-    notes = []
-    if seen:
-        rest = "Trust those of the other images." if result.unseen else "Audit it on new parts."
-        notes.append(
-            f"The model learned from {seen} of these {len(evidence)} images, or from copies, "
-            f"which flatters the lot's figures. {rest}"
-        )
-    if not counts.defective:
-        notes.append("The lot has no defective part, so escapes cannot be measured.")
-    if not counts.good:
-        notes.append("The lot has no good part, so overkill cannot be measured.")
-    for folder in result.folders:
-        for key in folder.stands_out:
-            here, overall = (format(getattr(own.test, key), ".1%") for own in (folder, result))
-            notes.append(f"{FIGURES[key].title} in {folder.folder}/: {here}, against {overall} in the whole lot.")
-    if not result.folders and any("/" in each.file for each in lot.files):
-        notes.append(f"The lot has more than {MAX_FOLDERS} subfolders, so they get no figures of their own.")
-    if refused := counts.verdicts.get("ERROR"):
-        notes.append(f"The model gave the verdict ERROR to {refused} of the images. On a good part, that is overkill.")
-    if unknown := _unknown_classes(evidence):
-        notes.append(
-            f"The model never learned {_some(unknown)}, which lowers mAP and accuracy. "
-            "If it knows them by other names, give those with --set data.classes."
-        )
-    if assumed := sum(not (each.source or each.reason) for each in lot.files):
-        notes.append(f"{assumed} images have no label, and were taken for good parts, as data.unlabelled asks.")
-    if unused := {reason: count for reason, count in result.left_out.items() if reason != COPY}:
-        reasons = ", ".join(f"{count} {reason}" for reason, count in unused.items())
-        notes.append(f"Not counted: {reasons}. The table of all parts names them.")
-    return notes
-
-
-def _unknown_classes(evidence: Evidence) -> set[str]:
-    card = evidence.card
-    if card.class_agnostic or not card.finds_classes:
-        return set()
-    return set(evidence.touch_score).difference(card.classes)
-
-
-def _some(names: Collection[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(sorted(names)[:_NAMED]) + more
