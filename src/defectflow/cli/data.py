@@ -1,6 +1,7 @@
 """The commands on datasets: init, check, convert and resplit."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,7 +39,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Read and validate a dataset, and change nothing. Exits with 2 if a finding would stop a run."""
-    dataset = _validated(path, overrides or [])
+    dataset = _validated(path, overrides or [], with_rules=True)
     summary = dataset.summary()
     errors = sum(finding.severity == "error" for finding in dataset.findings)
     if as_json:
@@ -107,7 +108,7 @@ def _print_splits(dataset: "Dataset") -> None:
     say(", ".join(f"{count} {name}" for name, count in counts.items()) + ".")
 
 
-def _validated(path: Path | None, overrides: list[str]) -> "Dataset":
+def _validated(path: Path | None, overrides: list[str], with_rules: bool = False) -> "Dataset":
     """A project's own data is read with its settings and its splits; any other folder, with the defaults."""
     from defectflow.config.loading import load_params
     from defectflow.project import Project
@@ -120,8 +121,15 @@ def _validated(path: Path | None, overrides: list[str]) -> "Dataset":
 
     from defectflow.data.splits.ledger import Ledger
     from defectflow.data.validation import validate
+    from defectflow.steps.rule_settings import rules_for
 
-    return validate(folder, params, Ledger.load(project.ledger) if project else None)[0]
+    dataset = validate(folder, params, Ledger.load(project.ledger) if project else None)[0]
+    if with_rules and not any(finding.severity == "error" for finding in dataset.findings):
+        try:
+            rules_for(params, dataset)
+        except InputError as refusal:
+            return replace(dataset, findings=[*dataset.findings, Finding("rules", "error", None, str(refusal))])
+    return dataset
 
 
 def _print_findings(findings: list[Finding]) -> None:

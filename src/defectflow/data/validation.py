@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from defectflow.config.data import DataParams
 from defectflow.config.schema import Params
@@ -91,7 +92,8 @@ def examples_of(tables: Tables) -> list[Example]:
     fields = images[["file", "digest", "group", "width", "height", "bits", "split", "reason", "part", "original"]]
     tags = tags_by_image(tables.tags)
     fields = fields.astype(object).where(fields.notna(), None)
-    rows = fields.assign(tags=[tuple(tags.get(row, ())) for row in images.index]).to_dict("records")
+    own_tags = pd.Series([tuple(tags.get(row, ())) for row in images.index], images.index, object)
+    rows = fields.assign(tags=own_tags).to_dict("records")
     return [
         Example(tables.root, boxes=corners[span], classes=names[span], ignored=ignored[span], **row)  # type: ignore[arg-type]
         for row, span in zip(rows, spans, strict=True)

@@ -110,11 +110,9 @@ def settle_tags(tables: Tables, good_classes: Collection[str], params: DataParam
     tables.tags = unboxed.drop_duplicates(["image", "name"]).astype({"name": object})
 
     first = unboxed.groupby("image")[["source", "name"]].first().reindex(images.index)
-    disputed = [
-        f"{source} calls it good, and {first.source[row]} gives it '{first['name'][row]}'"
-        for row, source in good[good.index.isin(unboxed.image)].items()
-    ]
-    IMAGES.add(images, "disputed", pd.Series(disputed, good.index[good.index.isin(unboxed.image)], object))
+    both = first.assign(good=good).dropna()
+    disputed = [f"{good} calls it good, and {source} gives it '{name}'" for source, name, good in both.to_numpy()]
+    IMAGES.add(images, "disputed", pd.Series(disputed, both.index, object))
     measured = images.assign(
         overruled=good[good.index.isin(boxed)],
         unmarked=first.source.where(first.source.ne(images.source) & images.disputed.isna()),

@@ -107,7 +107,7 @@ class Ledger:
         defects = {name: own for name, own in new.items() if own and fold(own) not in good}
         rows = self.rows.copy()
         if any(own != name for name, own in new.items()):
-            rows["boxes"] = [_renamed(own, new) for own in self.rows.boxes]
+            rows["boxes"] = pd.Series([_renamed(own, new) for own in self.rows.boxes], rows.index, object)
         is_boxed = [not defects.keys().isdisjoint(own) for own in self.rows.boxes]
         named = {tag: defect_named(own, ()) for tag, own in defects.items()}
         tags = [
