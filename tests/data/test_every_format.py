@@ -1,11 +1,12 @@
 """What must hold in every label format."""
 
+import json
 import random
 import re
 
 import pytest
 
-from tests.data.labelling import CRACK, DENT, EVERY_WRITER, coco, look, task
+from tests.data.labelling import CRACK, DENT, EVERY_WRITER, coco, look, result, task
 from tests.making import errors, found, picture, plenty, read, voc, write, write_dataset
 
 TEXTS = (".txt", ".xml", ".json", ".csv", ".tsv")
@@ -112,6 +113,14 @@ def test_an_image_that_a_file_refers_to_is_never_assumed_good(tmp_path):
     unusable = [part.file for part in dataset.examples if part.reason == "unreadable-label"]
     assert unusable == ["a.png", "b.png"]
     assert [finding.file for finding in found(dataset, "unknown-file")] == ["ok/d.txt"]
+
+
+def test_a_choice_is_kept_as_the_verdict_of_a_converted_image(tmp_path):
+    choices = {"a.png": "crack", "b.png": "OK"}
+    tasks = [task(file, result("choices", choices=[word])) for file, word in choices.items()]
+    look(tmp_path, {"a.png": 1, "b.png": 2, "tasks.json": tasks})
+    read(tmp_path).save(tmp_path / "out.json")
+    assert [image["verdict"] for image in json.loads((tmp_path / "out.json").read_bytes())["images"]] == ["NG", "OK"]
 
 
 @pytest.mark.parametrize(

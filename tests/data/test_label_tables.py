@@ -72,6 +72,7 @@ def test_verdicts(tmp_path, text, tags):
         ("file,label\na.png,0\nb.png,1", "which of its values means a defect"),
         ("file,result\na.png,0\nb.png,1", "which of its values means a defect"),
         ("file,verdict,score\na.png,OK,0.02", "may be a model's"),
+        (f"{HEAD}\nb.png,,,,,\na.png,", "cut off in row 3"),
         ("file,type\na.png,flange", "may describe the part"),
         ("file,verdict\na.png,rework\nb.png,OK", "'rework' is neither"),
         ("file,verdict\na.png,\nb.png,OK", "row 2 gives no verdict"),

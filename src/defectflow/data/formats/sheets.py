@@ -35,10 +35,18 @@ def parse_text(data: bytes) -> list[Sheet]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=separator != "\t")
         try:
             if sheet := _below_header(reader, "row"):
+                _require_whole(sheet, text)
                 return [sheet]
         except csv.Error as error:
             raise LabelError(f"row {reader.line_num}: {error}") from error
     return []
+
+
+def _require_whole(sheet: Sheet, text: str) -> None:
+    """A row that was cut off after its file would read as a good part's."""
+    short = [row for row in sheet.rows if len(row[1]) < len(sheet.header)]
+    if short and short == sheet.rows[-1:] and sum(map(bool, short[0][1])) == 1 and not text.endswith(("\n", "\r")):
+        raise LabelError(f"the file seems cut off in {short[0][0]}; if it is whole, end that line")
 
 
 def parse_workbook(data: bytes) -> list[Sheet]:
