@@ -19,7 +19,8 @@ _RATE = 3e-3
 _DECAY = 0.1
 _DROPOUT = 0.1
 _WARM_UP = 0.2  # of training, over which the rate rises, and an image is judged by ever fewer of its patches
-_SHARES = (0.5, 0.75, 0.25, 1.0, 0.1, 0.0)  # of equally good ones, the first is taken
+_SHARES = (0.5, 0.75, 0.25, 1.0, 0.1, 0.0)
+_CLEAR_GAIN = 0.02  # in AUROC, for a later share to be taken. Less is one odd validation image
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def _image_logits(head: NgHead, patches: Tensor, suspect: Tensor, count: int) ->
 
 
 def best_share(bank: Tensor, head: Tensor, defective: Tensor) -> float:
-    """Return the head's share that ranks held-out NG images highest, from both logits [images, N]."""
-    rank_sums = [rankdata(blended(bank, head, share).amax(1))[defective.numpy()].sum() for share in _SHARES]
-    return _SHARES[int(np.argmax(rank_sums))]
+    """Return the first share that ranks held-out NG images about as high as any, from both logits [images, N]."""
+    ranks = [rankdata(blended(bank, head, share).amax(1))[defective.numpy()].mean() for share in _SHARES]
+    enough = max(ranks) - _CLEAR_GAIN * int((~defective).sum())
+    return next(share for share, rank in zip(_SHARES, ranks, strict=True) if rank >= enough)
