@@ -64,7 +64,8 @@ train:
   # randaugment_ops: null        # those it draws from; unset, all
   # batch_size: null             # crops in each step; unset, it follows the data
   # optimiser: muon              # muon, sgd or adam
-  # learning_rate: 0.005         # at the start
+  # learning_rate: 0.0075        # at the start
+  # backbone_rate: 0.2           # multiplies it for a backbone that does not start at random
   # momentum: 0.9                # of the optimiser
   # weight_decay: 0.05           # on the hidden convolutions
   # schedule: linear             # how the rate falls: linear, cosine or plateau

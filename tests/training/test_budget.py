@@ -23,7 +23,7 @@ def history(score, budget):
         position = budget.position(steps, 0)
         due = steps >= 1.4 * validated or position.spent >= 1
         validated = steps if due else validated
-        scores = ValidationScores(score(steps), 0) if due else None
+        scores = ValidationScores(score(steps), 0.6 * score(steps)) if due else None
         epochs.append(Epoch(len(epochs) + 1, position.spent, steps, 1 - position.on_curve, {}, scores))
         budget = budget.after(epochs)
     return epochs, budget.cut_short(epochs)

@@ -110,7 +110,8 @@ def one_step(parts, settings):
         trainer.network.backbone.freeze(curve.start_epoch(step / 9000))
         curve.end_epoch(step, 1.0)
         rates.append(curve.rate(step, step / 9000))
-    return [(weight.shape, weight.requires_grad) for weight in trainer.network.parameters()], losses, rates
+    weights = [(weight.shape, weight.requires_grad, weight.sum().item()) for weight in trainer.network.parameters()]
+    return weights, losses, rates
 
 
 OTHER_VALUES = {
@@ -131,6 +132,7 @@ OTHER_VALUES = {
     "plateau_steps": 1000,
     "plateau_factor": 0.9,
     "frozen_stride": 8,
+    "backbone_rate": 0.7,
     "frozen_share": 0.5,
     "unfrozen_rate": 0.5,
 }

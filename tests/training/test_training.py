@@ -58,8 +58,8 @@ def test_small_boxes_among_large_ones_keep_every_stride():
     assert make_plan([mixed] * 10, (), TrainParams()).recipe.strides == (8, 16, 32)
 
 
-@pytest.mark.parametrize(("count", "input_size", "batch_size"), [(50, 96, 32), (600, 640, 16)])
-def test_the_batch_is_large_only_for_small_crops(count, input_size, batch_size):
+@pytest.mark.parametrize(("count", "input_size", "batch_size"), [(50, 96, 16), (600, 96, 32), (600, 640, 16)])
+def test_the_batch_is_large_only_for_many_small_crops(count, input_size, batch_size):
     parts = [part([("a", 0, 0, 90, 90)])] * count
     assert make_plan(parts, (), TrainParams(input_size=input_size)).batch_size == batch_size
 

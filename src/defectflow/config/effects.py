@@ -105,10 +105,10 @@ _RULES = (
         "train.schedule is {schedule}, not plateau",
     ),
     _Rule(
-        ("frozen_stride", "frozen_share", "unfrozen_rate"),
+        ("frozen_stride", "frozen_share", "unfrozen_rate", "backbone_rate"),
         ("weights", "backbone", "width", "depth"),
         _starts_at_random,
-        "this {backbone} backbone starts from random weights, which are never frozen",
+        "this {backbone} backbone starts from random weights, which are never frozen or slowed",
     ),
     _Rule(("unfrozen_rate",), ("frozen_share",), lambda train: train.frozen_share == 0, "train.frozen_share is 0"),
 )

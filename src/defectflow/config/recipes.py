@@ -25,6 +25,7 @@ _PAPER = _row(
     favour_small_boxes=True,
     optimiser="sgd",
     learning_rate=0.001,
+    backbone_rate=1.0,
     weight_decay=0.0005,
     schedule="cosine",
     nms_iou=0.45,

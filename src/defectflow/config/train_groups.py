@@ -133,7 +133,8 @@ class OptimiserSettings(Group):
     """How a gradient changes the weights."""
 
     optimiser: Annotated[Optimiser, AnyCase] = setting("muon", choices(Optimiser))
-    learning_rate: float = setting(0.005, "at the start", gt=0, le=1)
+    learning_rate: float = setting(0.0075, "at the start", gt=0, le=1)
+    backbone_rate: Positive = setting(0.2, "multiplies it for a backbone that does not start at random")
     momentum: float = setting(0.9, "of the optimiser", gt=0, lt=1)
     weight_decay: Weight = setting(0.05, "on the hidden convolutions")
 

@@ -12,7 +12,7 @@ from defectflow.config.train_groups import LossSettings, NetworkSettings
 from defectflow.models.assigner import aligned
 from defectflow.models.backbone import mobilenet_v4
 from defectflow.models.detector import STRIDES, Detector
-from defectflow.models.head import AnchorFreeHead, Head
+from defectflow.models.head import AnchorFreeHead, Head, share_filters
 from defectflow.models.loss import AnchorFreeLoss, DetectionLoss, Losses
 from defectflow.models.neck import Light, Neck
 from defectflow.models.papers.anchors import Anchors
@@ -82,7 +82,10 @@ def _heads(settings: NetworkSettings, neck: Neck, classes: int, anchors: Anchors
     """A head for each of the neck's levels. The anchors are shared evenly among them."""
     levels = list(zip(neck.widths, neck.strides, strict=True))
     if settings.assigner == "aligned":
-        return [AnchorFreeHead(settings, width, classes, stride) for width, stride in levels]
+        heads = [AnchorFreeHead(settings, width, classes, stride) for width, stride in levels]
+        if len(set(neck.widths)) == 1:
+            share_filters(heads)
+        return [*heads]
     count = settings.anchors
     return [
         AnchorHead(width, classes, stride, anchors[index * count :][:count], settings.assigner == "neighbours")

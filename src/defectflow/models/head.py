@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -86,6 +87,17 @@ class AnchorFreeHead(Head):
     @staticmethod
     def scores(outputs: HeadOutputs) -> Tensor:
         return outputs.logits.sigmoid()
+
+
+def share_filters(heads: Sequence[AnchorFreeHead]) -> None:
+    """Give every head the first one's filters, so that a box of any size teaches them all.
+
+    Each keeps its own batch norm and biases, as in RTMDet (Lyu and others, 2022).
+    """
+    for head in heads[1:]:
+        for layer, first in zip(head.modules(), heads[0].modules(), strict=True):
+            if isinstance(layer, nn.Conv2d):
+                layer.weight = first.weight
 
 
 def _branch(blocks: Blocks, width: int, biases: list[float]) -> nn.Sequential:

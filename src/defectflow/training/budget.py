@@ -49,7 +49,8 @@ class FixedBudget:
 
     def cut_short(self, epochs: Sequence[Epoch]) -> bool:
         """Tell whether a training that has ended with these epochs would have gained from more time."""
-        return _last_doubling(epochs)[1] >= _STILL_GAINING
+        best, gain = _last_doubling(epochs)
+        return gain >= _STILL_GAINING or len(epochs) * self.steps_per_epoch < _least_steps(best, inherited=False) / 4
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class OpenBudget:
             return self
         steps = epochs[-1].number * self.steps_per_epoch
         best, gain = _last_doubling(epochs)
-        least = _LEAST_STEPS + _PATIENCE * (1 - best) * (_INHERITED_PATIENCE if self.inherited else 1)
+        least = _least_steps(best, self.inherited)
         if steps >= MOST_STEPS or (steps >= least and gain < _LEVEL_GAIN):
             return OpenBudget(self.steps_per_epoch, self.inherited, steps, cooling=True)
         return OpenBudget(self.steps_per_epoch, self.inherited, max(least, 1.4 * steps))
@@ -88,9 +89,18 @@ class OpenBudget:
         return self.held_steps >= MOST_STEPS
 
 
+def _least_steps(best_map50: float, inherited: bool) -> float:
+    """The steps before which a level score is not believed."""
+    return _LEAST_STEPS + _PATIENCE * (1 - best_map50) * (_INHERITED_PATIENCE if inherited else 1)
+
+
 def _last_doubling(epochs: Sequence[Epoch]) -> tuple[float, float]:
-    """The best validation mAP50, and how much of it was gained in the second half of these epochs."""
-    scores = {epoch.number: epoch.validation.map50 for epoch in epochs if epoch.validation}
-    best = max(0.0, *scores.values())  # a score that is not a number never wins
-    earlier = [score for number, score in scores.items() if number <= _HALF * epochs[-1].number]
-    return best, best - max([0.0, *earlier])
+    """The best validation mAP50, and what the second half of these epochs gained.
+
+    The gain is of the mean of mAP50 and mAP50-95, which is the steadier, but no more than mAP50 has left to gain.
+    """
+    scores = {epoch.number: epoch.validation for epoch in epochs if epoch.validation}
+    best = max(0.0, *(each.map50 for each in scores.values()))  # a score that is not a number never wins
+    means = {number: (each.map50 + each.map50_95) / 2 for number, each in scores.items()}
+    earlier = [mean for number, mean in means.items() if number <= _HALF * epochs[-1].number]
+    return best, min(max(0.0, *means.values()) - max([0.0, *earlier]), 1 - best)

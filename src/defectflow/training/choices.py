@@ -25,6 +25,7 @@ _CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes abou
 _MOST_CROPS = 16
 _BATCH = (16, 32)
 _STEP_PIXELS = 400_000
+_LEAST_STEPS_IN_EPOCH = 16
 _FROZEN_STRIDE = 4
 _MAX_LEANING = 0.2  # the mean of log(width / height)
 _DEFAULT_EPOCHS = 30
@@ -68,9 +69,9 @@ def mean_crop(examples: Sequence[Example], sides: NDArray[np.float32], canvas: S
     return float(sizes_around(sides, canvas).prod(1) @ np.concatenate(box_shares(examples)))
 
 
-def batch_size(crop_pixels: float) -> int:
-    """Choose more crops for a step where they are small. Many short steps learn sooner than a few long ones."""
-    return int(np.clip(_STEP_PIXELS / crop_pixels, *_BATCH))
+def batch_size(images: int, crop_pixels: float) -> int:
+    """Choose more crops for a step only where they are small and images many. Many short steps learn sooner."""
+    return int(np.clip(min(_STEP_PIXELS / crop_pixels, images / _LEAST_STEPS_IN_EPOCH), *_BATCH))
 
 
 def crops_per_image(crops_in_frame: float) -> int:

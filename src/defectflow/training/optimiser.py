@@ -1,13 +1,14 @@
 """The optimisers: SGD, Adam, or Muon (Jordan and others, 2024) for the hidden convolutions with Adam for the rest."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import ParamsT
 
 from defectflow.config.train_groups import OptimiserSettings
+from defectflow.models.build import TrainableNetwork
 from defectflow.training.precision import has_bfloat16
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -32,8 +33,8 @@ class Muon(torch.optim.Optimizer):
     torch's and timm's always use that, which is 9 times slower on other CPUs.
     """
 
-    def __init__(self, weights: Iterable[Tensor], momentum: float, weight_decay: float) -> None:
-        super().__init__(weights, {"lr": 0.0, "momentum": momentum, "weight_decay": weight_decay})
+    def __init__(self, groups: ParamsT, momentum: float) -> None:
+        super().__init__(groups, {"lr": 0.0, "momentum": momentum})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -51,16 +52,27 @@ class Muon(torch.optim.Optimizer):
                 weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
 
 
-def make_optimisers(network: nn.Module, settings: OptimiserSettings) -> list[torch.optim.Optimizer]:
-    """Make the optimisers that share a network's weights. Weight decay applies to the hidden convolutions only."""
+def make_optimisers(network: TrainableNetwork, settings: OptimiserSettings) -> list[torch.optim.Optimizer]:
+    """Make the optimisers that share a network's weights. Weight decay applies to the hidden convolutions only.
+
+    Each group of weights has a `rate_share`, by which the learning rate is multiplied.
+    """
     convolutions = (module for module in network.modules() if isinstance(module, nn.Conv2d))
-    hidden = [c.weight for c in convolutions if c.groups == 1 and c.bias is None]
-    taken = set(hidden)
-    rest = [weight for weight in network.parameters() if weight not in taken]
-    groups: list[dict[str, Any]] = [{"params": hidden, "weight_decay": settings.weight_decay}, {"params": rest}]
+    hidden = {c.weight for c in convolutions if c.groups == 1 and c.bias is None}
+    backbone = set(network.backbone.parameters())
+    backbone_share = 1 if network.backbone.random_because else settings.backbone_rate
+
+    def groups(of_hidden: bool) -> list[dict[str, Any]]:
+        weights = [weight for weight in network.parameters() if (weight in hidden) == of_hidden]
+        decay = {"weight_decay": settings.weight_decay if of_hidden else 0}
+        return [
+            {"params": [weight for weight in weights if weight in backbone], "rate_share": backbone_share, **decay},
+            {"params": [weight for weight in weights if weight not in backbone], "rate_share": 1, **decay},
+        ]
+
     if settings.optimiser == "sgd":
-        return [torch.optim.SGD(groups, momentum=settings.momentum)]
+        return [torch.optim.SGD(groups(True) + groups(False), momentum=settings.momentum)]
     adam = partial(torch.optim.Adam, betas=(settings.momentum, 0.99), fused=True)
     if settings.optimiser == "adam":
-        return [adam(groups)]
-    return [Muon(hidden, settings.momentum, settings.weight_decay), adam(rest)]
+        return [adam(groups(True) + groups(False))]
+    return [Muon(groups(True), settings.momentum), adam(groups(False))]

@@ -87,7 +87,7 @@ def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe
     crop = choices.crop(frame, choices.crop_side(sides) if recipe.crops else size)
     crop_pixels = choices.mean_crop(examples, sides, crop) if recipe.crops else math.prod(crop)
     crops_in_frame = max(1.0, frame.prod() / crop_pixels)
-    batch_size = recipe.batch_size or choices.batch_size(crop_pixels)
+    batch_size = recipe.batch_size or choices.batch_size(len(examples), crop_pixels)
     strides = recipe.strides or choices.strides(sides)
     default_epochs = choices.epochs(len(examples), batch_size, crops_in_frame)
     has_anchors = recipe.assigner != "aligned" and recipe.recipe not in BASELINES

@@ -82,7 +82,7 @@ class Trainer:
         self._skipped = 0
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group["rate_share"]
             optimiser.step()
         return dict(zip(["loss", *terms], values, strict=False))
 

@@ -66,7 +66,7 @@ def _backbone(weights: Weights) -> Weights:
 def _learned(network: nn.Module) -> Weights:
     """The tensors that training changes. Others, such as anchors, belong to the plan."""
     statistics = {name: buffer for name, buffer in network.named_buffers() if name.endswith(_STATISTICS)}
-    return dict(network.named_parameters()) | statistics
+    return dict(network.named_parameters(remove_duplicate=False)) | statistics
 
 
 def _with_levels_moved(trained: Weights, then: Sequence[int], now: Sequence[int], network: nn.Module) -> Weights:

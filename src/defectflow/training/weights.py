@@ -18,7 +18,9 @@ FORMAT = 1
 
 def save_network(network: torch.nn.Module, plan: Plan, weights_file: Path, plan_file: Path) -> None:
     """Write a network's weights as safetensors, and its plan as JSON."""
-    weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+    weights = {
+        name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in network.state_dict().items()
+    }
     weights_file.write_bytes(safetensors.torch.save(weights))  # `save_file` would let only its owner read it
     fields = TypeAdapter(Plan).dump_python(plan, mode="json")
     # Of a local file of starting weights, only the name means anything elsewhere.
