@@ -16,6 +16,7 @@ from defectflow.training import loop
 from defectflow.training.parent import Parent, class_sources
 from defectflow.training.plan import TrainingData
 from defectflow.training.trained import best_network
+from defectflow.training.transfer import at_rate, rate_share
 from defectflow.training.validation import fitness
 from defectflow.training.weights import save_network
 
@@ -49,7 +50,8 @@ def main() -> None:
     going_on = TrainingData.of(dataset, recipe)
     sources = class_sources(then.card, going_on.plan.card, {}, {})
     parent = Parent(work / "weights", then.card.classes, then.recipe.strides or (), sources)
-    trained("From the champion", replace(going_on, parent=parent), work / "going-on.pt")
+    plan = at_rate(going_on.plan, rate_share(parent, going_on.plan))
+    trained("From the champion", replace(going_on, plan=plan, parent=parent), work / "going-on.pt")
 
 
 if __name__ == "__main__":

@@ -91,7 +91,10 @@ def test_the_same_inputs_are_trained_on_once(project):
     assert second.words == "the weights of version 1" and second.training_data.parent.sources == {"crack": ["crack"]}
     assert [version.parent for version in Registry(project).versions()] == [None, 1]
     again = job_of(stricter, SECOND | {"test": [0, *range(12, 18)]})
-    assert started(again).checkpoint == second.checkpoint != first.checkpoint
+    reused = started(again)
+    assert reused.checkpoint == second.checkpoint != first.checkpoint
+    rates = [each.training_data.plan.recipe.learning_rate for each in (first, second, reused)]
+    assert rates[0] > rates[1] == rates[2]
     assert numbers(unseen_by_candidate(again)) == set(range(12, 18))
 
     second.checkpoint.unlink()  # as --force does

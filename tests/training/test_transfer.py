@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import pytest
-import safetensors.torch
 import torch
 
 from defectflow.config.train import TrainParams
@@ -11,7 +10,8 @@ from defectflow.errors import InputError
 from defectflow.runtime import Card
 from defectflow.training.parent import Parent, class_sources
 from defectflow.training.plan import make_plan
-from defectflow.training.transfer import fits, inherited_network
+from defectflow.training.transfer import fits, inherited_network, rate_share
+from defectflow.training.weights import save_network
 from tests.making import marked_parts
 
 TINY = {"backbone": "tiny", "width": 0.125}
@@ -37,7 +37,7 @@ def parent_of(plan, child, folder, renamed=None):
         for weight in network.parameters():
             weight.add_(torch.randn_like(weight) / 20)
         network(images())
-    safetensors.torch.save_file(network.state_dict(), folder / "weights")
+    save_network(network, plan, folder / "weights", folder / "plan.json")
     sources = class_sources(plan.card, child.card, {}, renamed or {})
     return network.eval(), Parent(folder / "weights", plan.card.classes, plan.recipe.strides, sources)
 
@@ -78,7 +78,18 @@ def test_a_head_stays_with_its_stride(tmp_path, planned, then, now):
 
 
 def last(head):
-    return list(head.parameters())[-2]
+    """The heads share their filters, and each has its own batch statistics."""
+    return [buffer for name, buffer in head.named_buffers() if name.endswith("running_mean")][-1]
+
+
+@pytest.mark.parametrize(
+    ("classes", "settings", "is_lower"),
+    [("b", {}, True), ("abc", {}, False), ("ab", {"strides": (8, 16, 32)}, False), ("ab", {"neck": "pan"}, False)],
+)
+def test_the_rate_is_lowered_unless_something_is_new(tmp_path, planned, classes, settings, is_lower):
+    child = planned(classes, **TINY | settings)
+    _, parent = parent_of(planned("ab", **TINY), child, tmp_path)
+    assert (rate_share(parent, child) < 1) == is_lower
 
 
 def test_anchors_follow_the_new_data(tmp_path, planned):

@@ -30,6 +30,8 @@ class Ancestry:
     """The version that it went on from, or None if it had to start afresh."""
     parent_weights: str = ""
     """Their digest."""
+    rate_share: float = 1.0
+    """Of `train.learning_rate`."""
     seen: list[SeenImage] = field(default_factory=list)
     """What its ancestors saw, but for the images that have the same use in its own dataset."""
 

@@ -20,7 +20,7 @@ from defectflow.stores.registry import Registry
 from defectflow.stores.version_files import TRAINING_FOLDER
 from defectflow.training.parent import Parent, class_sources
 from defectflow.training.plan import TrainingData
-from defectflow.training.transfer import fits
+from defectflow.training.transfer import at_rate, fits, rate_share
 from defectflow.training.weights import read_plan
 
 
@@ -55,7 +55,8 @@ def choose_start(job: Job, planned: TrainingData, inputs: str) -> Start:
         if ancestry is None:
             ancestry, parent = _from_champion(job, champion, planned, inputs)
         if ancestry.parent:
-            planned = replace(planned, validation=_validation(job, planned, ancestry), parent=parent)
+            plan = at_rate(planned.plan, ancestry.rate_share)
+            planned = replace(planned, plan=plan, validation=_validation(job, planned, ancestry), parent=parent)
     except _CannotGoOnError as cause:
         ancestry = Ancestry(inputs, f"pretrained weights, since {cause}")
     if not ancestry.parent:
@@ -91,7 +92,8 @@ def _from_champion(job: Job, champion: int | None, planned: TrainingData, inputs
     seen = [image for image in dict.fromkeys(seen_by(registry, champion)) if image not in own]
     new = [name for name, earlier in sources.items() if not earlier]
     words = f"the weights of version {champion}" + (f", which did not know {', '.join(new)}" if new else "")
-    return Ancestry(inputs, words, champion, hashlib.sha256(files.weights.read_bytes()).hexdigest(), seen), parent
+    weights = hashlib.sha256(files.weights.read_bytes()).hexdigest()
+    return Ancestry(inputs, words, champion, weights, rate_share(parent, planned.plan), seen), parent
 
 
 def _validation(job: Job, planned: TrainingData, ancestry: Ancestry) -> list[Example]:

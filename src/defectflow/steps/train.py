@@ -78,7 +78,7 @@ def _log_plan(run: Run, training_data: TrainingData) -> None:
         "crop": plan.crop,
         "batch_size": plan.batch_size,
         "anchors": plan.anchors,
-        **plan.recipe.model_dump(include={"strides", "epochs", "turns", "frozen_stride"}),
+        **plan.recipe.model_dump(include={"strides", "epochs", "turns", "frozen_stride", "learning_rate"}),
     }
     run.log_params({f"plan.{key}": value for key, value in chosen.items()})
     if plan.anchors:

@@ -17,6 +17,7 @@ from defectflow.training.plan import Plan
 Weights = dict[str, Tensor]
 _BACKBONE = "backbone."
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+_REFINING_RATE = 0.2  # of train.learning_rate. The full rate first undoes much of what the parent has learned
 
 
 def fits(parent: Parent, plan: Plan) -> bool:
@@ -25,6 +26,23 @@ def fits(parent: Parent, plan: Plan) -> bool:
     planned = _backbone(_empty_network(plan).state_dict())
     shorter = min(trained, planned, key=len)
     return all(name in trained and name in planned and trained[name].shape == planned[name].shape for name in shorter)
+
+
+def rate_share(parent: Parent, plan: Plan) -> float:
+    """Choose the share of the learning rate: a small one, unless a class or a layer must be learned from nothing."""
+    trained = _load(parent)
+    by_class = _class_blocks(plan)
+    has_every_layer = all(
+        name in trained and (name in by_class or trained[name].shape == own.shape)
+        for name, own in _learned(_empty_network(plan)).items()
+    )
+    has_every_level = set(plan.recipe.strides or STRIDES) <= set(parent.strides)
+    return _REFINING_RATE if has_every_layer and has_every_level and all(parent.sources.values()) else 1.0
+
+
+def at_rate(plan: Plan, share: float) -> Plan:
+    """Return the plan with a share of its learning rate."""
+    return replace(plan, recipe=plan.recipe.model_copy(update={"learning_rate": share * plan.recipe.learning_rate}))
 
 
 def inherited_network(parent: Parent, plan: Plan) -> TrainableNetwork:
