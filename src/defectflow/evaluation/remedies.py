@@ -98,9 +98,10 @@ def remedies(symptoms: Symptoms) -> list[Remedy]:
     parts = _training_parts(symptoms)
     usual = _usual_scores(held_out)
     doubted = _doubts(trained, usual, parts) | _doubts(held_out, usual, parts)
-    # The model's own threshold trades one kind of mistake for another, so a weak class can show as false alarms.
-    trusted = [case for case in held_out if case not in doubted]
-    neutral = min(_THRESHOLDS, key=lambda threshold: len(_mistakes(trusted, failed, threshold)))
+    # A threshold from new images trades one kind of mistake for another: a weak class shows as false alarms, and
+    # unknown marks as escapes. So the one that suits the training images comes first.
+    trusted = [[case for case in cases if case not in doubted] for cases in (trained, held_out)]
+    neutral = min(_THRESHOLDS, key=lambda score: [len(_mistakes(cases, failed, score)) for cases in trusted])
     own = symptoms.card.threshold
     for threshold in [neutral, own] if symptoms.card.finds_classes else [own]:
         mistakes = _mistakes(held_out, failed, threshold)
