@@ -143,3 +143,12 @@ def test_flipped_copies_do_not_tighten_a_bound(model, tmp_path):
     result = audited(model, read_lot(tmp_path / "lot"))
     assert (result.counts.parts, result.bounds.escape_rate) == (4, pytest.approx(upper_bound(0.25, 4)))
     assert "counted once: escapes 25.0%" in result.notes[-1]
+
+
+def test_the_table_of_an_audit_never_becomes_labels(model, tmp_path):
+    write_lot(tmp_path / "lot", caught=2, escape=1)
+    table = audited(model, read_lot(tmp_path / "lot")).table
+    write_lot(tmp_path / "photos", None, caught=2, escape=1)
+    shutil.copy(table, tmp_path / "photos")
+    with pytest.raises(InputError, match="No label file or entry covers it"):
+        read_lot(tmp_path / "photos")
