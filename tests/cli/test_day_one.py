@@ -3,7 +3,7 @@
 import pytest
 
 from defectflow.runtime import Inspector
-from tests.cli.commands import defectflow
+from tests.cli.commands import defectflow, sets
 from tests.making import voc, write
 from tests.plates import SIDE, plate
 
@@ -23,8 +23,7 @@ def test_one_run_serves_a_line_from_its_first_day(tmp_path):
     project = tmp_path / "line"
 
     def run(*settings, code):
-        words = [word for setting in ("train.input_size=128", *settings) for word in ("--set", setting)]
-        return defectflow(project, "run", "--json", *words, code=code)
+        return defectflow(project, "run", "--json", *sets("train.input_size=128", *settings), code=code)
 
     first = run("train.minutes=1", "train.epochs=3", code=3).json
     assert (first["kind"], first["outcome"]) == ("good-parts", "inconclusive")
