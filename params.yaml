@@ -27,6 +27,7 @@ train:
   # weights: pretrained          # the start: pretrained, random, a local file, or champion to go on from it
   # device: auto                 # auto, cpu or cuda
   # input_size: null             # pixels on the longer side; unset, it follows the boxes
+  # input_scale: 1.0             # multiplies that, so that one search space suits any data
   # crops: true                  # train on crops where the boxes are small
   # class_agnostic: false        # learn every defect class as the one class 'defect'
   # backbone: mobilenetv4        # mobilenetv4, mobilenetv2, resnet18, darknet53, darknet19, tiny or csp

@@ -45,12 +45,21 @@ def same(first, second):
     [
         ((200, 200), 180, 160, (160, 160), (16, 32)),
         ((4096, 2160), 20, 4096, (96, 96), (8, 16)),
-        ((4000, 3000), 400, 224, (96, 96), (8, 16)),
+        ((4000, 3000), 400, 512, (96, 96), (8, 16)),
     ],
 )
 def test_the_plan_follows_the_boxes(size, side, input_size, crop, strides):
     plan = make_plan([part([("a", 0, 0, side, side)], size=size)] * 50, (), TrainParams())
     assert (plan.card.input_size, plan.crop, plan.recipe.strides) == (input_size, crop, strides)
+
+
+def test_a_rare_class_sets_the_input_size_the_crop_and_the_strides_as_a_common_one_does():
+    def plan_with(side):
+        common, rare = (part([(name, 0, 0, n, n)], size=(1024, 1024)) for name, n in [("common", 60), ("rare", side)])
+        return make_plan([common] * 500 + [rare] * 5, (), TrainParams())
+
+    assert (plan_with(60).card.input_size, plan_with(8).card.input_size) == (416, 1024)
+    assert plan_with(60).crop == (96, 96) and plan_with(600).crop == (320, 320) and 32 in plan_with(600).recipe.strides
 
 
 def test_small_boxes_among_large_ones_keep_every_stride():

@@ -56,6 +56,7 @@ class InputSettings(Group):
     """What the network is shown, which the plan works out for the data."""
 
     input_size: int | None = setting(None, "pixels on the longer side; unset, it follows the boxes", ge=32, le=16384)
+    input_scale: float = setting(1.0, "multiplies that, so that one search space suits any data", ge=0.25, le=4)
     crops: bool = setting(True, "train on crops where the boxes are small")
     class_agnostic: bool = setting(False, "learn every defect class as the one class 'defect'")
 

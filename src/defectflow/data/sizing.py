@@ -6,11 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from defectflow.config.train_groups import InputSettings
 from defectflow.data.examples import Example
 from defectflow.runtime.preprocess import STRIDE
 
-_SMALL_BOX = 20
-"""Pixels that the smaller boxes should keep."""
+_SMALL_BOX = 20  # pixels that the smaller boxes should keep
+_SMALL_CLASS = 14  # and a typical box of each class, however rare that is
+_FEW_BOXES = 3  # fewer of a class may be slips of the mouse
+_MOST_SHRINKING = 2.5  # a large box may hold a hairline crack
+_SHRINKING_ENDS = 512  # pixels, down to which any image may shrink
 _MIN_SIZE = 160
 
 
@@ -20,13 +24,32 @@ def scaled_sides(examples: Sequence[Example], size: int) -> NDArray[np.float32]:
     return np.concatenate(sides)
 
 
-def small_box(sides: NDArray[np.float32]) -> float:
-    """Return the size of a small box: the root of the area at the 10th percentile."""
-    return float(np.percentile(np.sqrt(sides.prod(1)), 10))
+def sides_by_class(examples: Sequence[Example], size: int) -> list[NDArray[np.float32]]:
+    """Return `scaled_sides` for all boxes together, and then for each class that has more than a stray few."""
+    sides = scaled_sides(examples, size)
+    names = np.concatenate([example.classes for example in examples])
+    of_classes = (sides[names == name] for name in np.unique(names))
+    return [sides, *(own for own in of_classes if len(own) >= _FEW_BOXES)]
 
 
-def input_size(examples: Sequence[Example]) -> int:
-    """Choose the smallest longer side at which small boxes stay visible. Only tiny images are enlarged."""
-    small = small_box(scaled_sides(examples, 1))
-    size = min(_SMALL_BOX / small, float(np.median([max(e.width, e.height) for e in examples])))
-    return STRIDE * math.ceil(max(size, _MIN_SIZE) / STRIDE)
+def small_box(sides: NDArray[np.float32], percentile: float = 10) -> float:
+    """Return the size of a small box: the root of the area at a low percentile."""
+    return float(np.percentile(np.sqrt(sides.prod(1)), percentile))
+
+
+def input_size(examples: Sequence[Example], settings: InputSettings) -> int:
+    """Return the longer side that the network is shown: the one that is set or else chosen, times `input_scale`."""
+    size = settings.input_size or _fitting_size(examples)
+    return size if settings.input_scale == 1 else STRIDE * math.ceil(size * settings.input_scale / STRIDE)
+
+
+def _fitting_size(examples: Sequence[Example]) -> int:
+    """The smallest longer side at which small boxes and fine lines stay visible. Only tiny images are enlarged."""
+    own = float(np.median([max(example.width, example.height) for example in examples]))
+    sides, *of_classes = sides_by_class(examples, 1)
+    needed = max(
+        _SMALL_BOX / small_box(sides),
+        min(own / _MOST_SHRINKING, _SHRINKING_ENDS),
+        *(_SMALL_CLASS / small_box(each, percentile=50) for each in of_classes),
+    )
+    return STRIDE * math.ceil(max(min(needed, own), _MIN_SIZE) / STRIDE)

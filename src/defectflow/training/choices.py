@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from defectflow.data.examples import Example
-from defectflow.data.sizing import scaled_sides, small_box
+from defectflow.data.sizing import scaled_sides, sides_by_class, small_box
 from defectflow.models.detector import STRIDES
 from defectflow.runtime import Card
 from defectflow.runtime.images import read_image
@@ -27,7 +27,8 @@ _BATCH = (16, 32)
 _STEP_PIXELS = 400_000
 _LEAST_STEPS_IN_EPOCH = 16
 _FROZEN_STRIDE = 4
-_MAX_LEANING = 0.2  # the mean of log(width / height)
+_ELONGATED = 1.5
+_MAX_LEANING = 0.25  # of a class, by which its wide boxes may outnumber its tall ones, or the reverse
 _DEFAULT_EPOCHS = 30
 _DEFAULT_STEPS = (600, 20_000)
 _WINDOW_IMAGES = 500
@@ -40,9 +41,15 @@ def frame(examples: Sequence[Example], input_size: int) -> NDArray[np.float64]:
     return np.asarray(np.percentile(sizes, 90, 0))
 
 
-def crop_side(sides: NDArray[np.float32]) -> float:
+def large_box(examples: Sequence[Example], input_size: int) -> float:
+    """Return the longer side of a large box, in input pixels. A rare class counts as much as a common one."""
+    sides, *of_classes = sides_by_class(examples, input_size)
+    return float(max([np.percentile(sides.max(1), 98), *(np.percentile(own.max(1), 75) for own in of_classes)]))
+
+
+def crop_side(large: float) -> float:
     """Choose a side for crops that leaves room around a large box."""
-    return max(1.25 * _large_box(sides), _MIN_CROP)
+    return max(1.25 * large, _MIN_CROP)
 
 
 def crop(frame: NDArray[np.float64], side: float) -> tuple[int, int]:
@@ -51,9 +58,9 @@ def crop(frame: NDArray[np.float64], side: float) -> tuple[int, int]:
     return width, height
 
 
-def strides(sides: NDArray[np.float32]) -> tuple[int, ...]:
+def strides(sides: NDArray[np.float32], large: float) -> tuple[int, ...]:
     """Choose the heads' strides, without a level that has no boxes of its size."""
-    if _large_box(sides) <= _LARGE_BOX:
+    if large <= _LARGE_BOX:
         return STRIDES[:-1]
     return STRIDES[1:] if small_box(sides) >= _COARSE_BOX else STRIDES
 
@@ -90,7 +97,7 @@ def without_direction(examples: Sequence[Example]) -> bool:
     """Tell whether each class lies as often along as across. If not, a turn could make it look like another class."""
     names = np.concatenate([example.classes for example in examples])
     sides = scaled_sides(examples, 1)
-    leaning = np.log(sides[:, 0] / sides[:, 1])
+    leaning = (sides[:, 0] > _ELONGATED * sides[:, 1]).astype(int) - (sides[:, 1] > _ELONGATED * sides[:, 0])
     return all(abs(leaning[names == name].mean()) < _MAX_LEANING for name in np.unique(names))
 
 
@@ -111,7 +118,3 @@ def window(examples: Sequence[Example]) -> tuple[float, float] | None:
     high = float(np.nanmax(ranges))
     room = 0.05 * (high - low) or 1.0
     return low - room, high + room
-
-
-def _large_box(sides: NDArray[np.float32]) -> float:
-    return float(np.percentile(sides.max(1), 98))

@@ -19,6 +19,7 @@ MIN_VISIBLE = 0.4
 """The share of a box that must be left for it to be learned."""
 _MIN_SIDE = 96
 _SURROUNDINGS = 32  # pixels that a crop is at least wider and higher than its box
+_CALM_ROOM = 1.0
 _CALM_SPREAD = 0.2  # of the full zoom and shift
 _STRETCH = 0.3  # of the zoom, by which width and height may differ from it
 
@@ -64,7 +65,7 @@ class Cropper:
     def size(self, aim: Aim, pose: Pose, canvas: Size) -> Size:
         """Return the least size of a crop that shows its aim well."""
         sides = np.subtract(aim.box[2:], aim.box[:2]) * self.input_size * pose.gain
-        width, height = sizes_around(sides[pose.axes], canvas).tolist()
+        width, height = sizes_around(sides[pose.axes] * (1 if pose.spread == 1 else _CALM_ROOM), canvas).tolist()
         return width, height
 
     def cut(

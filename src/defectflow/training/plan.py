@@ -8,7 +8,7 @@ from typing import Self
 from defectflow.config.effects import without_effect
 from defectflow.config.recipes import BASELINES
 from defectflow.config.train import TRAINING_GROUPS, TrainParams
-from defectflow.config.train_groups import NmsSettings
+from defectflow.config.train_groups import InputSettings, NmsSettings
 from defectflow.data.dataset import Dataset
 from defectflow.data.examples import Example
 from defectflow.data.sizing import input_size, scaled_sides
@@ -81,14 +81,15 @@ class TrainingData:
 
 def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe: TrainParams) -> Plan:
     """Plan from the training examples alone. Whatever the recipe sets is kept."""
-    size = recipe.input_size or input_size(examples)
+    size = input_size(examples, recipe.only(InputSettings))
     sides = scaled_sides(examples, size)
+    large = choices.large_box(examples, size)
     frame = choices.frame(examples, size)
-    crop = choices.crop(frame, choices.crop_side(sides) if recipe.crops else size)
+    crop = choices.crop(frame, choices.crop_side(large) if recipe.crops else size)
     crop_pixels = choices.mean_crop(examples, sides, crop) if recipe.crops else math.prod(crop)
     crops_in_frame = max(1.0, frame.prod() / crop_pixels)
     batch_size = recipe.batch_size or choices.batch_size(len(examples), crop_pixels)
-    strides = recipe.strides or choices.strides(sides)
+    strides = recipe.strides or choices.strides(sides, large)
     default_epochs = choices.epochs(len(examples), batch_size, crops_in_frame)
     has_anchors = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
     return Plan(

@@ -66,7 +66,7 @@ def check_fitness(tables: Tables, training: Sequence[Example], params: Params) -
         ),
     ]
     if any(len(example.boxes) for example in training):
-        size = params.train.input_size or input_size(training)
+        size = input_size(training, params.train)
         totals |= {"size": size, "tiny": (scaled_sides(training, size).max(1) < _TOO_SMALL).sum()}
         message = (
             f"{{tiny}} training boxes are under {_TOO_SMALL} px at the input size of {{size}}. Raise train.input_size."
