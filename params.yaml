@@ -23,7 +23,7 @@ train:
   # recipe: default              # the detector; another recipe has other defaults for the settings below
   # epochs: null                 # the length of training
   # minutes: null                # or its time; with both, the shorter; with neither, until it levels off
-  # seed: 0                      # with train.epochs, one seed repeats a run
+  # seed: 0                      # without train.minutes, one seed repeats a run
   # weights: pretrained          # the start: pretrained, random, a local file, or champion to go on from it
   # device: auto                 # auto, cpu or cuda
   # input_size: null             # pixels on the longer side; unset, it follows the boxes

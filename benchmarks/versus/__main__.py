@@ -2,12 +2,13 @@
 
 import argparse
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.versus import ours
-from benchmarks.versus.cases import CASES, Bench
+from benchmarks.versus.cases import BRIEF_PEER, CASES, Bench
 from benchmarks.versus.peer import EXPORTS, Peer, install
 from defectflow.evaluation.latency import latency, sample_rows
 from defectflow.results import JsonObject
@@ -47,6 +48,14 @@ def timing(bench: Bench, peer: Peer) -> JsonObject:
     return {name: np.median([each[name] for each in rounds], 0).tolist() for name in rounds[0]}
 
 
+def latencies(bench: Bench, peer: Peer) -> None:
+    times = bench.kept("latency", lambda: timing(bench, peer))
+    row("File to verdict", "Median", "p95")
+    for tool, own in times.items():
+        pairs = zip(own, times["Defectflow"], strict=True)
+        row(tool, *(f"{ms:.2f} ms, {ms / ours_ms:.1f} times ours" for ms, ours_ms in pairs))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.versus", description=__doc__)
     parser.add_argument("datasets", type=Path, metavar="DATASETS", help="the folder that holds the public datasets")
@@ -54,29 +63,23 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peer", default="yolo11n.yaml", help="an architecture, for random weights, or a weights file")
+    parser.add_argument("--brief-peer", action="store_true", help="hardly train the peer: only its latency counts")
     options = parser.parse_args()
     work = options.work.resolve()
     is_file = Path(options.peer).is_file()
     model = str(Path(options.peer).resolve()) if is_file else options.peer
     install(work / "peer")
     for name in options.only:
-        bench = Bench(CASES[name], options.datasets.resolve() / name, work / name)
+        case = replace(CASES[name], peer_budget=BRIEF_PEER) if options.brief_peer else CASES[name]
+        bench = Bench(case, options.datasets.resolve() / name, work / name)
         peer = Peer(bench, work / "peer", model)
-        if bench.kept("peer model", lambda: {"model": model})["model"] != model:
+        wanted = {"model": model, **case.peer_budget}
+        if bench.kept("peer model", wanted.copy) != wanted:
             raise SystemExit(f"{work} holds the results of another peer. Choose a new folder.")
         print(f"\n{name}. The peer starts from {model if is_file else 'random weights'}; we from ImageNet's.")
         accuracy(bench, peer, options.seeds)
-        if bench.case.timed:
-            times = bench.kept("latency", lambda: timing(bench, peer))  # noqa: B023 (it is called at once)
-            row("File to verdict", "Median", "p95")
-            for tool, own in times.items():
-                row(
-                    tool,
-                    *(
-                        f"{ms:.2f} ms, {ms / ours_ms:.1f} times ours"
-                        for ms, ours_ms in zip(own, times["Defectflow"], strict=True)
-                    ),
-                )
+        latencies(bench, peer)
 
 
-main()
+if __name__ == "__main__":
+    main()

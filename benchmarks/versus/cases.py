@@ -21,16 +21,18 @@ class Case:
     """Its `epochs`, or its `time` in hours."""
     settings: tuple[str, ...] = ()
     """What the data needs before it can be read. Nothing about training."""
-    timed: bool = False
 
 
-# On the last two, the peer's usual 640 px would leave it only a few epochs, and a lower mAP.
+# On welds and tile, the peer's usual 640 px would leave it only a few epochs, and a lower mAP.
 CASES = {
-    "neu-det": Case((1.5, 10), 224, {"epochs": 30}, timed=True),
-    "deeppcb": Case((15,), 640, {"time": 0.25}, timed=True),
+    "neu-det": Case((0.3, 10), 224, {"epochs": 30}),
+    "deeppcb": Case((15,), 640, {"time": 0.25}),
     "weld-seams": Case((5,), 320, {"time": 0.25}, ("data.good_classes=good",)),
     "magnetic-tile": Case((5,), 320, {"time": 0.25}, ("data.unlabelled=good",)),
+    "aluminum-sheet": Case((5,), 640, {"time": 0.25}),
 }
+BRIEF_PEER = {"epochs": 1, "fraction": 0.05}
+"""Enough training to give the peer's network its shape, which is all that its latency depends on."""
 
 
 @dataclass(frozen=True)

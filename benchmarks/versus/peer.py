@@ -31,13 +31,14 @@ EXPORTS: dict[str, JsonObject] = {
     "OpenVINO": {"format": "openvino"},
     "OpenVINO int8": {"format": "openvino", "int8": True, "fraction": 0.5},
 }
+_CONSTRAINTS = Path(__file__).parents[2] / "constraints.txt"  # its OpenVINO export fails on a later torch
 _OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "CI": "true"}
 
 
 def install(environment: Path) -> None:
     if not (environment / "bin/yolo").exists():
         venv.create(environment, with_pip=True)
-        subprocess.run([environment / "bin/pip", "install", *PACKAGES], check=True)
+        subprocess.run([environment / "bin/pip", "install", "--constraint", _CONSTRAINTS, *PACKAGES], check=True)
 
 
 @dataclass(frozen=True)

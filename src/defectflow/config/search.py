@@ -41,13 +41,13 @@ class SearchParams(Section):
 
 
 _TRIALS = 20
+# What suits one product and not the next: the detail that is needed, and how much variety few parts must be given.
 _SPACE = {
-    "learning_rate": {"low": 0.001, "high": 0.02, "log": True},
-    "weight_decay": {"low": 0.01, "high": 0.5, "log": True},
-    "box_weight": {"low": 1, "high": 10, "log": True},
-    "zoom": {"low": 1, "high": 1.8},
+    "input_scale": [0.7, 1.0, 1.4],
+    "zoom": {"low": 1.1, "high": 1.8},
+    "turns": [False, True],
     "mosaic": [0, 0.5],
-    "vary_light": [True, False],
+    "backbone_rate": {"low": 0.05, "high": 1, "log": True},
     "nms": get_args(Nms),
     "nms_iou": [0.35, 0.5, 0.65],
 }

@@ -42,7 +42,7 @@ class BudgetSettings(Group):
 class StartSettings(Group):
     """What training starts from."""
 
-    seed: int = setting(0, "with train.epochs, one seed repeats a run", ge=0, lt=2**32)
+    seed: int = setting(0, "without train.minutes, one seed repeats a run", ge=0, lt=2**32)
     weights: str = setting("pretrained", "the start: pretrained, random, a local file, or champion to go on from it")
 
 
