@@ -2,6 +2,12 @@
 
 from collections import Counter
 
+import cv2
+
+from defectflow.data.probe import probe_images
+from defectflow.data.splits.copies import find_copies
+from defectflow.data.splits.likeness import thumbnail
+from defectflow.runtime.images import read_image
 from tests.data.labelling import look
 from tests.making import errors, found, read
 
@@ -58,3 +64,10 @@ def test_masks_as_labels(datasets):
     assert (len(bottles.photos), sum(map(bool, bottles.boxes.values()))) == (292, 63)
     sheets = look(datasets / "aluminum-sheet")
     assert (len(sheets.photos), sum(map(len, sheets.boxes.values())), sheets.complaints) == (400, 1065, "")
+
+
+def test_bottles_that_only_look_alike_are_no_copies(datasets):
+    files = [path.relative_to(datasets).as_posix() for path in sorted(datasets.glob("bottle/*/good/*.jpg"))]
+    thumbnails = probe_images(datasets, files)[1]
+    saved_again = cv2.imencode(".jpg", cv2.imread(str(datasets / files[0])), [cv2.IMWRITE_JPEG_QUALITY, 40])[1]
+    assert find_copies([*thumbnails, thumbnail(read_image(saved_again.tobytes()))]) == [{0, len(files)}]

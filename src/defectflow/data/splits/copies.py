@@ -73,12 +73,20 @@ def find_copies(thumbnails: Thumbnails) -> list[set[int]]:
     with open_store() as store:
         candidates = _candidates(_descriptions(thumbnails, digests, store))
         links = _links(thumbnails, digests, candidates, store)
-    # A look that a crowd of images shares is the product's, not one picture's: ask for a closer likeness.
-    crowd = max(24, len(thumbnails) // 5)
-    for needed in (Likeness.COPY, Likeness.TWIN, math.inf):
-        joined = _joined(links)
-        links = [link for link in links if link.likeness >= needed or joined.subset_size(link.first) <= crowd]
-    return sorted(_joined(links).subsets(), key=min)
+    return sorted(_joined(_without_crowds(links, candidates, len(thumbnails))).subsets(), key=min)
+
+
+def _without_crowds(links: list[_Link], candidates: NDArray[np.int32], count: int) -> list[_Link]:
+    """A look that a crowd of images shares is the product's, not one picture's: ask for a closer likeness."""
+    for needed in (Likeness.COPY, Likeness.CLOSE, Likeness.TWIN, math.inf):
+        crowded = {row for rows in _joined(links).subsets() if len(rows) > max(24, count // 5) for row in rows}
+        if not crowded:
+            break
+        if needed == Likeness.CLOSE:  # the crowd's neighbours are the same product, though they form groups apart
+            pairs = candidates[:, :2]
+            crowded.update(pairs[np.isin(pairs, list(crowded)).any(1)].ravel().tolist())
+        links = [link for link in links if link.likeness >= needed or crowded.isdisjoint((link.first, link.second))]
+    return links
 
 
 def _links(thumbnails: Thumbnails, digests: list[bytes], candidates: NDArray[np.int32], store: Store) -> list[_Link]:

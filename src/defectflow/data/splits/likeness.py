@@ -30,7 +30,9 @@ class Likeness(IntEnum):
     """The same surface once aligned: another exposure, or a copy turned by an odd angle."""
     COPY = 2
     """The same as it lies, up to quarter turns and flips."""
-    TWIN = 3
+    CLOSE = 3
+    """A copy that differs by no more than resizing, encoding or a change of brightness makes it."""
+    TWIN = 4
     """A copy that differs by no more than rounding."""
 
 
@@ -74,7 +76,7 @@ def compare(first: Thumbnail, second: Thumbnail, degrees: float, flipped: bool) 
     if not tilted and cv2.computeECC(*outlines) > _SIMILAR:
         mean, agree = _difference(first, second, _INNER > 0, slack)
         if agree and (grain > _SOME_GRAIN or mean < 0.006):
-            return Likeness.TWIN if mean < 0.001 else Likeness.COPY
+            return Likeness.TWIN if mean < 0.001 else Likeness.CLOSE if mean < 0.008 else Likeness.COPY
     if not tilted and grain < _MUCH_GRAIN:
         return Likeness.NONE
     warp = _alignment(first, second, outlines, tilt)
