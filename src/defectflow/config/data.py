@@ -52,6 +52,14 @@ class DataParams(Section):
             raise ValueError("Write it as {name: value, name: value}, with a space after each colon")
         return value
 
+    @field_validator("classes")
+    @classmethod
+    def _ignores_with_null(cls, value: dict[str, str | None]) -> dict[str, str | None]:
+        for new in filter(None, value.values()):
+            if new.lower() in ("none", "ignore", "ignored", "skip", "drop", "false"):
+                raise ValueError(f"'{new}' would be the name of a defect. To ignore a class, write null")
+        return value
+
     @field_validator("group_by")
     @classmethod
     def _compiles(cls, value: str | None) -> str | None:

@@ -10,6 +10,7 @@ from defectflow.data.formats.paths import pieces, split_named
 from defectflow.data.verdicts import verdict_hinted, verdict_named
 
 _PLAIN_HOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos?|pictures?)")
+_DENIAL = re.compile(r"(?:no[nt]?|un|without)[ _-]?(.+)|(.+?)[ _-]?free")
 _FEW_MARKED = 0.1  # the share of a good folder's images on which defects may have been found after all
 
 Folder = tuple[str, ...]
@@ -80,7 +81,8 @@ class _Layout:
         self._all = _with_ancestors(folders)
         self._labelled = _with_ancestors(dict.fromkeys(labelled, 1))
         self._marked = _with_ancestors(marked)
-        self._beside_good = {path[:-1] for path in self._all if path and verdict_hinted(path[-1]) == "OK"}
+        self._denials = {path for path in self._all if path and (*path[:-1], _denied(path[-1])) in self._all}
+        self._beside_good = {path[:-1] for path in self._all if path and self._hint(path, path[-1]) == "OK"}
         # A folder that holds a whole labelled dataset, such as defects/, is its title and no verdict.
         self._title = tuple(pieces(posixpath.commonpath(list(folders)))) if labelled else ()
 
@@ -97,22 +99,31 @@ class _Layout:
                 # good/ says nothing of good/def_front/.
                 opposite = "NG" if verdict_named(word) == "OK" else "OK"
                 return None if opposite in hints else FolderLabel(place, word)
-            hints.add(verdict_hinted(posixpath.basename(place)))
+            # Nor does normal/ say anything of normal/crack/, if that lies beside normal/good/.
+            hints.add(self._hint(path, posixpath.basename(place)) or ("NG" if self._is_beside_good(place) else None))
         return None
 
     def guess(self, folder: str) -> tuple[FolderLabel | None, bool]:
         """Guess the label of a folder that has none, and tell whether it seems to hold defective parts."""
         places = [place for place in _outwards(folder) if len(pieces(place)) > len(self._title)]
         for place in places:
-            hint = verdict_hinted(posixpath.basename(place))
+            hint = self._hint(tuple(pieces(place)), posixpath.basename(place))
             if hint:
                 return FolderLabel(place, "good" if hint == "OK" else "defect"), hint == "NG"
+            if self._is_beside_good(place):
+                break
         named = [place for place in places if not _is_plain(place) and tuple(pieces(place)) not in self._labelled]
         for place in named:
-            path = tuple(pieces(place))
-            if path[:-1] in self._beside_good or self._is_mvtec_test(path):
+            if self._is_beside_good(place) or self._is_mvtec_test(tuple(pieces(place))):
                 return FolderLabel(place, posixpath.basename(place)), True
         return (FolderLabel(named[0], "defect") if named else None), False
+
+    def _is_beside_good(self, place: str) -> bool:
+        return tuple(pieces(place))[:-1] in self._beside_good and not _is_plain(place)
+
+    def _hint(self, path: Folder, name: str) -> str | None:
+        """The verdict that a folder's name hints at, as `no_crack` does beside `crack`."""
+        return verdict_hinted(name) or ("OK" if path in self._denials else None)
 
     def _plain_word(self, path: Folder, name: str) -> str | None:
         """The verdict or class that a folder names with no setting."""
@@ -142,6 +153,12 @@ def _with_ancestors(counts: Mapping[str, int]) -> Counter[Folder]:
         for place in _outwards(folder):
             totals[tuple(pieces(place))] += count
     return totals
+
+
+def _denied(name: str) -> str | None:
+    """What a name says that its parts do not have: `crack`, for `no_crack` and `crack-free`."""
+    found = _DENIAL.fullmatch(name)
+    return found and (found[1] or found[2])
 
 
 def _is_plain(place: str) -> bool:

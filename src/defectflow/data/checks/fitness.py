@@ -17,7 +17,14 @@ from defectflow.data.splits.assignment import FEW_DEFECTIVE
 from defectflow.data.tables import Tables
 from defectflow.results.data import Finding
 
-_UNDECIDED = ("unlabelled", "unlabelled-folder", "unreadable-annotations", "rival-annotations", "lost-label")
+_UNDECIDED = (
+    "unlabelled",
+    "unlabelled-folder",
+    "unreadable-annotations",
+    "rival-annotations",
+    "lost-label",
+    "named-defective",
+)
 """Until these are answered, the splits are unknown."""
 _RARE = 10
 _TOO_SMALL = 4  # pixels at the input size

@@ -1,5 +1,8 @@
 """The rules on images: which can be used, and why the others cannot."""
 
+import posixpath
+import re
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -11,6 +14,7 @@ from defectflow.data.folders import is_folder
 from defectflow.data.schemas import IMAGES
 from defectflow.data.splits.ledger import Ledger
 from defectflow.data.tables import Tables
+from defectflow.data.verdicts import verdict_named
 from defectflow.results.data import Finding
 
 SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicting-copies", "conflicting-verdicts")
@@ -33,6 +37,13 @@ _RULES = (
         "good folder covers. Restore its label, or give it an empty one if the part is good.",
     ),
     Rule("unlabelled", "error", "unanswered", "No label file or entry covers it. {advice}"),
+    Rule(
+        "named-defective",
+        "error",
+        "named",
+        "It has no label, and its name says that it is defective, which data.unlabelled=good does not cover. "
+        "Label it, or move it to a folder named NG or OK.",
+    ),
     Rule("conflicting-verdicts", "warning", "disputed", "Set aside: {disputed}."),
     Rule("no-usable-box", "warning", "emptied", "Set aside: its boxes were dropped, and it is no good part."),
     Rule("listed-twice", "warning", "also_in", "It is declared for {also_in} as well as {declared}, which wins."),
@@ -60,6 +71,7 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
         advice=advice_on_unlabelled(tables),
         lost=images.file.where(was_defective & (assumed_good | _fell_back_on_folder(images, ledger))),
         unanswered=images.file.where(unlabelled & ~images.unsorted & (params.unlabelled is None)),
+        named=images.file.where(_named_defective(images.file, assumed_good & ~images.unsorted)),
         emptied=images.file.where(has_defect_among(tables.dropped) & ~images.defective),
     )
     unusable = apply_rules(measured, _RULES, tables.findings).drop(columns="listed-twice")
@@ -79,6 +91,16 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
         outcome = "are assumed to be good parts" if params.unlabelled == "good" else "are skipped"
         message = f"{unlabelled.sum()} unlabelled images {outcome}; {new} of them are new."
         tables.findings.append(Finding(f"unlabelled-{params.unlabelled}", "info", None, message))
+
+
+def _named_defective(files: "pd.Series[str]", among: "pd.Series[bool]") -> NDArray[np.bool_]:
+    """Mark those `among` the files that are named like `0412_NG.png`, unless all have such a word, as a title."""
+
+    def is_named(file: str) -> bool:
+        return any(verdict_named(word) == "NG" for word in re.split(r"[\W_]+", posixpath.basename(file)))
+
+    named = [] if all(map(is_named, files)) else list(filter(is_named, files[among]))
+    return files.isin(named).to_numpy()
 
 
 def _fell_back_on_folder(images: pd.DataFrame, ledger: Ledger) -> NDArray[np.bool_]:

@@ -38,7 +38,7 @@ def advice_on_unlabelled(tables: Tables) -> str:
     for file in tables.unread.files:
         return f"Its label may be in {file}, which was not understood."
     for entry in (entry for own in tables.unread.doubts.values() for entry in own if entry.pending):
-        return f"In {entry.source}, {entry.fault}. Finish the labelling, or set data.unlabelled to skip."
+        return f"In {entry.source}, {entry.fault}. Mend or finish the labels, or set data.unlabelled to skip."
     return "Set data.unlabelled to good if such images show good parts, or to skip."
 
 

@@ -11,6 +11,7 @@ from defectflow.data.formats.masks import pair_masks, read_masks
 from defectflow.data.formats.pairing import pair_entries
 from defectflow.data.formats.paths import ImageIndex
 from defectflow.data.formats.pictures import Pictures
+from defectflow.data.formats.resemblance import resembling
 from defectflow.errors import InputError
 from defectflow.results.data import Finding
 
@@ -55,6 +56,9 @@ def read_annotations(root: Path, pictures: Pictures, chosen: str | None) -> Anno
             f"Give a file or folder inside the dataset, or one of {', '.join(SUFFIXES)}."
         )
     splits = declared_splits(root, labels, index, entries)
+    for photo, name in resembling((photo for photo in pictures.photos if photo not in entries), labels.lost):
+        fault = f"it labels '{name:.200}', which is not there and may be this image under another name"
+        doubts.setdefault(photo, []).append(Entry(labels.lost[name], "", fault=fault, pending=True))
     habits = dict.fromkeys((entry.source, entry.habit) for entry in labels.entries if entry.habit)
     findings = [
         *labels.findings,

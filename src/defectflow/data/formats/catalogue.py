@@ -32,6 +32,9 @@ FORMATS: tuple[LabelFormat[Any], ...] = (
     LabelFormat("coco", (".json",), parse_json, coco.is_results, lambda *_: ()),
     LabelFormat("labelme", (".json",), parse_json, labelme.recognises, labelme.read),
     LabelFormat("label-studio", (".json",), parse_json, label_studio.recognises, label_studio.read),
+    LabelFormat(
+        "label-studio", (".csv", ".tsv"), sheets.parse_text, label_studio.recognises_table, label_studio.read_table
+    ),
     LabelFormat("voc", (".xml",), parse_xml, voc.recognises, voc.read),
     LabelFormat("cvat", (".xml",), parse_xml, cvat.recognises, cvat.read),
     LabelFormat("table", (".csv", ".tsv", ".tab", ".txt"), sheets.parse_text, table.recognises, table.read),

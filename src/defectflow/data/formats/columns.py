@@ -1,6 +1,7 @@
 """What the columns of a table mean, by their names."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -79,7 +80,13 @@ def is_header(row: list[str]) -> bool:
         return False
     roles = _roles(row).keys()
     has_box = len(roles & {*_PLACES, "width", "height"}) >= 4
-    return has_box or ("file" in roles and bool(roles & {"class", "verdict", "question", "packed"}))
+    has_labels = "file" in roles and bool(roles & {"class", "verdict", "question", "packed"})
+    return has_box or has_labels or is_label_studio(row)
+
+
+def is_label_studio(titles: Iterable[str]) -> bool:
+    """Tell whether these are the keys or columns of Label Studio's minimal export."""
+    return {"annotator", "annotation_id"}.issubset(titles)
 
 
 def is_evaluation(header: list[str]) -> bool:

@@ -34,7 +34,7 @@ def declared_splits(
         elif name.lower() == "trainval":
             pooled.update(_listed_images(root, source, index, labels))
         elif _is_label(root / source):
-            labels.lost_image(source)
+            labels.lost_image(source, is_good=not any(read_lines(root / source)))
             orphans.append(source)
         elif source in labels.chosen and not _MERE_LIST.search(source):
             labels.not_understood[source] = "it is named after no image, and is no list of a split"

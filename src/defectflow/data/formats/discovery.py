@@ -13,7 +13,7 @@ from defectflow.data.formats import yolo_config
 from defectflow.data.formats.catalogue import FORMATS, SUFFIXES, Parsed, cache_kind, parse, suffix_of
 from defectflow.data.formats.clutter import is_known_clutter
 from defectflow.data.formats.entry import Entry, LabelError, fold
-from defectflow.data.formats.paths import ImageIndex, pieces
+from defectflow.data.formats.paths import ImageIndex, bare_name, pieces, stem
 from defectflow.data.formats.texts import read_texts
 from defectflow.results.data import Finding
 from defectflow.runtime.images import is_image
@@ -43,6 +43,8 @@ class Labels:
     """The files that `data.annotations` lets count."""
     not_understood: dict[str, str] = field(default_factory=dict)
     """Why each file could not be read. It may label any image."""
+    lost: dict[str, str] = field(default_factory=dict)
+    """The names of missing images on which a label may mark a defect, and that label's file."""
     findings: list[Finding] = field(default_factory=list)
 
     def stop(self, source: str, cause: str) -> None:
@@ -64,8 +66,10 @@ class Labels:
             if (count >= _MANY and source not in understood) or (folders[folder] >= _MANY and folder not in homes):
                 self.not_understood.setdefault(source if count >= _MANY else folder or ".", "its labels fit no image")
 
-    def lost_image(self, source: str, image: str | None = None) -> None:
-        """Record a label for an image that the dataset does not hold."""
+    def lost_image(self, source: str, image: str | None = None, is_good: bool = False) -> None:
+        """Record a label for an image that the dataset does not hold. Without `image`, the file is named after it."""
+        if not is_good:
+            self.lost[bare_name(image or stem(source))] = source
         message = f"It lists {image:.200}, which is not in the dataset." if image else "No image belongs to this label."
         self.findings.append(Finding("missing-image", "warning", source, message))
 

@@ -1,4 +1,4 @@
-"""Label Studio: one JSON file with a task for each image, in its full or its minimal form."""
+"""Label Studio: one file with a task for each image, as full or minimal JSON or as a table."""
 
 import math
 import re
@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import parse_qs, unquote
 
 from defectflow.data.examples import ONE_CLASS
-from defectflow.data.formats.columns import verdict_asked
-from defectflow.data.formats.documents import objects
+from defectflow.data.formats.columns import is_label_studio, verdict_asked
+from defectflow.data.formats.documents import objects, parse_json
 from defectflow.data.formats.entry import (
     Box,
     Corners,
@@ -23,11 +23,13 @@ from defectflow.data.formats.entry import (
     number,
     turned_ellipse,
 )
+from defectflow.data.formats.paths import UPLOAD_PREFIX
 from defectflow.data.formats.run_lengths import brush_boxes
+from defectflow.data.formats.sheets import Sheet
+from defectflow.data.verdicts import verdict_named
 from defectflow.results import JsonObject
 from defectflow.runtime.images import is_image
 
-_UPLOAD = re.compile(r"\A[0-9a-f]{8}-")
 _SHAPES = ("rectangle", "polygon", "ellipse", "keypoint", "brush")
 _REMARKS = ("textarea", "rating", "relation", "number", "datetime")
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "comment"}
@@ -39,7 +41,7 @@ def recognises(document: object) -> bool:
     if not isinstance(task, dict):
         return False
     is_full = isinstance(task.get("data"), dict) and bool(task.keys() & {"annotations", "completions", "predictions"})
-    return is_full or {"annotator", "annotation_id"} <= task.keys()
+    return is_full or is_label_studio(task)
 
 
 def read(source: str, document: Any) -> Iterator[Entry]:
@@ -57,6 +59,25 @@ def read(source: str, document: Any) -> Iterator[Entry]:
             yield replace(entry, fault=str(error))
 
 
+def recognises_table(sheets: list[Sheet]) -> bool:
+    """Tell whether a table is Label Studio's export."""
+    return bool(sheets) and is_label_studio(sheets[0].header)
+
+
+def read_table(source: str, sheets: list[Sheet]) -> Iterator[Entry]:
+    """Yield an entry for each row. It is a task in the minimal form, with JSON in its cells."""
+    header, rows = sheets[0]
+    tasks = [
+        {
+            title: parse_json(cell.encode()) if cell.startswith(("[", "{")) else cell
+            for title, cell in zip(header, cells, strict=False)
+            if cell
+        }
+        for _, cells in rows
+    ]
+    return read(source, tasks)
+
+
 def _names(data: JsonObject, where: str) -> list[str]:
     """The image's path, then the names that it may have had before it was uploaded."""
     paths = [_path(value) for value in (data.get("image"), *data.values()) if isinstance(value, str)]
@@ -64,9 +85,9 @@ def _names(data: JsonObject, where: str) -> list[str]:
     if path is None:
         raise LabelError(f"{where} names no image")
     folder, _, name = path.rpartition("/")
-    if not _UPLOAD.match(name):
+    if not UPLOAD_PREFIX.match(name):
         return [path]
-    original = _UPLOAD.sub("", name)
+    original = UPLOAD_PREFIX.sub("", name)
     return [name if re.search(r"(^|/)upload(/\d+)?$", folder) else path, original, original.replace("_", " ")]
 
 
@@ -105,10 +126,13 @@ def _minimal_results(task: JsonObject) -> list[JsonObject] | None:
             continue
         for value in values if isinstance(values, list) else [values]:
             if isinstance(value, dict):
-                kind = next((key for key in value if key.endswith("labels") or key == "choices"), "rectangle")
+                kinds = (key for key in value if key.endswith("labels") or key in ("choices", "taxonomy", *_REMARKS))
+                kind = next(kinds, "rectangle")
                 results.append({**value, "type": kind, "from_name": control, "value": value})
             elif isinstance(value, str) and (
-                re.search("choice|verdict|class|label", control) or verdict_asked(control)
+                re.search("choice|verdict|class|label|defect", control.lower())
+                or verdict_asked(control)
+                or verdict_named(value)
             ):
                 results.append({"type": "choices", "from_name": control, "value": {"choices": [value]}})
     return results or None  # a skipped task looks the same as an empty annotation
@@ -121,6 +145,8 @@ def _labelled(entry: Entry, results: list[JsonObject] | None, where: str) -> Ent
     for index, result in enumerate(results):
         if result.get("type") not in _REMARKS:
             regions[str(result.get("id") or index)].append(result)
+    if results and not regions:
+        return replace(entry, fault=f"{where} has a remark, and neither a shape nor a choice", pending=True)
     boxes = []
     tags = []
     for parts in regions.values():

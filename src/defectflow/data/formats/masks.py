@@ -11,7 +11,7 @@ from defectflow.data.formats import yolo_config
 from defectflow.data.formats.catalogue import cache_kind
 from defectflow.data.formats.discovery import Labels
 from defectflow.data.formats.entry import Box, Entry, LabelError, fold, is_reserved
-from defectflow.data.formats.paths import ImageIndex, pieces, split_named, telling
+from defectflow.data.formats.paths import ImageIndex, bare_name, pieces, split_named, telling
 from defectflow.data.formats.pictures import is_mask_folder
 from defectflow.data.formats.regions import BRIGHT, WHITE, Mask, parse_mask, shade_name, shade_of
 from defectflow.data.verdicts import verdict_named
@@ -24,9 +24,9 @@ def pair_masks(masks: Mapping[str, list[str]], index: ImageIndex, labels: Labels
     """Find the masks of each photo. `masks` is `Pictures.masks`. Adds findings."""
     paired: dict[str, list[str]] = defaultdict(list)
     lost = []
-    for mask, paths in masks.items():
-        photos = next(filter(None, map(index.beside, paths)), [])
-        photos = [photo for photo in photos if not _is_good_namesake(mask, photo)]
+    by_name = {mask: next(filter(None, map(index.beside, paths)), []) for mask, paths in masks.items()}
+    for mask, found in (by_name | _by_folder(by_name, index)).items():
+        photos = [photo for photo in found if not _is_good_namesake(_as_filed(mask, photo), photo)]
         if len(photos) == 1:
             paired[photos[0]].append(mask)
         elif photos:
@@ -41,9 +41,34 @@ def pair_masks(masks: Mapping[str, list[str]], index: ImageIndex, labels: Labels
         paired[photo] = [mask for mask in own if "segmentationobject" not in pieces(mask)] or own
     for mask in lost:
         labels.lost_image(mask)
+        labels.lost[bare_name(masks[mask][0])] = mask  # also without a word such as "mask"
     if lost and not paired:
-        labels.not_understood[posixpath.dirname(lost[0]) or lost[0]] = "no mask is named after a photo"
+        labels.not_understood[posixpath.dirname(lost[0]) or lost[0]] = (
+            "no mask is named after a photo, as a.png or a_mask.png"
+        )
     return paired
+
+
+def _by_folder(by_name: Mapping[str, list[str]], index: ImageIndex) -> dict[str, list[str]]:
+    """The photos of the masks that lie in a folder for each photo, as `masks/017/000.png` does for `017.png`."""
+    cousins = defaultdict(list)
+    for mask in by_name:
+        cousins[posixpath.dirname(posixpath.dirname(mask))].append(mask)
+    found = {}
+    for masks in cousins.values():
+        photos = {folder: index.beside(f"{folder}.png") for folder in set(map(posixpath.dirname, masks))}
+        named = [own[0] for own in photos.values() if len(own) == 1 and bare_name(own[0]) not in pieces(own[0])[:-1]]
+        # Folders that number the classes are fewer than the photos that their masks are named after.
+        namesakes = {bare_name(mask) for mask in masks if by_name[mask]}
+        if 2 * len(named) > len(photos) >= len(namesakes):
+            found |= {mask: photos[posixpath.dirname(mask)] for mask in masks}
+    return found
+
+
+def _as_filed(mask: str, photo: str) -> str:
+    """A mask's path without a folder that is named after its photo, and so after no class."""
+    folder = posixpath.dirname(mask)
+    return f"{folder}.png" if pieces(folder)[-1:] == [bare_name(photo)] else mask
 
 
 def _is_good_namesake(mask: str, photo: str) -> bool:
@@ -76,7 +101,7 @@ def read_masks(root: Path, paired: Mapping[str, list[str]], labels: Labels) -> d
         boxes = []
         try:
             for source in own:
-                boxes += legend.boxes(source, masks[source])
+                boxes += legend.boxes(_as_filed(source, photo), masks[source])
             entries[photo] = Entry(own[0], "masks", boxes, size=masks[own[0]].size)
         except LabelError as error:
             entries[photo] = Entry(source, "masks", fault=str(error))

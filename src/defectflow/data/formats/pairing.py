@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from defectflow.data.formats.discovery import Labels
 from defectflow.data.formats.entry import Entry
-from defectflow.data.formats.paths import ImageIndex, common_tail, pieces, telling
+from defectflow.data.formats.paths import ImageIndex, before_upload, common_tail, pieces, telling
+from defectflow.data.verdicts import verdict_named
 
 Pair = tuple[Entry, list[str]]
 """An entry and the images that fit it."""
@@ -26,14 +27,15 @@ def pair_entries(labels: Labels, index: ImageIndex) -> dict[str, list[Entry]]:
         elif images:
             labels.ambiguous_image(entry.source, images)
         else:
-            labels.lost_image(entry.source, None if entry.sidecar else entry.image)
+            is_good = not (entry.boxes or entry.fault) and all(verdict_named(tag) == "OK" for tag in entry.tags)
+            labels.lost_image(entry.source, None if entry.sidecar else entry.image, is_good)
             orphans.append(entry.source)
     labels.doubt_orphans(orphans, (entry.source for own in matched.values() for entry in own))
     return matched
 
 
 def _by_written_name(entry: Entry, index: ImageIndex) -> list[str]:
-    for name in (entry.image, *entry.aliases):
+    for name in (entry.image, *entry.aliases, before_upload(entry.image or "")):
         if name and (images := index.labelled(name, entry.source)):
             return images
     return []

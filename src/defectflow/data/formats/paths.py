@@ -13,6 +13,9 @@ from defectflow.runtime.images import is_image
 SPLITS = ("train", "val", "test")
 """In rising order of precedence."""
 
+UPLOAD_PREFIX = re.compile(r"\A[0-9a-f]{8}-")
+"""What Label Studio puts before the name of an uploaded image, in every format that it exports."""
+
 _SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "validate"), "val")
 _LABEL_FOLDER = re.compile(r"labels?(txt)?|ann(ots?|otations?)?|xmls?")
@@ -71,6 +74,18 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+def bare_name(path: str) -> str:
+    """Return the name in a path to an image, without its folders and suffix."""
+    name = "".join(pieces(path)[-1:])
+    return stem(name) if is_image(name) else name
+
+
+def before_upload(path: str) -> str | None:
+    """Return the path without Label Studio's prefix, if its name has one that cannot be a date."""
+    folder, slash, name = path.replace("\\", "/").rpartition("/")
+    return folder + slash + name[9:] if UPLOAD_PREFIX.match(name) and not name[:8].isdecimal() else None
+
+
 class ImageIndex:
     """The dataset's images by name, whatever the letter case, slashes or dead folders of a path to them."""
 
@@ -96,6 +111,8 @@ class ImageIndex:
         found = self._lookup(stem(name), own) or self._lookup(stem(stem(name)), own, stem(name))
         if not found and name.startswith("gt_"):  # ICDAR's habit
             found = self._lookup(stem(name[3:]), own)
+        if not found and (original := before_upload(name)):
+            found = self._lookup(stem(original), own)
         found = [image for image in found if not are_rivals(tuple(folders), tuple(self._pieces[image][:-1]))]
         if len(found) < 2:
             return found

@@ -18,7 +18,8 @@ from defectflow.runtime.images import is_image
 _MASK = r"masks?|gts?|ground[ _-]?truths?|segmentation(class|object)?s?(npy|png)?|panoptic"
 _MASK_OR_NOT = r"labels?|annotations?|anns?|targets?|segs?"  # a photo of a product's label may be named so too
 _PREVIEW = r"[a-z]*visuali[sz]ations?|previews?|overlays?|thumbnails?|thumbs?|viz"
-_DRAWN_ON = r"annotated|labell?ed|marked|bbox(es)?|boxes|vis"  # as a folder, each may well hold the photos
+# As a folder, each of these may well hold the photos.
+_DRAWN_ON = r"annotated|labell?ed|marked|bbox(es)?|boxes|vis|results?|pred(icted)?"
 _WORD = rf"(?P<word>{_PREVIEW}|{_DRAWN_ON}|{_MASK}|{_MASK_OR_NOT})"
 _IN_FOLDER = re.compile(rf"(?:.*[ _.-])?(?P<word>{_PREVIEW}|{_MASK}|{_MASK_OR_NOT})(?:[ _.-].*|\d+)?")
 _IN_NAME = (
@@ -26,6 +27,8 @@ _IN_NAME = (
     re.compile(rf"{_WORD}[ _.-]?(?P<rest>(?<=[ _.-]).+|\d.*|)"),
 )
 _ANY_WORD = re.compile(_WORD)
+_ANY_ENDING = re.compile(r"(?P<rest>.*[^\W_])[ _.-]+[^\W\d_]+|(?P<numbered>.*\d)[^\W\d_]+|(?P<joined>.+)mask")
+_OF_A_TASK = re.compile(r"task-\d+-annotation-\d+-by-.*")  # Label Studio's brush export, which names no photo
 _PHOTO_WORDS = ("img", "image")
 _SAMPLE = 5
 
@@ -85,9 +88,10 @@ def sort_pictures(root: Path, files: Sequence[str]) -> Pictures:
     no_photos = {*pictures.previews, *(file for group, _ in suspects for file in group)}
     photos = _by_name(file for file in marks if file not in no_photos) if groups else plain
     for group, is_explicit in suspects:
-        if photos and (is_explicit or _paired(group, photos)):
+        if photos and (is_explicit or _paired(group, photos) or _stands_apart(root, group, photos)):
             pictures.masks |= {file: _paths(file, mark.names) for file, mark in group.items()}
     pictures.masks |= {file: [file] for file in _unnamed_masks(root, photos)}
+    pictures.masks |= _masks_by_ending(root, photos)
     no_photos = {*pictures.masks, *pictures.previews}
     pictures.photos = [file for file in marks if file not in no_photos]
     return pictures
@@ -122,6 +126,8 @@ def _previews(group: Group, paired: list[str], others: list[str]) -> list[str]:
 def _mark(file: str) -> _Mark | None:
     *folders, name = pieces(file)
     own = stem(name)
+    if _OF_A_TASK.fullmatch(own):
+        return _Mark("mask", "name", [own])
     in_folder = _folder_word(tuple(folders))
     found = next(filter(None, (form.fullmatch(own) for form in _IN_NAME)), None) if _ANY_WORD.search(own) else None
     if found:
@@ -169,17 +175,46 @@ def _unnamed_masks(root: Path, by_name: dict[str, list[str]]) -> list[str]:
         folders[posixpath.dirname(file), suffix_of(file)].append(file)
     masks = []
     for files in folders.values():
-        paired = [file for file in files if file in namesake]
-        if 2 * len(paired) < len(files):
-            continue
-        sample = _sample(root, paired)
-        if not all(_is_mask(mask) and not (mask.backdrop or mask.faint) for mask in sample):
-            continue
-        # One black picture may be a frame that failed.
-        is_telling = len(paired) > 2 or any(mask.regions for mask in sample)
-        if is_telling and not all(map(_is_mask, _sample(root, [namesake[file] for file in paired]))):
+        if _are_masks(root, files, namesake):
             masks += files
     return masks
+
+
+def _masks_by_ending(root: Path, by_name: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Masks that add a word of any kind to their photo's name, as `a_bin.png` and `17m.png` do, with their `_paths`."""
+    endings: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    photos = {}
+    for name, files in by_name.items():
+        found = _ANY_ENDING.fullmatch(name)
+        if not found:
+            continue
+        rest = found["rest"] or found["numbered"] or found["joined"]
+        for file in files:
+            endings[name[len(rest) :], suffix_of(file)][file] = rest
+            if rest in by_name and file in _likely_photos(root, [file, by_name[rest][0]]):
+                photos[file] = by_name[rest][0]
+    masks = [group for group in endings.values() if _are_masks(root, list(group), photos)]
+    return {file: _paths(file, [rest]) for group in masks for file, rest in group.items()}
+
+
+def _are_masks(root: Path, files: list[str], photos: dict[str, str]) -> bool:
+    """Whether most of `files` have one of `photos`, and look like masks while those do not."""
+    paired = [file for file in files if file in photos]
+    if 2 * len(paired) < len(files):
+        return False
+    sample = _sample(root, paired)
+    if not all(_is_mask(mask) and not (mask.backdrop or mask.faint) for mask in sample):
+        return False
+    # One black picture may be a frame that failed.
+    is_telling = len(paired) > 2 or any(mask.regions for mask in sample)
+    return is_telling and not all(map(_is_mask, _sample(root, [photos[file] for file in paired])))
+
+
+def _stands_apart(root: Path, group: Group, photos: dict[str, list[str]]) -> bool:
+    """Whether a folder such as `labels/` holds only what looks like masks, and the photos do not look so."""
+    if any(mark.place != "folder" for mark in group.values()) or not all(map(_is_mask, _sample(root, list(group)))):
+        return False
+    return not all(map(_is_mask, _sample(root, [files[0] for files in photos.values()])))
 
 
 def _likely_photos(root: Path, namesakes: list[str]) -> dict[str, str]:

@@ -86,8 +86,36 @@ def _columns(sheet: Sheet) -> Columns:
         columns.box or columns.question or any(map(verdict_named, held(columns.verdict)))
     ):
         raise LabelError(_unasked(sheet.header[columns.verdict]))
+    if columns.verdict is not None:
+        _require_one_verdict(sheet, columns.verdict, columns.name)
     _require_plain_numbers({cell for column in columns.box for cell in held(column)})
     return columns
+
+
+def _require_one_verdict(sheet: Sheet, chosen: int, name: int | None) -> None:
+    """Refuse a second column of verdicts that is stricter than the chosen one, as a person's beside a machine's."""
+
+    def verdict(cells: list[str], column: int) -> str | None:
+        cell = _narrow(cells[column]) if column < len(cells) else ""
+        return _answered(cell, questions[column])
+
+    questions = [verdict_asked(title[:80]) for title in sheet.header]
+    passed = [row for row in sheet.rows if verdict(row[1], chosen) == "OK"]
+    for column in range(len(sheet.header)):
+        stricter = next((where for where, cells in passed if verdict(cells, column) == "NG"), None)
+        if stricter and column != name:
+            raise LabelError(
+                f"the columns '{sheet.header[chosen]}' and '{sheet.header[column]:.40}' disagree in {stricter}; "
+                "remove the one that is not the label"
+            )
+
+
+def _answered(cell: str, question: str | None) -> str | None:
+    """The verdict in a cell. `question` is the one that a yes gives in its column."""
+    answer = answer_of(cell) if question else None
+    if answer is None:
+        return verdict_named(cell)
+    return "NG" if answer == (question == "NG") else "OK"
 
 
 def _narrow(cell: str) -> str:
@@ -138,10 +166,7 @@ def _verdict(cells: list[str], columns: Columns, where: str) -> str | None:
     if columns.verdict is None or fold(cells[columns.verdict]) in _EMPTY:
         return None
     cell = _narrow(cells[columns.verdict])
-    answer = answer_of(cell)
-    if columns.question and answer is not None:
-        return "NG" if answer == (columns.question == "NG") else "OK"
-    if verdict := verdict_named(cell):
+    if verdict := _answered(cell, columns.question):
         return verdict
     if any(cells[column] for column in columns.box):
         return None
