@@ -3,10 +3,12 @@
 import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 
-def fit(good, ratio, folder):
+def fit(good: str, ratio: float, folder: str) -> dict[str, Any]:
     """Fit PatchCore on a folder of good parts, and export it. Its post-processor would clamp the scores."""
     from anomalib.data import Folder
     from anomalib.engine import Engine
@@ -22,11 +24,12 @@ def fit(good, ratio, folder):
     return {"seconds": seconds, "exports": exports}
 
 
-def judge(path, files, threads):
+def judge(path: str, files: list[str], threads: int) -> dict[str, list[float]]:
     """Score each file and time it, with the bare runtime, which is quicker than the peer's own inferencer."""
     import cv2
     import numpy as np
 
+    score: Callable[[Any], Any]
     if path.endswith(".onnx"):
         import onnxruntime
 
@@ -43,7 +46,7 @@ def judge(path, files, threads):
     seconds = []
     for file in [files[0], *files]:  # the first call warms the runtime up
         start = time.perf_counter()
-        image = cv2.dnn.blobFromImage(cv2.imread(file), 1 / 255, swapRB=True)
+        image = cv2.dnn.blobFromImage(np.asarray(cv2.imread(file)), 1 / 255, swapRB=True)
         scores.append(float(np.ravel(score(image))[0]))
         seconds.append(time.perf_counter() - start)
     return {"scores": scores[1:], "seconds": seconds[1:]}
@@ -51,5 +54,6 @@ def judge(path, files, threads):
 
 if __name__ == "__main__":
     function, question, answer = sys.argv[1:]
-    result = {"fit": fit, "judge": judge}[function](**json.loads(Path(question).read_bytes()))
+    functions: dict[str, Callable[..., object]] = {"fit": fit, "judge": judge}
+    result = functions[function](**json.loads(Path(question).read_bytes()))
     Path(answer).write_text(json.dumps(result))

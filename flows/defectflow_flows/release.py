@@ -78,14 +78,14 @@ def _new_candidate(job: Job, force: bool, step: Steps) -> RunResult:
         search = run_search(job, step)
         job = with_winner(job, search)
     with tracked(job):
-        fitted = step(fit, job, choice.patches, choice.detector) if choice.patches else None
-        trained = step(train, job) if choice.detector else None
-        exported = step(export, job, trained, fitted)
+        beside = step(fit, job, choice) if choice.detector and choice.patches else None
+        trained = step(train, job) if choice.detector else step(fit, job, choice)
+        exported = step(export, job, trained, beside)
         evaluation = step(evaluate, job, exported.folder)
         gated = step(gate, job, evaluation)
         registration = step(register, job, exported.card, gated, evaluation.champion_version)
         if job.project.params.model.publish:
             step(share.publish, job.project)
-        result = step(report, job, trained or fitted, evaluation, gated, registration)
+        result = step(report, job, trained, evaluation, gated, registration)
     create_markdown_artifact(markdown(result), "gate", f"The gate's decision: {result.outcome}")
     return replace(result, search=search, seconds=step.seconds, champion=Registry(job.project).champion())

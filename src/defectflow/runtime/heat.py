@@ -80,7 +80,7 @@ def anomalies(heat: Floats, width: int, height: int, floor: float, most: int, ru
         edge = min(usual + _EDGE * (fine[y, x] - usual), fine[y, x])
         hot = ((fine >= edge) & free).astype(np.uint8)
         hot[y, x] = 1
-        *_, (left, top, across, down) = cv2.floodFill(hot, None, (x, y), 2, flags=8)  # type: ignore[call-overload]
+        *_, (left, top, across, down) = cv2.floodFill(hot, None, (x, y), 2, flags=8)
         free &= hot != 2
         boxes.append((left, top, left + across, top + down))
         scores.append(heat[row, column])

@@ -54,17 +54,21 @@ def log_validation(
     run.log_tags({VALIDATED: "true"})
 
 
-def export(job: Job, trained: TrainedModel | None, fitted: FittedModel | None = None) -> ExportedModel:
-    """Make the model folder of a detector, a patch network or both, unless an interrupted run has made it.
+def export(job: Job, trained: TrainedModel | FittedModel, fitted: FittedModel | None = None) -> ExportedModel:
+    """Make the model folder unless an interrupted run has made it, and log it to the job's run.
 
-    It is logged to the job's run.
+    `fitted` is the patch network that ships beside a detector, if one does.
     """
     run = job.run()
     if not job.model.exists():
-        candidate = _detector(job, trained, fitted) if trained else _patches_alone(job, fitted)
+        if isinstance(trained, FittedModel):
+            fitted = trained
+            candidate = _patches_alone(job, trained)
+        else:
+            candidate = _detector(job, trained, fitted)
         card = candidate.scored.card
         lineage = {
-            "recipe": trained.training_data.plan.recipe.recipe if trained else card.kind,
+            "recipe": job.project.params.train.recipe if card.finds_classes else card.kind,
             "dataset": job.dataset_hash,
             "code": code_version(),
             "run_id": run.id,
@@ -93,9 +97,7 @@ def _detector(job: Job, trained: TrainedModel, fitted: FittedModel | None) -> Ca
     return candidate
 
 
-def _patches_alone(job: Job, fitted: FittedModel | None) -> Candidate:
-    if fitted is None:
-        raise ValueError("There is neither a detector nor a patch network to export.")
+def _patches_alone(job: Job, fitted: FittedModel) -> Candidate:
     candidate = alone(_patch_graph(job, fitted), fitted.data, _demands(job))
     log_validation(job.run(), candidate.scored, fitted.data, job.folder)
     return candidate

@@ -11,7 +11,7 @@ from defectflow.steps.preflight import train_settings
 from defectflow.training.anomaly import fit as fitting
 from defectflow.training.anomaly.fit import FitData, FitSettings
 from defectflow.training.anomaly.fitted import FittedModel, save_network
-from defectflow.training.anomaly.kinds import Choice, PatchKind, choose
+from defectflow.training.anomaly.kinds import Choice, choose
 from defectflow.training.anomaly.plan import make_plan
 from defectflow.training.devices import choose_device
 
@@ -42,8 +42,10 @@ def require_detector(job: Job, what: str) -> None:
         )
 
 
-def fit(job: Job, kind: PatchKind, beside_detector: bool) -> FittedModel:
+def fit(job: Job, choice: Choice) -> FittedModel:
     """Fit a patch network on the job's dataset, unless the same fit has been made before."""
+    kind = choice.patches or "good-parts"
+    beside_detector = choice.detector
     project = job.project
     train = project.params.train
     dataset = job.dataset

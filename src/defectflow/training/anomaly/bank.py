@@ -43,7 +43,7 @@ class BankBuilder:
 
     def _standardise(self, features: Tensor) -> None:
         variances, means = torch.var_mean(features, (0, 2, 3))
-        stages = variances.split(list(STAGE_CHANNELS))
+        stages = torch.split(variances, list(STAGE_CHANNELS))
         self._network.mean.copy_(means)
         self._network.scale.copy_(torch.cat([(stage.sum() + 1e-6).rsqrt().expand_as(stage) for stage in stages]))
 
@@ -64,4 +64,4 @@ def coreset(patches: Tensor, count: int) -> Tensor:
         offsets = torch.addmm(squares[latest, None], sketch[latest], sketch.T, alpha=-2)
         distances = torch.minimum(distances, offsets.amin(0) + squares)
         chosen.append(distances[: length * _AT_ONCE].view(_AT_ONCE, length).argmax(1) + starts)
-    return patches[torch.cat(chosen)[:count].unique()]
+    return patches[torch.unique(torch.cat(chosen)[:count])]
