@@ -172,3 +172,11 @@ def test_a_tools_box_that_says_good_is_no_alarm(model, lot, tmp_path):
     rows = [detection(stem, category="OK" if "passed" in stem else "NG") for stem in stems(lot, "")]
     against = audited(model, lot, results_file(tmp_path / "other.json", rows), threshold=0.9).against
     assert (against.answer, against.other_figures.test.accuracy) == ("worse", 1)
+
+
+def test_without_good_parts_a_tool_is_held_to_its_boxes_alone(model, tmp_path):
+    write_lot(tmp_path / "lot", caught=12)
+    faint = results_file(tmp_path / "other.json", [detection(image, 0.01) for image in range(12)])
+    against = audited(model, read_lot(tmp_path / "lot"), faint).against
+    assert (against.answer, against.other_figures.test.escape_rate) == ("not enough evidence", None)
+    assert "Escapes" not in " ".join(against.reasons) and "escape_rate" not in against.differences

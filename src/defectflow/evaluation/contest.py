@@ -110,7 +110,7 @@ def reasons(
         )
         if among.any()
     )
-    facts = [f"{pairs[0].upper()}{pairs[1:]}."]
+    facts = [f"{pairs[0].upper()}{pairs[1:]}."] if "accuracy" in differences else []
     if "map50" in differences:
         gain = differences["map50"]
         facts.append(f"Its mAP50 differs by {gain.value:+.3f} (from {gain.low:+.3f} to {gain.high:+.3f}).")

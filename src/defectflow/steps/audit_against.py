@@ -22,7 +22,7 @@ from defectflow.evaluation.rival import tool_predictions
 from defectflow.evaluation.scorecard import Scorecard
 from defectflow.results.audit import Against
 
-_FIRST = ("escape_rate", "overkill_rate", "accuracy")
+_VERDICT_FIGURES = ("escape_rate", "overkill_rate", "accuracy")
 _WHOLE_LIST = 0.02  # a tool whose lowest score is above this has left its faint detections out
 
 
@@ -135,7 +135,11 @@ class Rival:
         second = _comparable(other)
         stands = standing([_comparable(each) for each in variants], second, escape_cost)
         differences = Scorecard.of(first).minus(Scorecard.of(second))
-        differences = {key: differences[key] for key in _FIRST if key in differences} | differences
+        differences = {key: differences[key] for key in _VERDICT_FIGURES if key in differences} | differences
+        other_figures = figures(second)
+        if escape_cost is None:  # verdicts at an arbitrary threshold would only mislead
+            differences = {key: change for key, change in differences.items() if key not in _VERDICT_FIGURES}
+            other_figures = replace(other_figures, test=replace(other_figures.test, **dict.fromkeys(_VERDICT_FIGURES)))
         more = None if stands.growth == 1 else more_images(first, stands.growth)
         return replace(
             undecided,
@@ -145,7 +149,7 @@ class Rival:
             threshold=other.card.threshold,
             threshold_note=other.card.threshold_note,
             own_figures=figures(first),
-            other_figures=figures(second),
+            other_figures=other_figures,
             differences=differences,
         )
 
