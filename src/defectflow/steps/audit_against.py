@@ -139,7 +139,8 @@ class Rival:
         other_figures = figures(second)
         if escape_cost is None:  # verdicts at an arbitrary threshold would only mislead
             differences = {key: change for key, change in differences.items() if key not in _VERDICT_FIGURES}
-            other_figures = replace(other_figures, test=replace(other_figures.test, **dict.fromkeys(_VERDICT_FIGURES)))
+            test = replace(other_figures.test, escape_rate=None, overkill_rate=None, accuracy=None)
+            other_figures = replace(other_figures, test=test)
         more = None if stands.growth == 1 else more_images(first, stands.growth)
         return replace(
             undecided,
