@@ -54,7 +54,7 @@ def _by_folder(by_name: Mapping[str, list[str]], index: ImageIndex) -> dict[str,
     cousins = defaultdict(list)
     for mask in by_name:
         cousins[posixpath.dirname(posixpath.dirname(mask))].append(mask)
-    found = {}
+    found: dict[str, list[str]] = {}
     for masks in cousins.values():
         photos = {folder: index.beside(f"{folder}.png") for folder in set(map(posixpath.dirname, masks))}
         named = [own[0] for own in photos.values() if len(own) == 1 and bare_name(own[0]) not in pieces(own[0])[:-1]]
