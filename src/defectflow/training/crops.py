@@ -19,7 +19,7 @@ MIN_VISIBLE = 0.4
 """The share of a box that must be left for it to be learned."""
 _MIN_SIDE = 96
 _SURROUNDINGS = 32  # pixels that a crop is at least wider and higher than its box
-_CALM_ROOM = 1.0
+_CALM_ROOM = 1.6  # times its box, so that training ends on views more like whole images
 _CALM_SPREAD = 0.2  # of the full zoom and shift
 _STRETCH = 0.3  # of the zoom, by which width and height may differ from it
 
@@ -36,8 +36,8 @@ class Pose(NamedTuple):
     gain: NDArray[np.float64]
     axes: list[int]
     flipped: list[bool]
-    spread: float
-    """The share of the full zoom and shift that is used."""
+    calm: bool
+    """Whether zoom and shift are small, and the crop roomy."""
 
 
 def sizes_around(sides: NDArray[np.floating], canvas: Size) -> NDArray[np.int64]:
@@ -60,12 +60,12 @@ class Cropper:
         spread = _CALM_SPREAD if calm else 1
         swapped = bool(self.settings.turns) and random.random() < 0.5
         gain = self.settings.zoom ** (spread * (random.uniform(-1, 1) + random.uniform(-_STRETCH, _STRETCH, 2)))
-        return Pose(gain, [1, 0] if swapped else [0, 1], self._flipped_axes(swapped, random), spread)
+        return Pose(gain, [1, 0] if swapped else [0, 1], self._flipped_axes(swapped, random), calm)
 
     def size(self, aim: Aim, pose: Pose, canvas: Size) -> Size:
         """Return the least size of a crop that shows its aim well."""
         sides = np.subtract(aim.box[2:], aim.box[:2]) * self.input_size * pose.gain
-        width, height = sizes_around(sides[pose.axes] * (1 if pose.spread == 1 else _CALM_ROOM), canvas).tolist()
+        width, height = sizes_around(sides[pose.axes] * (_CALM_ROOM if pose.calm else 1), canvas).tolist()
         return width, height
 
     def cut(
@@ -75,7 +75,7 @@ class Cropper:
         frame = np.array(image.shape[1::-1])
         unturned = np.take(size, pose.axes)
         aimed = np.reshape(aim.box, (2, 2)) * self.input_size * pose.gain if aim and not aim.anywhere else None
-        shift = _shift(unturned, frame * pose.gain, aimed, pose.spread, random)
+        shift = _shift(unturned, frame * pose.gain, aimed, _CALM_SPREAD if pose.calm else 1, random)
         shift = np.where(pose.flipped, unturned - shift, shift)
         gain = np.where(pose.flipped, -pose.gain, pose.gain)
 
