@@ -49,3 +49,8 @@ def test_a_models_class_is_renamed_only_if_it_is_not_yet():
 def test_a_slip_in_writing_the_setting_is_refused(text):
     with pytest.raises(InputError, match="a space after each colon"):
         load_params(None, [f"data.classes={text}"])
+
+
+def test_two_names_before_one_colon_do_not_ignore_the_first():
+    with pytest.raises(InputError, match="'scratch' has no value"):
+        load_params(None, ["data.classes={scratch, tear: crack}"])

@@ -29,13 +29,18 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1}: a key must be a name")
             key.value = key.value.strip().lower()
             if key.value in seen:
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1}: '{key.value}' is given twice")
             seen.add(key.value)
+            # To YAML, {scratch, tear: crack} gives scratch null, which would make such parts good.
+            if node.flow_style and value.value == "" and value.tag.endswith(":null"):
+                raise yaml.YAMLError(
+                    f"'{key.value:.100}' has no value. Write {{name: value, name: null}}, with a space after each colon"
+                )
         return super().construct_mapping(node, deep)
 
 
