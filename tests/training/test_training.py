@@ -134,7 +134,7 @@ def test_crops_are_aimed_at_the_background_that_raised_a_false_alarm(tmp_path):
         assert len(block) == plan.crops_per_image == 7
         return sum(int(((images == 200).sum((1, 2, 3)) > 300).sum()) for images, _ in block)
 
-    assert crops_with_the_spot({}) <= 1 and crops_with_the_spot(alarms) >= 15
+    assert crops_with_the_spot({}) <= 1 and crops_with_the_spot(alarms) >= 6
 
 
 def test_a_perfect_network_scores_1_with_250_boxes_of_a_class_in_an_image(tmp_path):

@@ -96,7 +96,7 @@ def share_filters(heads: Sequence[AnchorFreeHead]) -> None:
     """
     for head in heads[1:]:
         for layer, first in zip(head.modules(), heads[0].modules(), strict=True):
-            if isinstance(layer, nn.Conv2d):
+            if isinstance(layer, nn.Conv2d) and isinstance(first, nn.Conv2d):
                 layer.weight = first.weight
 
 

@@ -102,7 +102,8 @@ def visible_boxes(rows: NDArray[np.float64], window: Sequence[int]) -> NDArray[n
     sides = seen[:, 1] - seen[:, 0]
     learned = sides.prod(1) >= MIN_VISIBLE * (whole[:, 1] - whole[:, 0]).prod(1)
     classes = np.where(learned | (rows[:, 0] < 0), rows[:, 0], -1 - rows[:, 0])
-    return np.column_stack([classes, seen.reshape(-1, 4)])[(sides > 0).all(1)]
+    shown = (sides > 0).all(1)
+    return np.column_stack([classes[shown], seen[shown].reshape(-1, 4)])
 
 
 def _shift(

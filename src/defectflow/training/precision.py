@@ -10,7 +10,7 @@ from torch import Tensor, nn
 def has_bfloat16(device: torch.device) -> bool:
     """Tell whether a device computes in bfloat16 itself. Where that is emulated, it is several times slower."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

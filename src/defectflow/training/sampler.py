@@ -112,4 +112,5 @@ class Sampler:
 
 def _pick(running_sums: NDArray[np.float64], draws: NDArray[np.float64]) -> NDArray[np.intp]:
     """Turn draws from 0 up to 1 into indices, each as likely as its term in `running_sums`."""
-    return np.searchsorted(running_sums[:-1], draws * running_sums[-1], side="right")
+    picked: NDArray[np.intp] = np.searchsorted(running_sums[:-1], draws * running_sums[-1], side="right")
+    return picked
