@@ -24,7 +24,7 @@ from defectflow.stores.connection import connect
 from defectflow.stores.tracking import MODEL_FOLDER
 
 _WITH_PEER = ("bottle", "castings-150")
-_TIMED_IMAGES = 60
+_TIMED_IMAGES = 40
 _ROUNDS = 3
 _FIGURES = ("auroc", "accuracy", "escape_rate", "overkill_rate")
 
@@ -66,11 +66,11 @@ def beside_peer(options: argparse.Namespace, source: Path, work: Path, model: Pa
     ask = partial(peer.ask, options.work / "peer", work)
     files = [example.path for example in test]
     for ratio in options.coresets:
-        fit = partial(ask, "fit", good=source / "train/good", ratio=ratio, folder=work / f"peer-{ratio}")
-        fitted = kept(work / f"peer-{ratio}.json", fit)
+        stem = f"peer-{ratio}-random" if options.random_bank else f"peer-{ratio}"
+        fit = partial(ask, "fit", good=source / "train/good", ratio=ratio, at_random=options.random_bank)
+        fitted = kept(work / f"{stem}.json", partial(fit, folder=work / stem))
         for kind, path in fitted["exports"].items():
             judge = partial(ask, "judge", path=path, threads=options.threads)
-            scores = kept(work / f"peer-{ratio}-{kind}.json", partial(judge, files=files))["scores"]
             rounds = [
                 (
                     statistics.median(judge(files=files[:_TIMED_IMAGES])["seconds"]) * 1000,
@@ -79,8 +79,13 @@ def beside_peer(options: argparse.Namespace, source: Path, work: Path, model: Pa
                 for _ in range(options.rounds)
             ]
             theirs, own = map(statistics.median, zip(*rounds, strict=True))
-            name = f"PatchCore, {ratio:.0%} coreset, {kind}; fitted in {fitted['seconds']:.0f} s"
-            row(name, auroc(scores, test), f"{theirs:.1f} ms", f"ours {own:.1f} ms, 1/{theirs / own:.1f}")
+            times = (f"{theirs:.1f} ms", f"ours {own:.1f} ms, 1/{theirs / own:.1f}")
+            if options.random_bank:
+                row(f"PatchCore, {ratio:.0%} of the patches at random, {kind}", *times)
+            else:
+                scores = kept(work / f"{stem}-{kind}.json", partial(judge, files=files))["scores"]
+                name = f"PatchCore, {ratio:.0%} coreset, {kind}; fitted in {fitted['seconds']:.0f} s"
+                row(name, auroc(scores, test), *times)
 
 
 def auroc(scores: list[float], test: list[Example]) -> float:
@@ -96,6 +101,7 @@ def main() -> None:
     parser.add_argument("work", type=lambda text: Path(text).resolve(), metavar="WORK")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--coresets", nargs="*", type=float, default=[0.1, 0.01], help="the peer's; none leaves it out")
+    parser.add_argument("--random-bank", action="store_true", help="only time the peer, without its slow coreset")
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for each image that is timed")
     parser.add_argument("--rounds", type=int, default=_ROUNDS, help="of timing")
     options = parser.parse_args()

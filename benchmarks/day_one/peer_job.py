@@ -8,12 +8,19 @@ from pathlib import Path
 from typing import Any
 
 
-def fit(good: str, ratio: float, folder: str) -> dict[str, Any]:
-    """Fit PatchCore on a folder of good parts, and export it. Its post-processor would clamp the scores."""
+def fit(good: str, ratio: float, at_random: bool, folder: str) -> dict[str, Any]:
+    """Fit PatchCore on a folder of good parts, and export it. Its post-processor would clamp the scores.
+
+    A bank that is drawn `at_random` has the coreset's size, and so its latency, but not its accuracy.
+    """
+    import torch
     from anomalib.data import Folder
     from anomalib.engine import Engine
     from anomalib.models import Patchcore
+    from anomalib.models.components import KCenterGreedy
 
+    if at_random:
+        KCenterGreedy.select_coreset_idxs = lambda self: torch.randperm(len(self.embedding))[: self.coreset_size]
     start = time.monotonic()
     data = Folder("case", good, num_workers=0, test_split_mode="none", val_split_mode="none")
     model = Patchcore("resnet18", coreset_sampling_ratio=ratio, post_processor=False, evaluator=False, visualizer=False)
