@@ -10,6 +10,7 @@ from benchmarks.held_out_simulation import SHAPES, simulate
 from defectflow.config.gate import GateParams
 from defectflow.data.renaming import Renaming
 from defectflow.evaluation.gate import History, decide
+from defectflow.evaluation.held_out import GoodScores
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.predictions import score_models
 from defectflow.evaluation.shipped import ShippedModel
@@ -117,6 +118,20 @@ def test_the_good_parts_threshold_ignores_defective_parts_and_a_waived_cap():
     assert fit_threshold(scoring(good), line(0, 100), GateParams(max_overkill_rate=0.01)).card.threshold > 0.5
     refusing = fit_threshold(scoring(good, frame_faults=range(3)), line(0, 100), GATE)
     assert refusing.card.threshold > alone.threshold
+
+
+def test_left_out_training_parts_keep_one_odd_good_part_from_setting_the_threshold():
+    good = scoring([*np.linspace(0.2, 0.5, 29), 0.8])
+    left_out = GoodScores(np.linspace(0.2, 0.5, 100), np.arange(100))
+    card = fit_threshold(good, line(0, 30), GATE, 30, left_out).card
+    assert 0.47 < card.threshold < 0.5 and "130 held-out good parts" in card.threshold_note
+
+
+def test_only_a_few_far_out_parts_are_strays():
+    usual = np.linspace(0.4, 0.5, 40)
+    assert not GoodScores(usual, np.arange(40)).strays().any()
+    assert GoodScores(np.append(usual, 0.9), np.arange(41)).strays().nonzero()[0].tolist() == [40]
+    assert not GoodScores(np.append(usual, [0.9] * 8), np.arange(48)).strays().any(), "a variant of the product"
 
 
 def test_a_detector_and_the_network_beside_it_share_one_overkill_budget():

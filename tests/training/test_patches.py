@@ -12,12 +12,15 @@ from defectflow.export.folder import write_model
 from defectflow.export.patch_accept import Demands, alone, best_patch_graph
 from defectflow.export.patch_graph import patch_graph
 from defectflow.runtime import Inspector, ModelError
+from defectflow.runtime.preprocess import to_8_bit
 from defectflow.runtime.rules import Rules
 from defectflow.runtime.sessions import onnx_heat_network
 from defectflow.training.anomaly.bank import coreset
 from defectflow.training.anomaly.fit import FitData, FitSettings, fit
-from defectflow.training.anomaly.fitted import load_network, save_network
+from defectflow.training.anomaly.fitted import load_fit, save_fit
+from defectflow.training.anomaly.held_out import strays
 from defectflow.training.anomaly.plan import make_plan
+from tests.making import part
 from tests.plates import SIDE, plate, plates
 
 UNSEEN = range(900, 910)
@@ -29,8 +32,8 @@ def fitted(folder, kind, training, validation, **budget):
     return fit(data, settings, torch.device("cpu"), folder, lambda read, images: None), data
 
 
-def heat_of(network, image):
-    return network(torch.from_numpy(image[None]))[0][0].numpy()
+def heat_of(fit, image):
+    return fit.network(torch.from_numpy(image[None]))[0][0].numpy()
 
 
 @pytest.fixture(scope="module")
@@ -82,15 +85,46 @@ def test_a_failed_camera_is_an_error_and_a_broken_part_is_ng(model, change, verd
 
 def test_the_exported_files_agree_with_torch_and_so_do_the_kept_weights(good_parts, model, tmp_path):
     network, data = good_parts
-    save_network(network, data.plan, tmp_path)
-    again, plan = load_network(tmp_path)
-    exact = onnx_heat_network(patch_graph(network, plan.shape), threads=1)
+    save_fit(network, data.plan, tmp_path)
+    again = load_fit(tmp_path)
+    assert again.held_out == network.held_out
+    exact = onnx_heat_network(patch_graph(network.network, data.plan.shape), threads=1)
     shipped = Inspector.load(model, threads=1)
     for image in (plate(900)[0], plate(901, "crack")[0]):
         heat = heat_of(network, image)
         assert np.array_equal(heat_of(again, image), heat)
         assert exact(image).map == pytest.approx(heat, abs=1e-3)
         assert shipped.heat_map(image, channels="rgb").max() == pytest.approx(heat.max(), abs=0.1)
+
+
+def test_defective_parts_among_the_good_ones_are_named_and_teach_nothing(tmp_path):
+    def misfiled(seed, defect):
+        return [replace(each, tags=()) for each in plates(tmp_path, [seed], defect)]
+
+    training = plates(tmp_path, range(30)) + misfiled(50, "crack")
+    validation = plates(tmp_path, range(100, 112)) + misfiled(52, "crack")
+    made, data = fitted(tmp_path, "good-parts", training, validation)
+    assert {each.file for each in strays(made.held_out, training + validation)} == {"50.png", "52.png"}
+    graphs, scored = alone(best_patch_graph(made, data, int8=False), data, Demands(GateParams(), Rules(), 30))
+    inspector = Inspector.of_graphs(scored.card, graphs, threads=1)
+    for defect, verdict in ((None, "OK"), ("crack", "NG"), ("spot", "NG")):
+        assert {inspector.inspect(plate(seed, defect)[0], channels="rgb").verdict for seed in UNSEEN} == {verdict}
+
+
+@pytest.mark.parametrize(
+    ("frame", "shape"),
+    [((512, 512), (256, 256)), ((2448, 2048), (608, 512)), ((9000, 9000), (768, 768)), ((55, 1250), (48, 1216))],
+)
+def test_a_large_frame_gets_a_larger_input_and_a_strip_keeps_its_shape(tmp_path, frame, shape):
+    assert make_plan("good-parts", [part([], "a", (), tmp_path, "a.png", frame)], None).shape == shape
+
+
+def test_a_deep_defect_beyond_the_good_parts_range_keeps_its_contrast(tmp_path):
+    image = np.repeat(np.array([[1000, 2000]], np.uint16), 32, 1).repeat(64, 0)
+    cv2.imwrite(str(tmp_path / "a.png"), image)
+    card = make_plan("good-parts", [replace(part([], "a", (), tmp_path, "a.png", (64, 64)), bits=16)], None).card
+    face, spot = to_8_bit(np.array([[2000, 2300]], np.uint16), card)[0].tolist()
+    assert spot - face > 40
 
 
 def test_a_missing_network_beside_the_model_is_noticed(model, tmp_path):
@@ -118,7 +152,9 @@ def test_ng_parts_teach_what_a_good_part_may_also_show(good_parts, tmp_path):
     for heat, (_, (x0, y0, x1, y1)) in zip(maps, cracks, strict=True):
         y, x = 16 * (np.array(np.unravel_index(heat.argmax(), heat.shape)) + 0.5)
         assert x0 - 16 <= x <= x1 + 16 and y0 - 16 <= y <= y1 + 16
-    sizes = [{name: each.shape for name, each in own.bank.state_dict().items()} for own in (network, good_parts[0])]
+    sizes = [
+        {name: each.shape for name, each in own.network.bank.state_dict().items()} for own in (network, good_parts[0])
+    ]
     assert sizes[0] == sizes[1], "the bank's size does not depend on the number of good parts"
 
 
@@ -128,10 +164,10 @@ def test_a_time_limit_ends_the_reading_and_one_seed_repeats_a_fit(tmp_path):
     settings = FitSettings(BudgetSettings(minutes=1e-9), 3, "random", flips=True)
     read = []
     first, second = (fit(data, settings, torch.device("cpu"), tmp_path, lambda n, _: read.append(n)) for _ in range(2))
-    assert max(read) == 32 and torch.equal(first.bank.columns, second.bank.columns)
+    assert max(read) == 32 and torch.equal(first.network.bank.columns, second.network.bank.columns)
 
 
 def test_the_coreset_keeps_a_rare_kind_of_patch():
     torch.manual_seed(0)
     patches = torch.cat([torch.randn(2000, 80), torch.randn(2, 80) + 20])
-    assert coreset(patches, 64).mean(1).max() > 10
+    assert patches[coreset(patches, 64)].mean(1).max() > 10

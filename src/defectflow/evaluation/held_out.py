@@ -1,6 +1,7 @@
 """Setting a limit on held-out parts, with enough room that a test of other parts meets its cap too."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,45 @@ _REFUSED = 0.1  # of a cap, which is left for the good frames that the frame che
 _LEAST_RANK = 0.05
 _TAIL = 4  # the highest one in so many scores show how fast they thin out
 _LEAST_SCALE = 0.02  # in log odds, for scores that are all alike
+_FAR_OUT = 3.0  # interquartile ranges over the upper quartile, as in Tukey's rule
+_PARTS_PER_STRAY = 20  # where more are far out, they are a variant of the product
+
+
+class GoodScores(NamedTuple):
+    """The scores of good images, each from a model that has not learned its part."""
+
+    scores: NDArray[np.float64]
+    group: NDArray[np.intp]
+    """A number for each image's part."""
+
+    def strays(self) -> NDArray[np.bool_]:
+        """Mark the images of the few parts that score far over the others, as defective ones among them would."""
+        finite = np.isfinite(self.scores)
+        tops = np.full(self.group.max(initial=0) + 1, -np.inf)
+        np.maximum.at(tops, self.group[finite], logit(self.scores[finite].clip(MIN_SCORE, 1 - 1e-6)))
+        ordered = np.sort(tops[np.isfinite(tops)])
+        if len(ordered) < _PARTS_PER_STRAY:
+            return np.zeros(len(finite), bool)
+        low, high = np.percentile(ordered, [25, 75])
+        fence = max(high + _FAR_OUT * max(high - low, _LEAST_SCALE), ordered[-1 - len(ordered) // _PARTS_PER_STRAY])
+        return np.asarray(tops[self.group] > fence)
+
+    def joined(self, others: "GoodScores | None") -> "GoodScores":
+        """Add the scores of other parts, and make the strays' infinite: they use up the cap, but set no limit.
+
+        As large a share of the others is taken to be stopped anyway as of these.
+        """
+        both = self
+        if others:
+            scores = np.where(np.resize(np.isinf(self.scores), len(others.scores)), np.inf, others.scores)
+            groups = (self.group, self.group.max() + 1 + others.group)
+            both = GoodScores(np.concatenate([self.scores, scores]), np.concatenate(groups))
+        return both._replace(scores=np.where(both.strays(), np.inf, both.scores))
+
+    @property
+    def parts(self) -> int:
+        """How many distinct parts the images show."""
+        return len(np.unique(self.group))
 
 
 def allowed_rank(held_out: int, tested: int, cap: float) -> float:

@@ -10,7 +10,7 @@ from defectflow.config.gate import GateParams
 from defectflow.data.examples import Example
 from defectflow.evaluation.evidence import FAINT, Evidence
 from defectflow.evaluation.gate.limits import MIN_CLASS_GROUPS
-from defectflow.evaluation.held_out import allowed_rank, overkill_rank, score_at_rank
+from defectflow.evaluation.held_out import GoodScores, allowed_rank, overkill_rank, score_at_rank
 from defectflow.evaluation.predictions import Predictions, ScoredModel
 from defectflow.evaluation.rates import share_below
 from defectflow.evaluation.review import Band, choose_band
@@ -24,16 +24,23 @@ _BOX_ALLOWANCES = (0.0, 0.1, 0.25, 0.5)  # of equally good ones, the least is ta
 
 
 def fit_threshold(
-    predictions: Predictions, examples: Sequence[Example], params: GateParams, test_groups: int | None = None
+    predictions: Predictions,
+    examples: Sequence[Example],
+    params: GateParams,
+    test_groups: int | None = None,
+    left_out: GoodScores | None = None,
 ) -> ScoredModel:
     """Score predictions on validation examples, at the thresholds that they earn there. The card gets them.
 
     The card's rules read the labels. `test_groups` is the number of good parts in the test, if it is not as here.
+    `left_out` has a good-parts network's scores for its training parts, which count as held-out ones too.
     """
     card = replace(predictions.card, anomaly_threshold=None, review_from=None, box_allowance=0.0)
     if card.rules.required:
         card = replace(card, required_score=_required_score(predictions, examples, params))
-    if not (card.rules.can_excuse and card.finds_classes):
+    if not card.rules.can_excuse:  # the scores in `left_out` know nothing of what a rule excuses
+        return _fitted(predictions, card, examples, params, test_groups, left_out=left_out)
+    if not card.finds_classes:
         return _fitted(predictions, card, examples, params, test_groups)
     # Excusing defects is no reason to stop other parts, so the threshold falls only if that pays.
     unruled = replace(card, rules=replace(card.rules, min_size={}, region=None, review_share=0.0))
@@ -52,6 +59,7 @@ def _fitted(
     params: GateParams,
     test_groups: int | None,
     standing: float = 0.0,
+    left_out: GoodScores | None = None,
 ) -> ScoredModel:
     """Choose the threshold, then the band for review, then the threshold of a network beside the detector."""
 
@@ -63,11 +71,11 @@ def _fitted(
     silent = scored_with(replace(card, threshold=math.inf, anomaly_threshold=math.inf if card.anomaly_size else None))
     evidence = silent.evidence
     if card.kind == "good-parts" or not evidence.defective.any():
-        card = _from_good_parts(card, evidence, params, test_groups)
+        card = _from_good_parts(card, evidence, params, test_groups, left_out)
     else:
         card = _from_both(card, _detectors_part(evidence), params, standing)
     if card.anomaly_size:
-        card = _with_anomaly_threshold(card, silent, params, test_groups)
+        card = _with_anomaly_threshold(card, silent, params, test_groups, left_out)
     if card.rules.review_share and card.review_from is None:
         card = _noted(card, "The validation split leaves no room for a review within rules.review_share.")
     if card.box_allowance:
@@ -104,26 +112,33 @@ def _with_band(card: Card, band: Band) -> Card:
     return _noted(replace(card, threshold=band.high, review_from=band.low), f"From {band.low:.3f}, a part is REVIEW.")
 
 
-def _from_good_parts(card: Card, evidence: Evidence, params: GateParams, test_groups: int | None) -> Card:
+def _from_good_parts(
+    card: Card, evidence: Evidence, params: GateParams, test_groups: int | None, left_out: GoodScores | None
+) -> Card:
     """Go as low as the overkill cap allows, since nothing shows how low a defect may score."""
     good = evidence.select(np.flatnonzero(~evidence.defective))
     if not len(good):
         return _from_both(card, evidence, params)
-    groups = len(np.unique(good.group))
+    own = GoodScores(good.stopping_scores, good.group)
+    held_out = own.joined(left_out)
+    groups = held_out.parts
+    tested = test_groups or own.parts
     cap = _overkill_budget(params)
-    rank = overkill_rank(groups, test_groups or groups, cap)
-    threshold = score_at_rank(good.stopping_scores, good.group, rank)
+    rank = overkill_rank(groups, tested, cap)
+    threshold = score_at_rank(*held_out, rank)
     note = f"It was set on {groups} held-out good parts, so that nine tests in ten have an overkill within {cap:.1%}."
     card = replace(card, threshold=threshold, threshold_note=note)
     if groups * cap < 1:
         card = _noted(card, "They are too few to be sure of so low a cap.")
     # Half of the review is left for the defective parts, whose scores are not known.
-    reviews = allowed_rank(groups, test_groups or groups, card.rules.review_share / 2)
-    low = score_at_rank(good.stopping_scores, good.group, rank + reviews)
+    reviews = allowed_rank(groups, tested, card.rules.review_share / 2)
+    low = score_at_rank(*held_out, rank + reviews)
     return _with_band(card, Band(low, threshold)) if card.rules.review_share and low < threshold else card
 
 
-def _with_anomaly_threshold(card: Card, silent: ScoredModel, params: GateParams, test_groups: int | None) -> Card:
+def _with_anomaly_threshold(
+    card: Card, silent: ScoredModel, params: GateParams, test_groups: int | None, left_out: GoodScores | None
+) -> Card:
     """Give the network beside the detector what the detector leaves of the one overkill budget."""
     evidence = silent.evidence
     good = np.flatnonzero(~evidence.defective)
@@ -133,9 +148,10 @@ def _with_anomaly_threshold(card: Card, silent: ScoredModel, params: GateParams,
     scores = [unexcused(each.detections, card, each.frame) for each in inspections]
     stopped = evidence.stopping_scores[good] >= card.threshold
     unusual = np.where(stopped, np.inf, [each.top_score(ANOMALY) for each in scores])
-    groups = evidence.groups(~evidence.defective)
-    rank = overkill_rank(groups, test_groups or groups, _overkill_budget(params))
-    card = replace(card, anomaly_threshold=score_at_rank(unusual, evidence.group[good], rank))
+    own = GoodScores(unusual, evidence.group[good])
+    held_out = own.joined(left_out)
+    rank = overkill_rank(held_out.parts, test_groups or own.parts, _overkill_budget(params))
+    card = replace(card, anomaly_threshold=score_at_rank(*held_out, rank))
     return _noted(card, f"An anomaly is NG from {card.threshold_of(ANOMALY):.3f}; the two share the overkill cap.")
 
 

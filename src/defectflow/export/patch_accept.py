@@ -8,16 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from defectflow.config.gate import GateParams
 from defectflow.data.examples import Example
+from defectflow.evaluation.held_out import GoodScores
 from defectflow.evaluation.predictions import ScoredModel, predict_examples
 from defectflow.evaluation.threshold import fit_threshold
 from defectflow.export.accept import with_timing
 from defectflow.export.frames import fit_frame_check
 from defectflow.export.patch_graph import patch_graph, quantised_patch_graph
 from defectflow.export.sampling import shuffled
-from defectflow.models.patch_network import PatchNetwork
 from defectflow.runtime import Card, Inspector
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.card import ANOMALY, ANOMALY_FILE, NETWORK_FILE
@@ -25,7 +26,8 @@ from defectflow.runtime.images import Pixels
 from defectflow.runtime.rules import Rules
 from defectflow.runtime.sessions import onnx_heat_network
 from defectflow.training.anomaly.features import View, network_input
-from defectflow.training.anomaly.fit import FitData
+from defectflow.training.anomaly.fit import Fit, FitData
+from defectflow.training.anomaly.held_out import good_scores
 
 MAX_SCORE_CHANGE = 0.05
 """By which int8 may move an image's score, on average."""
@@ -38,6 +40,8 @@ class PatchGraph(NamedTuple):
 
     graph: bytes
     card: Card
+    left_out: GoodScores
+    """Its scores for the training parts, each left out in turn. An OK/NG network has none."""
 
 
 class Candidate(NamedTuple):
@@ -57,27 +61,38 @@ class Demands:
     """The fewer there are, the more room the overkill cap needs."""
 
 
-def best_patch_graph(network: PatchNetwork, data: FitData, int8: bool) -> PatchGraph:
+def best_patch_graph(fit: Fit, data: FitData, int8: bool) -> PatchGraph:
     """Export the network, in int8 if that hardly moves the validation scores."""
-    graph = patch_graph(network, data.plan.shape)
+    graph = patch_graph(fit.network, data.plan.shape)
     card = replace(data.plan.card, precision_note="train.int8 is off.")
+    shift = 0.0  # of a logit, from torch to the file that ships
     if int8:
         small = quantised_patch_graph(graph, _inputs(data, data.training, _CALIBRATION_IMAGES))
         images = _inputs(data, data.validation, _COMPARED_IMAGES)
-        change = float(np.abs(_scores(small, images) - _scores(graph, images)).mean())
+        exact = _scores(graph, images)
+        rounded = _scores(small, images)
+        change = float(np.abs(rounded - exact).mean())
         note = f"On validation, int8 moves a score by {change:.3f} on average. It ships only under {MAX_SCORE_CHANGE}."
         card = replace(card, precision_note=note)
         if change < MAX_SCORE_CHANGE:
             graph = small
+            shift = _shift(exact, rounded)
             card = replace(card, precision="int8")
-    return PatchGraph(graph, replace(card, sha256=hashlib.sha256(graph).hexdigest()))
+    card = replace(card, sha256=hashlib.sha256(graph).hexdigest())
+    return PatchGraph(graph, card, good_scores(fit.held_out, data.training, shift))
+
+
+def _shift(exact: NDArray[np.float32], rounded: NDArray[np.float32]) -> float:
+    """Return by how much int8 usually raises the logit of a score."""
+    before, after = (logit(scores.clip(1e-6, 1 - 1e-6)) for scores in (exact, rounded))
+    return float(np.median(after - before))
 
 
 def alone(patches: PatchGraph, data: FitData, demands: Demands) -> Candidate:
     """Make a model of a patch network, with a threshold and a frame check."""
     graphs = {NETWORK_FILE: patches.graph}
     card = replace(patches.card, good_classes=data.good_classes)
-    scored = _validated(graphs, card, data.validation, demands)
+    scored = _validated(graphs, card, data.validation, demands, patches.left_out)
     check = fit_frame_check(Inspector.of_graphs(scored.card, graphs, threads=1), data.training, data.validation)
     return _timed(graphs, scored.with_card(replace(scored.card, frame_check=check.to_json())), data.validation)
 
@@ -93,13 +108,16 @@ def beside(detector: Candidate, patches: PatchGraph, validation: Sequence[Exampl
         anomaly_sha256=patches.card.sha256,
         precision_note=f"{own.precision_note} The {patches.card.kind} network is in {patches.card.precision}.",
     )
-    scored = _validated(graphs, card, validation, demands)
+    scored = _validated(graphs, card, validation, demands, patches.left_out)
     return _timed(graphs, scored, validation)
 
 
-def _validated(graphs: dict[str, bytes], card: Card, validation: Sequence[Example], demands: Demands) -> ScoredModel:
+def _validated(
+    graphs: dict[str, bytes], card: Card, validation: Sequence[Example], demands: Demands, left_out: GoodScores
+) -> ScoredModel:
     inspector = Inspector.of_graphs(replace(card, rules=demands.rules), graphs, threads=1)
-    return fit_threshold(predict_examples(inspector, validation), validation, demands.gate, demands.good_test_groups)
+    predictions = predict_examples(inspector, validation)
+    return fit_threshold(predictions, validation, demands.gate, demands.good_test_groups, left_out)
 
 
 def _timed(graphs: dict[str, bytes], scored: ScoredModel, validation: Sequence[Example]) -> Candidate:

@@ -75,8 +75,10 @@ class Bank(nn.Module):
         """Move the limit to the distance that has this logit now."""
         self.limit *= torch.tensor(logit / _SHARPNESS).exp()
 
-    def forward(self, patches: Tensor) -> Tensor:
-        offsets = patches @ self.columns + self.squares  # the squared distances, less the patch's own square
+    def forward(self, patches: Tensor, hidden: Tensor | None = None) -> Tensor:
+        """Score patches against the bank, or against all of it but the rows that `hidden` [BANK_SIZE] marks."""
+        own = self.squares if hidden is None else self.squares.masked_fill(hidden, torch.inf)
+        offsets = patches @ self.columns + own  # the squared distances, less the patch's own square
         nearest = offsets.argmin(2)
         squares = offsets.gather(2, nearest[..., None])[..., 0] + (patches * patches).sum(2)
         distances = squares.clamp(min=0).sqrt() / (self.spacing[nearest] * self.limit)

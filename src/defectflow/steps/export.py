@@ -22,7 +22,7 @@ from defectflow.stores.flavour import log_model
 from defectflow.stores.tracking import VALIDATED, VALIDATION_FOLDER, Run
 from defectflow.stores.version_files import PLAN_FILE, TRAINING_FOLDER, WEIGHTS_FILE
 from defectflow.training.anomaly.fit import FitData
-from defectflow.training.anomaly.fitted import FittedModel, load_network
+from defectflow.training.anomaly.fitted import FittedModel, load_fit
 from defectflow.training.plan import Plan, TrainingData
 from defectflow.training.trained import TrainedModel
 from defectflow.training.weights import save_network
@@ -104,8 +104,7 @@ def _patches_alone(job: Job, fitted: FittedModel) -> Candidate:
 
 
 def _patch_graph(job: Job, fitted: FittedModel) -> PatchGraph:
-    network, _ = load_network(fitted.folder)
-    return best_patch_graph(network, fitted.data, job.project.params.train.int8)
+    return best_patch_graph(load_fit(fitted.folder), fitted.data, job.project.params.train.int8)
 
 
 def _demands(job: Job) -> Demands:

@@ -1,8 +1,10 @@
 """The steps that choose the kind of model, and fit a good-parts or OK/NG network."""
 
+import math
 import time
 
 from defectflow.config.train_groups import BudgetSettings
+from defectflow.data.examples import Example
 from defectflow.errors import InputError
 from defectflow.files import remove, staged
 from defectflow.project import code_version, digest
@@ -10,12 +12,15 @@ from defectflow.steps.job import FITS, Job, progress
 from defectflow.steps.preflight import train_settings
 from defectflow.training.anomaly import fit as fitting
 from defectflow.training.anomaly.fit import FitData, FitSettings
-from defectflow.training.anomaly.fitted import FittedModel, save_network
+from defectflow.training.anomaly.fitted import FittedModel, load_fit, save_fit
+from defectflow.training.anomaly.held_out import strays
 from defectflow.training.anomaly.kinds import Choice, choose
-from defectflow.training.anomaly.plan import make_plan
+from defectflow.training.anomaly.plan import MOST_SHRUNK, make_plan
 from defectflow.training.devices import choose_device
 
 _READ_BY_A_FIT = {"epochs", "minutes", "seed", "weights", "device", "input_size", "flips", "int8", "unknown_defects"}
+_SMALLEST_DEFECT = 4  # in the network's pixels
+_NAMED = 5  # of the good parts that look defective
 _UPDATES = 10  # of the progress that the user sees
 
 
@@ -67,15 +72,27 @@ def fit(job: Job, choice: Choice) -> FittedModel:
     if folder.exists():
         progress.info(f"The finished {kind} fit is reused.")
     else:
-        network = fitting.fit(data, settings, choose_device(train.device), job.folder, _show_progress)
+        made = fitting.fit(data, settings, choose_device(train.device), job.folder, _show_progress)
         with staged(folder) as draft:
             draft.mkdir()
-            save_network(network, plan, draft)
+            save_fit(made, plan, draft)
+    _warn_of_strays(strays(load_fit(folder).held_out, [*data.training, *data.validation]))
+    if max(each.width * each.height for each in training) > MOST_SHRUNK**2 * plan.shape[0] * plan.shape[1]:
+        side = math.ceil(_SMALLEST_DEFECT * max(each.width for each in training) / plan.shape[0])
+        advice = "" if beside_detector else " For smaller ones, raise train.input_size."
+        progress.warning(f"The {kind} network may pass a defect of under {side} pixels in these frames.{advice}")
     run = job.run()
     run.log_params({"plan.patches": kind, "plan.patch_input": "{} × {}".format(*plan.shape)})
     if not beside_detector:
         run.log_metrics({"seconds": time.monotonic() - start})
     return FittedModel(data, folder, "random weights" if settings.weights == "random" else "pretrained weights")
+
+
+def _warn_of_strays(examples: list[Example]) -> None:
+    if examples:
+        files = ", ".join(each.file for each in examples[:_NAMED])
+        more = f" and {len(examples) - _NAMED} more" if len(examples) > _NAMED else ""
+        progress.warning(f"Check that these are good parts, since they are far from all the others: {files}{more}.")
 
 
 def _digest(data: FitData, settings: FitSettings, weights: str) -> str:

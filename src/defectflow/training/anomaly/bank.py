@@ -1,5 +1,7 @@
 """Choosing the patches of good parts that the bank keeps."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
@@ -18,28 +20,44 @@ class BankBuilder:
     def __init__(self, network: PatchNetwork) -> None:
         self._network = network
         self._kept = network.mean.new_zeros(0, CHANNELS)
+        self._owners = torch.zeros(0, dtype=torch.long)  # the part of each kept patch, then of each pending one
+        self._parts: dict[str, int] = {}
         self._pending: list[Tensor] = []
 
-    def add(self, features: Tensor) -> None:
-        """Take in a good image's features [1, C, h, w]."""
+    def add(self, features: Tensor, group: str) -> None:
+        """Take in the features [1, C, h, w] of a good image, which shows the part `group`."""
+        part = self._parts.setdefault(group, len(self._parts))
+        self._owners = torch.cat([self._owners, torch.full((features[0, 0].numel(),), part)])
         self._pending.append(features)
         if len(self._pending) * features[0, 0].numel() >= _PENDING:
             self._reduce()
 
-    def finish(self) -> None:
-        """Fill the network's bank."""
+    def finish(self, without: Collection[str] = ()) -> None:
+        """Fill the network's bank. It can be filled again, `without` the patches of some parts."""
         if self._pending:
             self._reduce()
+        unwanted = [self._parts[group] for group in without if group in self._parts]
+        self._keep(self._kept, ~torch.isin(self._owners, torch.tensor(unwanted, dtype=torch.long)))
         count = min(_NEIGHBOURS + 1, len(self._kept))
         nearest = torch.cdist(self._kept, self._kept).topk(count, largest=False).values
         self._network.bank.fill(self._kept, nearest[:, 1:].mean(1).clamp(min=_MIN_SPACING))
+
+    def left_out_logit(self, features: Tensor, group: str) -> float:
+        """Score an image that was added as if its part were new, against the bank's patches of the other parts."""
+        hidden = self._owners[torch.arange(BANK_SIZE) % len(self._owners)] == self._parts[group]
+        return float(self._network.bank(self._network.patches(features), hidden.to(features.device)).max())
+
+    def _keep(self, patches: Tensor, rows: Tensor) -> None:
+        self._kept = patches[rows.to(patches.device)]
+        self._owners = self._owners[rows.cpu()]
 
     def _reduce(self) -> None:
         features = torch.cat(self._pending)
         self._pending.clear()
         if not len(self._kept):
             self._standardise(features)
-        self._kept = coreset(torch.cat([self._kept, self._network.patches(features).flatten(0, 1)]), BANK_SIZE)
+        patches = torch.cat([self._kept, self._network.patches(features).flatten(0, 1)])
+        self._keep(patches, coreset(patches, BANK_SIZE))
 
     def _standardise(self, features: Tensor) -> None:
         variances, means = torch.var_mean(features, (0, 2, 3))
@@ -49,11 +67,11 @@ class BankBuilder:
 
 
 def coreset(patches: Tensor, count: int) -> Tensor:
-    """Choose up to `count` rows that leave no other far away, by taking the farthest again and again."""
+    """Return the numbers of up to `count` rows that leave no other far away: the farthest, again and again."""
     if len(patches) <= count:
-        return patches
-    patches = patches[torch.randperm(len(patches)).to(patches.device)]
-    sketch = patches @ torch.randn(patches.shape[1], _SKETCH).to(patches.device)
+        return torch.arange(len(patches))
+    order = torch.randperm(len(patches)).to(patches.device)
+    sketch = (patches @ torch.randn(patches.shape[1], _SKETCH).to(patches.device))[order]
     squares = sketch.square().sum(1)
     distances = torch.full_like(squares, torch.inf)
     chosen = [torch.zeros(1, dtype=torch.long, device=patches.device)]
@@ -64,4 +82,4 @@ def coreset(patches: Tensor, count: int) -> Tensor:
         offsets = torch.addmm(squares[latest, None], sketch[latest], sketch.T, alpha=-2)
         distances = torch.minimum(distances, offsets.amin(0) + squares)
         chosen.append(distances[: length * _AT_ONCE].view(_AT_ONCE, length).argmax(1) + starts)
-    return patches[torch.unique(torch.cat(chosen)[:count])]
+    return order[torch.unique(torch.cat(chosen)[:count])]

@@ -7,9 +7,8 @@ from pathlib import Path
 import safetensors.torch
 
 from defectflow.files import write_atomically
-from defectflow.models.patch_network import PatchNetwork
 from defectflow.runtime import Card
-from defectflow.training.anomaly.fit import FitData
+from defectflow.training.anomaly.fit import Fit, FitData
 from defectflow.training.anomaly.plan import PatchPlan
 from defectflow.training.epochs import Epoch
 
@@ -29,17 +28,17 @@ class FittedModel:
     """None, since a fit is not validated as it goes."""
 
 
-def save_network(network: PatchNetwork, plan: PatchPlan, folder: Path) -> None:
-    """Write a network's weights as safetensors, and its plan as JSON."""
-    weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+def save_fit(fit: Fit, plan: PatchPlan, folder: Path) -> None:
+    """Write a network's weights as safetensors, and its plan and held-out logits as JSON."""
+    weights = {name: tensor.contiguous() for name, tensor in fit.network.state_dict().items()}
     (folder / WEIGHTS_FILE).write_bytes(safetensors.torch.save(weights))
-    write_atomically(folder / PLAN_FILE, json.dumps(asdict(plan), indent=2) + "\n")
+    write_atomically(folder / PLAN_FILE, json.dumps(asdict(plan) | {"held_out": fit.held_out}, indent=2) + "\n")
 
 
-def load_network(folder: Path) -> tuple[PatchNetwork, PatchPlan]:
-    """Rebuild the network that `save_network` wrote. It needs no data and no download."""
+def load_fit(folder: Path) -> Fit:
+    """Rebuild what `save_fit` wrote. It needs no data and no download."""
     stored = json.loads((folder / PLAN_FILE).read_bytes())
     plan = PatchPlan(Card.from_fields(stored["card"]), tuple(stored["shape"]))
     network = plan.network("random")
     network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS_FILE))
-    return network, plan
+    return Fit(network, stored["held_out"])

@@ -14,7 +14,10 @@ from defectflow.runtime.card import ANOMALY
 from defectflow.training import choices
 from defectflow.training.anomaly.kinds import PatchKind
 
-_SIDE = 256  # of a square with the network's area
+MOST_SHRUNK = 4
+"""The factor by which a frame's sides are reduced at most, unless that needs more than the largest input."""
+_SIDES = (256, 768)  # of a square with the network's area: the least and the most
+_WINDOW_ROOM = 0.25  # of the good parts' range of deep values, on each side, for defects that lie beyond it
 _MIN_PATCHES = 3  # along each side
 _SQUARE_ENOUGH = 1.5  # a longer side over a shorter one, if the images differ in shape
 
@@ -43,7 +46,7 @@ def make_plan(kind: PatchKind, examples: Sequence[Example], input_size: int | No
     low, high = np.percentile(aspects, [25, 75])
     if low < 1 < high and max(aspect, 1 / aspect) < _SQUARE_ENOUGH:
         aspect = 1
-    sides = _SIDE * np.sqrt([aspect, 1 / aspect])
+    sides = np.clip(np.sqrt(np.median(sizes.prod(1))) / MOST_SHRUNK, *_SIDES) * np.sqrt([aspect, 1 / aspect])
     if input_size:
         sides *= input_size / sides.max()
     width, height = (STRIDE * max(round(side / STRIDE), _MIN_PATCHES) for side in sides.tolist())
@@ -54,6 +57,14 @@ def make_plan(kind: PatchKind, examples: Sequence[Example], input_size: int | No
         input_size=min(math.ceil(round(needed, 3)), 2 * max(width, height)),
         kind=kind,
         bits=tuple(sorted({example.bits for example in examples})),
-        window=choices.window([example for example in examples if example.bits > 8]),
+        window=_window(examples),
     )
     return PatchPlan(card, (width, height))
+
+
+def _window(examples: Sequence[Example]) -> tuple[float, float] | None:
+    window = choices.window([example for example in examples if example.bits > 8])
+    if window is None:
+        return None
+    low, high = window
+    return low - _WINDOW_ROOM * (high - low), high + _WINDOW_ROOM * (high - low)
