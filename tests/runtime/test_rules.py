@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from defectflow.runtime import Card, ModelError
+from defectflow.runtime.detections import Candidates, suppress
 from defectflow.runtime.heat import anomalies
 from defectflow.runtime.rules import Rules
 from defectflow.runtime.verdict import judge
@@ -102,6 +103,14 @@ def test_excused_defects_cannot_crowd_out_one_that_counts():
     card = replace(ruled(min_size={"pore": 20}), max_per_class=3)
     pores = [("pore", x, 0, x + 5, 5, 0.9) for x in (0, 10, 20)]
     assert (outcome(card, *pores[:2])[0], outcome(card, *pores)[0]) == ("OK", "NG")
+
+
+def test_the_many_candidates_of_excused_defects_cannot_crowd_out_one_that_counts():
+    card = Card(("pore",), 32, rules=Rules(min_size={"pore": 10}))
+    small = np.repeat([(20 * spot, 0, 20 * spot + 5, 5) for spot in range(60)], 20, axis=0)
+    boxes = np.vstack([small, (0, 50, 40, 90)]).astype(np.float32)
+    scores = np.append(np.full(len(small), 0.9), 0.7).astype(np.float32)
+    assert judge(suppress(Candidates(boxes, scores[:, None], 1200), card), card, None).verdict == "NG"
 
 
 def test_a_class_is_held_to_its_own_threshold_above_or_below_the_fitted_one():

@@ -86,7 +86,10 @@ def suppress(candidates: Candidates, card: Card, floor: float = MIN_SCORE) -> De
     for label in (wanted & (candidates.scores >= floor * _LEEWAY)).any(0).nonzero()[0].tolist():
         rows = wanted[:, label].nonzero()[0]
         column = candidates.scores[:, label]
-        rows = rows[(-column[rows]).argsort(kind="stable")[: _CANDIDATES_PER_KEPT * card.max_per_class]]
+        room = _CANDIDATES_PER_KEPT * card.max_per_class
+        if card.rules.can_excuse:  # the many boxes of excused defects must not crowd out one that counts
+            room = max(room, int((column[rows] >= card.stops_from(card.classes[label]) * _LEEWAY).sum()))
+        rows = rows[(-column[rows]).argsort(kind="stable")[:room]]
         own = candidates.boxes[rows]
         own_scores = column[rows]
         best, best_scores = _best(np.concatenate([own[:, :2], sides[rows]], 1), own_scores, card, candidates.extent)
