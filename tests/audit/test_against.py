@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -65,6 +66,30 @@ def test_boxes_decide_where_verdicts_do_not(model, lot, tmp_path):
     rows = [detection(stem, bbox=(20, 20, 8, 8)) for stem in stems(lot, "caught")]
     against = audited(model, lot, results_file(tmp_path / "other.json", rows)).against
     assert against.answer == "better" and "locates defects better" in against.reasons[0]
+    assert "in only 0 of 12 images" in against.reasons[-2] and "no row for 10 of the defective" in against.reasons[-1]
+
+
+def test_a_share_is_no_threshold_for_percentages(model, lot, tmp_path):
+    other = results_file(tmp_path / "other.json", [detection(0, 90)])
+    with pytest.raises(InputError, match="Did you mean 40"):
+        audited(model, lot, other, threshold=0.4)
+
+
+def test_a_model_cannot_win_by_asking_a_person_about_everything(model, lot, tmp_path):
+    asking = model_with(tmp_path / "asking", threshold=1.0, review_from=0.01, rules=Rules(review_share=0.05))
+    result = audited(asking, lot, model)
+    assert result.against.answer != "better" and result.against.own_figures.counts.false_alarms == 20
+    assert "left 100.0% of the images to a person" in " ".join(result.notes)
+
+
+def test_the_answer_tells_when_the_other_refuses_the_frames(model, lot, tmp_path):
+    against = audited(model, lot, model_with(tmp_path / "other", bits=(16,))).against
+    assert "Images refused with ERROR: 0 against 42." in against.reasons
+
+
+def test_a_model_that_knows_the_classes_by_other_names_is_pointed_out(model, lot, tmp_path):
+    against = audited(model, lot, model_with(tmp_path / "other", classes=("Beule",))).against
+    assert "never learned dent" in against.reasons[-1]
 
 
 def test_equal_models_are_seldom_told_apart():
@@ -102,6 +127,10 @@ def perfect(image=lambda row, stem: row, category=["crack", "dent"].index, **mor
     ]
 
 
+def reshaped(change):
+    return [row | {"bbox": change(*row["bbox"])} for row in perfect()]
+
+
 def understood(lot, path):
     tool = tool_predictions(read_results(path), lot, Rules(), Renaming({}))
     return {
@@ -121,6 +150,7 @@ SAVED = {
     "the ids of convert": (write_voc, perfect(lambda row, _: row + 1, ["", "crack", "dent"].index)),
     "classes in another order": (write_coco, perfect(category=["dent", "crack"].index)),
     "classes from 1": (write_coco, perfect(category=["", "crack", "dent"].index)),
+    "one name of the lot's": (write_coco, perfect(category={"dent": "Dent", "crack": "Riss"}.get)),
     "percentages": (write_coco, perfect(score=90)),
     "no scores": (write_coco, perfect(score=None)),
     "a wrapped list": (write_coco, {"Predictions": perfect()}),
@@ -149,6 +179,8 @@ def test_results_as_tools_save_them(numbered, tmp_path, form):
         (perfect(bbox=[0.1, 0.1, 0.2, 0.2]), "fractions"),
         (perfect(bbox=[60, 30, 90, 60]), "two corners"),
         (perfect(bbox=[500, 500, 20, 20]), "resized"),
+        (reshaped(lambda *box: [side / 2 for side in box]), "from resized images"),
+        (reshaped(lambda x, y, width, height: [x + width / 2, y + height / 2, width, height]), "centres"),
         (perfect(bbox=[1, 2, 3]), "detection 1: 'bbox'"),
         (perfect(score=float("nan")), "not a number"),
         ([*perfect(), detection(0, None)], "detection 13 has no score"),
@@ -158,6 +190,28 @@ def test_results_as_tools_save_them(numbered, tmp_path, form):
 def test_results_that_would_be_misread_are_refused(numbered, tmp_path, rows, cause):
     with pytest.raises(InputError, match=cause):
         understood(numbered[write_coco], results_file(tmp_path / "results.json", rows))
+
+
+def test_two_swapped_ids_among_right_ones_are_put_right(tmp_path):
+    labels = {f"{row}": [("abcde"[row % 5], row, 0, row + 9, 20)] for row in range(25)}
+    for stem in labels:
+        write(tmp_path / f"lot/images/{stem}.png", picture(int(stem)))
+    write_coco(tmp_path / "lot", labels)
+    rows = [detection(row, 0.9, (1, 0, 2, 3, 4)[row % 5], (row, 0, 9, 20)) for row in range(25)]
+    assert understood(read_lot(tmp_path / "lot"), results_file(tmp_path / "other.json", rows)) == labels
+
+
+def test_a_tool_that_says_only_ok_and_ng_is_scored_on_one_class(numbered, tmp_path):
+    rows = [*perfect(category=lambda _: "NG"), detection(0, 0.1, "OK")]
+    found = understood(numbered[write_coco], results_file(tmp_path / "other.json", rows))
+    assert [name for boxes in found.values() for name, *_ in boxes] == ["defect"] * len(LABELS)
+
+
+def test_a_tool_stops_a_part_on_which_it_misses_a_required_class(numbered, tmp_path):
+    lot = replace(numbered[write_coco], good_classes=("dent", "crack"))
+    results = read_results(results_file(tmp_path / "other.json", perfect()))
+    tool = tool_predictions(results, lot, Rules(required=("dent",)), Renaming({}))
+    assert [each.verdict for each in tool.predictions.inspections] == ["NG", "OK"] * 6
 
 
 def test_results_for_one_split_are_not_held_to_the_others(model, tmp_path):

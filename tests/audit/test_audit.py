@@ -11,7 +11,9 @@ from defectflow.data.learned import Learned
 from defectflow.errors import InputError
 from defectflow.evaluation.lot_figures import MAX_FOLDERS, subfolders
 from defectflow.evaluation.rates import upper_bound
+from defectflow.evaluation.shipped import least_sizes
 from defectflow.report.parts_table import PartRow, as_csv
+from defectflow.runtime import Card
 from defectflow.runtime.rules import Rules
 from tests.audit.lots import audited, model_with, read_lot, write_lot
 from tests.making import picture, write, write_coco, write_cvat, write_voc
@@ -76,6 +78,31 @@ def test_the_models_rules_apply_to_the_labels(tmp_path):
     write_lot(tmp_path / "lot", caught=3, passed=2)
     result = audited(model, read_lot(tmp_path / "lot"))
     assert (result.counts.good, result.counts.verdicts) == (5, {"OK": 5})
+
+
+def test_one_size_for_all_defects_holds_whatever_the_lot_calls_them(tmp_path):
+    rules = Rules(min_size={"defect": 9, "pore": 9})
+    model = model_with(tmp_path / "model", classes=("defect",), class_agnostic=True, rules=rules)
+    write_lot(tmp_path / "lot", caught=3)
+    counts = audited(model, read_lot(tmp_path / "lot")).counts
+    assert (counts.good, counts.escapes, counts.verdicts) == (3, 0, {"OK": 3})
+
+
+def test_a_required_class_that_the_lot_never_labels_makes_no_part_defective(tmp_path):
+    model = model_with(
+        tmp_path / "model", classes=("screw",), good_classes=("screw",), rules=Rules(required=("screw",))
+    )
+    write_lot(tmp_path / "lot", alarm=3, caught=1)
+    result = audited(model, read_lot(tmp_path / "lot"))
+    assert (result.counts.good, result.counts.escapes) == (3, 1)
+    assert "screw, which is labelled nowhere" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(("merged", "sizes"), [("dent", {"mark": 3}), ("crack", {"dent": 3})])
+def test_merged_classes_get_the_strictest_of_their_sizes(merged, sizes):
+    rules = Rules(min_size={"dent": 3, "pore": 9})
+    names = {"pore": "mark", merged: "mark"}
+    assert least_sizes(Card(("crack", "dent", "pore"), 32, rules=rules), names) == sizes
 
 
 def test_learned_images_are_named_and_the_rest_get_figures_of_their_own(model, tmp_path):

@@ -55,6 +55,7 @@ def test_bad_input_is_refused_with_its_cause(tmp_path, monkeypatch, arguments, c
         app(["evaluate", *arguments])
 
 
+@pytest.mark.slow
 def test_the_page_in_a_browser_and_on_paper(tmp_path, page):
     model = model_with(tmp_path / "model", rules=Rules(region=((0, 0), (20, 0), (0, 20))))
     write_lot(tmp_path / "lot", folder=f"{HOSTILE}/", caught=3, escape=11, passed=4, alarm=2)

@@ -8,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from defectflow import runtime
-from defectflow.data.examples import Example
+from defectflow.data.examples import ONE_CLASS, Example
 from defectflow.data.learned import Learned
+from defectflow.data.lot import Lot
 from defectflow.data.renaming import Renaming
+from defectflow.evaluation.evidence import boxed_classes
 from defectflow.evaluation.predictions import Predictions
 from defectflow.evaluation.shipped import ShippedModel
 from defectflow.runtime import Card, Inspection
 from defectflow.runtime.batch import inspect_each
+from defectflow.runtime.rules import Rules
 from defectflow.runtime.verdict import Signals
 
 
@@ -44,6 +47,19 @@ class AuditedModel:
         files = [example.file for example in examples]
         self.inspect(examples[0].root, files)
         return Predictions(self.card, files, [self.inspections[file] for file in files])
+
+    def rules_for(self, lot: Lot) -> Rules:
+        """Return its rules as they read a lot's labels.
+
+        One size for all defects holds for whatever the lot calls them. A required class that is labelled nowhere in
+        the lot says nothing of any part.
+        """
+        rules = self.card.rules
+        if self.card.class_agnostic and ONE_CLASS in rules.min_size:
+            names = sorted({ONE_CLASS, *boxed_classes(lot.examples, lot.good_classes)})
+            rules = replace(rules, min_size=dict.fromkeys(names, rules.min_size[ONE_CLASS]))
+        labelled = boxed_classes(lot.examples, ())
+        return replace(rules, required=tuple(name for name in rules.required if name in labelled))
 
     def has_seen(self, examples: Sequence[Example]) -> NDArray[np.bool_]:
         """Tell which examples it learned from, or are in a group with one that it did. None is, if nothing says."""

@@ -6,6 +6,7 @@ from defectflow.data.lot import COPY, Lot
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.lot_figures import MAX_FOLDERS
 from defectflow.evaluation.metrics import Metrics
+from defectflow.evaluation.rates import CONFIDENCE
 from defectflow.results.audit import AuditResult
 from defectflow.results.figures import FIGURES
 
@@ -42,9 +43,19 @@ def caveats(result: AuditResult, lot: Lot, evidence: Evidence, seen: int) -> lis
         notes.append(f"The lot has more than {MAX_FOLDERS} subfolders, so they get no figures of their own.")
     if refused := counts.verdicts.get("ERROR"):
         notes.append(f"The model gave the verdict ERROR to {refused} of the images. On a good part, that is overkill.")
-    if unknown := _unknown_classes(evidence):
+    if exceeds_review_share(evidence):
         notes.append(
-            f"The model never learned {_some(unknown)}, which lowers mAP and accuracy. "
+            f"The model left {result.test.review_rate:.1%} of the images to a person, though its rules allow "
+            f"{evidence.rules.review_share:.1%}. That flatters its escapes, overkill and accuracy."
+        )
+    if unlabelled := set(evidence.card.rules.required).difference(evidence.rules.required):
+        notes.append(
+            f"The model requires {_some(unlabelled)}, which is labelled nowhere in the lot. "
+            "So no part counts as defective for lacking it."
+        )
+    if unknown := unknown_classes(evidence):
+        notes.append(
+            f"The model never learned {unknown}, which lowers mAP and accuracy. "
             "If it knows them by other names, give those with --set data.classes."
         )
     if assumed := sum(not (each.source or each.reason) for each in lot.files):
@@ -55,11 +66,18 @@ def caveats(result: AuditResult, lot: Lot, evidence: Evidence, seen: int) -> lis
     return notes
 
 
-def _unknown_classes(evidence: Evidence) -> set[str]:
+def unknown_classes(evidence: Evidence) -> str:
+    """Name the labelled defect classes that a model never learned, if any."""
     card = evidence.card
     if card.class_agnostic or not card.finds_classes:
-        return set()
-    return set(evidence.touch_score).difference(card.classes)
+        return ""
+    return _some(set(evidence.touch_score).difference(card.classes))
+
+
+def exceeds_review_share(evidence: Evidence) -> bool:
+    """Tell whether a model leaves more parts to a person than the rules allow, beyond chance."""
+    review = Metrics(evidence).review
+    return review is not None and review.at_least(CONFIDENCE) > evidence.rules.review_share
 
 
 def _some(names: Collection[str]) -> str:

@@ -19,9 +19,11 @@ from defectflow.evaluation.rates import CONFIDENCE, share_below
 from defectflow.results.audit import Answer
 from defectflow.results.figures import figure_named
 from defectflow.results.research import FigureDifference
+from defectflow.runtime.verdict import Verdict
 
 _RISK = (1 - CONFIDENCE) / 4  # either may be ahead, in verdicts or in mAP50
 _GROWTHS = np.geomspace(1.05, 1000, 150)
+_OTHER_VERDICTS: dict[Verdict, str] = {"REVIEW": "Images left to a person", "ERROR": "Images refused with ERROR"}
 
 _Growth = Callable[[Evidence, Evidence], float]
 """Gives how many times as large a lot must be to show that the first is ahead: 1 if this one does, or infinity."""
@@ -114,9 +116,12 @@ def reasons(
     if "map50" in differences:
         gain = differences["map50"]
         facts.append(f"Its mAP50 differs by {gain.value:+.3f} (from {gain.low:+.3f} to {gain.high:+.3f}).")
-    if own.reviewed.any() or other.reviewed.any():
-        asked = f"{own.reviewed.sum()} against {other.reviewed.sum()}"
-        facts.append(f"Images left to a person, which count as no mistake: {asked}.")
+    for verdict, title in _OTHER_VERDICTS.items():
+        if own.called(verdict).any() or other.called(verdict).any():
+            facts.append(f"{title}: {own.called(verdict).sum()} against {other.called(verdict).sum()}.")
+    for name, each in (("model", own), ("other", other)):
+        if (each.reviewed & each.overkilled).any():
+            facts.append(f"The {name} asks more often than the rules allow, so on good parts that counts as overkill.")
     if stands.answer == "not enough evidence":
         if stands.is_fragile:
             cause = "What differs may come from the other's threshold, or from detections that its file leaves out."

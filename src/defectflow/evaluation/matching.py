@@ -82,6 +82,11 @@ def overlaps(boxes: NDArray[np.float32], example: Example) -> NDArray[np.float64
     return np.asarray(shared / np.where(example.ignored, own, own + other - shared).clip(min=1e-12))
 
 
+def lies_on_a_label(box: NDArray[np.float32], example: Example) -> bool:
+    """Tell whether a box would find one of the labelled boxes, whatever their classes."""
+    return bool((overlaps(box[None], example) >= IOUS[0]).any())
+
+
 def match_image(example: Example, found: Detections) -> tuple[NDArray[np.int8], NDArray[np.float64]]:
     """Give each detection in turn the free box that it overlaps most. Returns `Matches.result` and `Matches.iou`."""
     result = np.zeros((len(found), len(IOUS)), np.int8)

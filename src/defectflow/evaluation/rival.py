@@ -13,16 +13,17 @@ from defectflow.data.formats.entry import fold
 from defectflow.data.lot import Lot
 from defectflow.data.renaming import Renaming
 from defectflow.data.verdicts import verdict_named
-from defectflow.errors import InputError
-from defectflow.evaluation.matching import IOUS, overlaps
+from defectflow.evaluation.matching import IOUS, lies_on_a_label, overlaps
 from defectflow.evaluation.predictions import Predictions
-from defectflow.evaluation.rival_images import place
+from defectflow.evaluation.rival_boxes import require_coco_boxes
+from defectflow.evaluation.rival_images import Placement, place
+from defectflow.evaluation.specification import is_rejectable
 from defectflow.runtime import Card, Detections
 from defectflow.runtime.rules import Rules
 from defectflow.runtime.verdict import judge
 
-_LEAST_VOTES = 10  # boxes, before what the detections lie on may overrule the lot's own category ids
-_OVERHANG = 1.1  # of the image's size. A tool that does not clip its boxes stays within it
+_LEAST_VOTES = 5  # boxes of a category, before what they lie on may overrule the lot's own category ids
+_BY_CHANCE = 0.2  # the share of a tool's boxes that may agree with the labels although its file is misread
 
 
 @dataclass(frozen=True)
@@ -31,28 +32,30 @@ class ToolPredictions:
 
     predictions: Predictions
     notes: list[str]
+    doubts: list[str]
+    """What may make the tool seem worse than it is."""
 
 
 def tool_predictions(results: CocoResults, lot: Lot, rules: Rules, renaming: Renaming) -> ToolPredictions:
-    """Judge a tool's detections by the sizes and the region of `rules`, at a threshold of 0.5 for now."""
+    """Judge a tool's detections by the sizes, region and required classes of `rules`, at a threshold of 0.5 for now."""
     placement, by_file = place(results, lot)
     for copy in lot.files:  # the tool may have been given the copy alone
         if copy.twin and copy.file in by_file and not len(by_file.get(copy.twin, ())):
             by_file[copy.twin] = by_file[copy.file]
     examples = [example for example in lot.examples if example.file in by_file]
     rows = [by_file[example.file] for example in examples]
-    _require_coco_boxes(results, examples, rows)
+    require_coco_boxes(results, examples, rows)
 
     votes = _votes(results, examples, rows)
-    labelled = {name for example in lot.examples for name in example.classes.tolist()}
-    names, naming = _class_names(results, placement.categories, votes, labelled, renaming)
+    names, naming = _class_names(results, placement.categories, votes, lot, renaming)
     classes = tuple(sorted({name for name in names.values() if name}))
+    required = tuple(name for name in rules.required if name in classes)
     card = Card(
         classes or (ONE_CLASS,),
         input_size=1,
         good_classes=lot.good_classes,
         class_agnostic=classes == (ONE_CLASS,),
-        rules=replace(rules, thresholds={}, required=(), review_share=0),
+        rules=replace(rules, thresholds={}, required=required, review_share=0),
     )
     called = np.array([names[category] or "" for category in results.categories], str)
     inspections = []
@@ -63,10 +66,51 @@ def tool_predictions(results: CocoResults, lot: Lot, rules: Rules, renaming: Ren
 
     notes = [f"Its image ids were read as {placement.meaning}.", *naming]
     if silent := sum(not len(own) for own in rows):
-        notes.append(f"It has no detection on {silent} of {len(rows)} images, which count as its verdict OK.")
-    if labelled and any(map(len, rows)) and not votes:
-        notes.append("None of its detections lies on a labelled box. Check its image ids and the form of its boxes.")
-    return ToolPredictions(Predictions(card, [example.file for example in examples], inspections), notes)
+        notes.append(f"It has no detection on {silent} of {len(rows)} images.")
+    if rules.can_excuse or required:
+        notes.append("The model's sizes, region and required classes apply to its detections, as far as they can.")
+    doubts = _doubts_of_rules(rules, card) + _doubts_of_boxes(results, examples, rows)
+    if not results.numbering.images:
+        defective = np.array([is_rejectable(example, rules, lot.good_classes) for example in examples], bool)
+        passed = [not len(own) and each.verdict == "OK" for own, each in zip(rows, inspections, strict=True)]
+        doubts += _doubts_of_coverage(results, placement, int((defective & np.array(passed, bool)).sum()))
+    return ToolPredictions(Predictions(card, [example.file for example in examples], inspections), notes, doubts)
+
+
+def _doubts_of_rules(rules: Rules, card: Card) -> list[str]:
+    doubts = []
+    if card.class_agnostic and rules.min_size and ONE_CLASS not in rules.min_size:
+        names = ", ".join(rules.min_size)
+        doubts.append(f"The other does not tell {names} from other defects, so no size excuses its detections.")
+    if unseen := sorted(set(rules.required).difference(card.classes)):
+        doubts.append(f"The other never reports {', '.join(unseen)}, so it cannot stop a part for lacking that.")
+    return doubts
+
+
+def _doubts_of_boxes(results: CocoResults, examples: Sequence[Example], rows: Sequence[NDArray[np.intp]]) -> list[str]:
+    pairs = zip(examples, rows, strict=True)
+    hits = [
+        lies_on_a_label(results.boxes[own[0]], example) for example, own in pairs if len(own) and len(example.boxes)
+    ]
+    if sum(hits) >= _BY_CHANCE * len(hits):
+        return []
+    return [
+        f"The other's best detection lies on a labelled box in only {sum(hits)} of {len(hits)} images. "
+        "Check its image ids and the form of its boxes."
+    ]
+
+
+def _doubts_of_coverage(results: CocoResults, placement: Placement, unlisted: int) -> list[str]:
+    """A bare list cannot tell an image that the tool passed from one that it never saw."""
+    if not unlisted:
+        return []
+    doubts = [
+        f"The other's file has no row for {unlisted} of the defective images, which count as passed. If it was not "
+        "run on them, give a whole COCO file whose 'images' are those that it saw."
+    ]
+    if strays := sorted(set(results.images).difference(placement.files)):
+        doubts.append(f"The lot lacks {len(strays)} of the images in that file, such as {strays[0]:.80}.")
+    return doubts
 
 
 def _capped(rows: NDArray[np.intp], classes: NDArray[np.str_], most: int) -> NDArray[np.intp]:
@@ -75,24 +119,6 @@ def _capped(rows: NDArray[np.intp], classes: NDArray[np.str_], most: int) -> NDA
     for name in np.unique(classes[rows]) if len(rows) > most else ():
         kept[np.flatnonzero(classes[rows] == name)[most:]] = False
     return rows[kept]
-
-
-def _require_coco_boxes(results: CocoResults, examples: Sequence[Example], rows: Sequence[NDArray[np.intp]]) -> None:
-    """Boxes in another form would all miss, and the tool would seem worse than it is."""
-    if not any(map(len, rows)):
-        return
-    boxes = results.boxes[np.concatenate(rows)]
-    sizes = np.repeat([(example.width, example.height) for example in examples], list(map(len, rows)), axis=0)
-    overhanging = (boxes[:, 2:] > _OVERHANG * sizes).any(1).mean() > 0.1
-    if boxes.max() <= 2:
-        cause = "are fractions of the image"
-    elif overhanging and (boxes[:, 2:] >= 2 * boxes[:, :2]).all():
-        cause = "seem to be two corners"
-    elif overhanging:
-        cause = "reach far outside the images, so they may be from resized ones"
-    else:
-        return
-    raise InputError(f"The boxes of {results.path} {cause}. COCO's are [x, y, width, height] in the image's pixels.")
 
 
 def _votes(
@@ -111,11 +137,12 @@ def _class_names(
     results: CocoResults,
     lots_own: Mapping[str, str],
     votes: Mapping[str, Counter[str]],
-    labelled: set[str],
+    lot: Lot,
     renaming: Renaming,
 ) -> tuple[dict[str, str | None], list[str]]:
     """The lot's class for each of the tool's categories, or None if it is ignored; and notes on what was inferred."""
-    spelling = {fold(name): name for name in labelled}
+    labelled = {name for example in lot.examples for name in example.classes.tolist()}
+    spelling = {fold(name): name for name in (*lot.good_classes, *labelled)}
 
     def respelt(name: str) -> str | None:
         renamed = renaming.of_model(name)
@@ -128,16 +155,27 @@ def _class_names(
     is_borrowed = not stated and lots_own.keys() >= set(categories)
     given = lots_own if is_borrowed else stated
     names = {category: respelt(given.get(category, f"category {category}")) for category in categories}
-    agreeing = sum(own[names[category] or ""] for category, own in votes.items())
-    total = sum(own.total() for own in votes.values())
-    is_refuted = is_borrowed and total >= _LEAST_VOTES and agreeing < total / 2
-    if not categories or (not is_refuted and (is_borrowed or labelled.intersection(names.values()))):
+    if is_borrowed and _is_refuted(names, votes):
+        names = {category: name and f"category {category}" for category, name in names.items()}
+    elif is_borrowed or not categories:
         return names, []
-    if not votes or (len(categories) == 1 and len(labelled) > 1):
+    unnamed = labelled.difference(names.values())
+    defects = [category for category, name in names.items() if name and name not in lot.good_classes]
+    labelled_defects = labelled.difference(lot.good_classes)
+    if labelled_defects <= unnamed and (not votes or (len(defects) == 1 and len(labelled_defects) > 1)):
         note = "It does not name the lot's classes, so both are scored as if there were one class of defect."
-        return {category: name and ONE_CLASS for category, name in names.items()}, [note]
-    unplaced = {category: f"category {category}" if is_refuted and name else name for category, name in names.items()}
-    inferred = {category: votes[category].most_common(1)[0][0] for category in votes if names[category]}
+        return {category: ONE_CLASS if category in defects else None for category in categories}, [note]
+    foreign = [category for category in votes if names[category] not in (None, *spelling.values())]
+    likeliest = {category: votes[category].most_common(1)[0][0] for category in foreign}
+    inferred = {category: name for category, name in likeliest.items() if name in unnamed}
     listed = ", ".join(f"{stated.get(category, category)} as {name}" for category, name in sorted(inferred.items()))
-    note = f"Each of its categories was taken for the class that it lies on most often, which favours it: {listed}."
-    return unplaced | inferred, [note]
+    note = f"These of its categories were taken for the class that they lie on most often, which favours it: {listed}."
+    return names | inferred, [note] if inferred else []
+
+
+def _is_refuted(names: Mapping[str, str | None], votes: Mapping[str, Counter[str]]) -> bool:
+    """Whether the boxes contradict these names: those of one category, or most of them all."""
+    agreeing = np.array([own[names[category] or ""] for category, own in votes.items()])
+    totals = np.array([own.total() for own in votes.values()])
+    in_one = (totals >= _LEAST_VOTES) & (agreeing < _BY_CHANCE * totals)
+    return bool(in_one.any() or (totals.sum() >= 2 * _LEAST_VOTES and agreeing.sum() < totals.sum() / 2))

@@ -19,7 +19,7 @@ from defectflow.data.formats.entry import LabelError
 from defectflow.data.formats.paths import ImageIndex, stem
 from defectflow.data.lot import Lot
 from defectflow.errors import InputError
-from defectflow.evaluation.matching import IOUS, overlaps
+from defectflow.evaluation.matching import lies_on_a_label
 
 _LEAST_FIT = 0.25  # of the labelled images, the share whose best detection must lie on a box to bear a guess out
 
@@ -141,7 +141,7 @@ def _fit(placement: Placement, results: CocoResults, rows: Mapping[str, list[int
     """In how many labelled images the best detection lies on a box, and how many of them have a detection."""
     boxed = {example.file: example for example in lot.examples if len(example.boxes)}
     hits = [
-        overlaps(results.boxes[own[:1]], boxed[placement.files[key]]).max() >= IOUS[0]
+        lies_on_a_label(results.boxes[own[0]], boxed[placement.files[key]])
         for key, own in rows.items()
         if placement.files.get(key) in boxed
     ]

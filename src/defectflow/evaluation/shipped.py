@@ -1,6 +1,7 @@
 """Testing a model folder with the runtime that is inside it, so that the figures are those of the line."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -48,7 +49,7 @@ class ShippedModel:
             good_classes=tuple(dict.fromkeys(self._respelt([*card.good_classes, *ignored]))),
             rules=replace(
                 card.rules,
-                min_size=self._by_new_name(card.rules.min_size),
+                min_size=least_sizes(card, self._names),
                 thresholds=self._by_new_name(card.rules.thresholds),
                 required=self._respelt(card.rules.required),
             ),
@@ -89,3 +90,12 @@ class ShippedModel:
 
     def _by_new_name(self, values: dict[str, float]) -> dict[str, float]:
         return dict(zip(self._respelt(list(values)), values.values(), strict=True))
+
+
+def least_sizes(card: Card, new_names: Mapping[str, str]) -> dict[str, float]:
+    """Return a card's size rule under new class names. Merged classes get the strictest of their sizes."""
+    sizes: dict[str, float] = {}
+    for old in (*card.classes, *card.rules.min_size):
+        new = new_names.get(old, old)
+        sizes[new] = min(sizes.get(new, math.inf), card.rules.min_size.get(old, 0))
+    return {name: size for name, size in sizes.items() if size}

@@ -131,7 +131,7 @@ class Galleries:
         example = self._examples[row]
         card = self._card
         if self._evidence.defects[row]:
-            counts = excused_labels(example, card.rules, card.good_classes) == ""
+            counts = excused_labels(example, self._evidence.rules, card.good_classes) == ""
             return example.boxes.compress(counts & ~np.isin(example.classes, card.good_classes), axis=0)
         found = self._painter.listed(example, self._inspections[row].detections)
         rules = [ruling.rule for ruling in rulings(found, card, (example.width, example.height))]

@@ -42,7 +42,7 @@ def specification(examples: Sequence[Example], model: ScoredModel, painter: Pain
     labels: Counter[tuple[str, str]] = Counter()
     detections: Counter[tuple[str, str]] = Counter()
     for example, inspection in zip(examples, model.predictions.inspections, strict=True):
-        excuses = excused_labels(example, card.rules, card.good_classes).tolist()
+        excuses = excused_labels(example, model.evidence.rules, card.good_classes).tolist()
         labels.update(zip(example.classes.tolist(), excuses, strict=True))
         found = painter.listed(example, inspection.detections)
         rules = [ruling.rule or "" for ruling in rulings(found, card, (example.width, example.height))]

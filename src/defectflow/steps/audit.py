@@ -66,7 +66,7 @@ def audit_lot(model: AuditedModel, lot: Lot, rival: Rival | None, page: Path) ->
     """Do the audit on a lot that has been read."""
     contest = rival.contest(lot) if rival else None
     model.inspect(lot.root, (each.file for each in lot.files if each.reason not in (COPY, "unlabelled")))
-    scored = score_models([model.predictions(lot.examples)], lot.examples, lot.good_classes, model.card.rules)[0]
+    scored = score_models([model.predictions(lot.examples)], lot.examples, lot.good_classes, model.rules_for(lot))[0]
     evidence = scored.evidence
     seen = model.has_seen(lot.examples)
     rows = lot.rows()

@@ -13,14 +13,16 @@ from defectflow.data.lot import Lot
 from defectflow.data.renaming import Renaming
 from defectflow.errors import InputError
 from defectflow.evaluation.audited import AuditedModel
+from defectflow.evaluation.caveats import exceeds_review_share, unknown_classes
 from defectflow.evaluation.contest import at_best_threshold, reasons, standing
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.gate.decision import more_images
 from defectflow.evaluation.lot_figures import figures
 from defectflow.evaluation.predictions import Predictions, ScoredModel, score_models
-from defectflow.evaluation.rival import tool_predictions
+from defectflow.evaluation.rival import ToolPredictions, tool_predictions
 from defectflow.evaluation.scorecard import Scorecard
 from defectflow.results.audit import Against
+from defectflow.runtime.detections import MIN_SCORE
 
 _VERDICT_FIGURES = ("escape_rate", "overkill_rate", "accuracy")
 _WHOLE_LIST = 0.02  # a tool whose lowest score is above this has left its faint detections out
@@ -60,10 +62,18 @@ class Rival:
         self._sha256 = hashlib.sha256(opponent.path.read_bytes()).hexdigest()
         if (opponent.threshold or 0) > self._other.full_score:
             raise InputError(f"--against-threshold is above {self._other.full_score}, the highest score in its file.")
+        is_in_percent = self._other.full_score == 100 and self._other.scores.max() > 0.5
+        if is_in_percent and opponent.threshold and opponent.threshold < 1:
+            raise InputError(
+                f"The scores of {opponent.path} are percentages, and so is --against-threshold. "
+                f"Did you mean {100 * opponent.threshold:g}?"
+            )
 
     def contest(self, lot: Lot) -> Contest:
         """Compare the two on the images that the other was run on and that neither learned from."""
-        predictions, notes = self._predictions(lot)
+        found = self._predictions(lot)
+        predictions = found.predictions
+        notes = found.notes
         covered = set(predictions.files)
         seen = self._model.has_seen(lot.examples)
         if isinstance(self._other, AuditedModel):
@@ -74,22 +84,24 @@ class Rival:
         if learned := len(covered) - len(examples):
             notes.append(f"{learned} images are not compared, because one of the two learned from them or from copies.")
         result = self._compared(lot, examples, predictions, notes)
+        if result.answer == "better":
+            result = replace(result, reasons=result.reasons + found.doubts)
+        else:
+            result = replace(result, notes=result.notes + found.doubts)
         judged = predictions.with_card(replace(predictions.card, threshold=result.threshold))
         inspections = (predictions if isinstance(self._other, AuditedModel) else judged).inspections
         return Contest(result, {file: each.verdict for file, each in zip(predictions.files, inspections, strict=True)})
 
-    def _predictions(self, lot: Lot) -> tuple[Predictions, list[str]]:
+    def _predictions(self, lot: Lot) -> ToolPredictions:
         if isinstance(self._other, AuditedModel):
             predictions = self._other.predictions(lot.examples)
             card = replace(predictions.card, threshold_note=self._shipped_note(self._other))
             unknown = [] if self._other.learned else ["Its folder does not tell which images it learned from."]
-            return replace(predictions, card=card), unknown
-        tool = tool_predictions(self._other, lot, self._model.card.rules, self._renaming)
-        notes = tool.notes
-        if self._model.card.rules.can_excuse:
-            notes.append("Its detections are held to the same sizes and region as the model's.")
+            return ToolPredictions(replace(predictions, card=card), unknown, [])
+        tool = tool_predictions(self._other, lot, self._model.rules_for(lot), self._renaming)
+        card = tool.predictions.card
         if self._lowest_score > _WHOLE_LIST:
-            notes.append(
+            tool.notes.append(
                 f"It lists no score under {self._lowest_score:.2f}, which lowers its mAP. So the model is called "
                 "better in mAP50 only if it is still so without its own faint detections."
             )
@@ -97,11 +109,12 @@ class Rival:
         if threshold is None:
             note = "Its threshold was set to 0.5: choosing one takes both good and defective parts. "
             note += "So verdicts are not compared, unless --against-threshold gives its real one."
-            return tool.predictions.with_card(replace(tool.predictions.card, threshold_note=note)), notes
-        note = f"Its threshold of {threshold:g} was given with --against-threshold."
-        # A score of 0.7 is a little less in float32.
-        scaled = float(np.float32(threshold / self._other.full_score))
-        return tool.predictions.with_card(replace(tool.predictions.card, threshold=scaled, threshold_note=note)), notes
+        else:
+            note = f"Its threshold of {threshold:g} was given with --against-threshold."
+            # A score of 0.7 is a little less in float32.
+            scaled = float(np.float32(threshold / self._other.full_score))
+            card = replace(card, threshold=scaled, required_score=max(scaled, MIN_SCORE))
+        return replace(tool, predictions=tool.predictions.with_card(replace(card, threshold_note=note)))
 
     @staticmethod
     def _shipped_note(other: AuditedModel) -> str:
@@ -142,10 +155,13 @@ class Rival:
             test = replace(other_figures.test, escape_rate=None, overkill_rate=None, accuracy=None)
             other_figures = replace(other_figures, test=test)
         more = None if stands.growth == 1 else more_images(first, stands.growth)
+        said = reasons(stands, first, second, differences, more)
+        if isinstance(self._other, AuditedModel) and (unknown := unknown_classes(second)):
+            said.append(f"The other never learned {unknown}. If it has other names, give them with --set data.classes.")
         return replace(
             undecided,
             answer=stands.answer,
-            reasons=reasons(stands, first, second, differences, more),
+            reasons=said,
             more_images=more,
             threshold=other.card.threshold,
             threshold_note=other.card.threshold_note,
@@ -168,7 +184,10 @@ class Rival:
             floor = min(self._lowest_score, ours.card.lowest_score)
             cut = [replace(each, detections=each.detections.above(floor)) for each in ours.inspections]
             scored.append(replace(ours, inspections=cut))
-        own, other, *shortened = score_models(scored, examples, lot.good_classes, self._model.card.rules)
+        rules = self._model.rules_for(lot)
+        own, other, *shortened = score_models(scored, examples, lot.good_classes, rules)
+        if exceeds_review_share(own.evidence):  # or it could win by asking a person about everything
+            own, other, *shortened = score_models(scored, examples, lot.good_classes, replace(rules, review_share=0))
         cost = self._opponent.escape_cost
         if isinstance(self._other, AuditedModel) or self._opponent.threshold is not None:
             return own, other, [own, *shortened], cost
