@@ -123,7 +123,7 @@ def test_crops_are_aimed_at_the_background_that_raised_a_false_alarm(tmp_path):
     plan = make_plan(parts, (), TrainParams(vary_light=False))
     both = np.array([[[100, 100, 120, 120], [1500, 800, 1520, 820]]], np.float32), np.full((1, 2, 1), 0.5, np.float32)
     inspector, alarms = Inspector(replace(plan.card, overlap=None), lambda _: both), {}
-    miner = Miner(parts, plan.crops_per_image, plan.crop_pixels / math.prod(plan.frame), seed=0)
+    miner = Miner(parts, len(parts) * plan.crops_per_image, plan.crop_pixels / math.prod(plan.frame), seed=0)
     for epoch in range(300):
         alarms |= miner.false_alarms(inspector, epoch)
     assert alarms == {index: [[1500, 800, 1520, 820]] for index in range(16)}

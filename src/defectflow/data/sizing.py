@@ -12,7 +12,7 @@ from defectflow.runtime.preprocess import STRIDE
 
 _SMALL_BOX = 20  # pixels that the smaller boxes should keep
 _SMALL_CLASS = 14  # and a typical box of each class, however rare that is
-_FEW_BOXES = 3  # fewer of a class may be slips of the mouse
+_FEW_BOXES = 3  # fewer small ones of a class may be slips of the mouse
 _MOST_SHRINKING = 2.5  # a large box may hold a hairline crack
 _SHRINKING_ENDS = 512  # pixels, down to which any image may shrink
 _MIN_SIZE = 160
@@ -25,11 +25,10 @@ def scaled_sides(examples: Sequence[Example], size: int) -> NDArray[np.float32]:
 
 
 def sides_by_class(examples: Sequence[Example], size: int) -> list[NDArray[np.float32]]:
-    """Return `scaled_sides` for all boxes together, and then for each class that has more than a stray few."""
+    """Return `scaled_sides` for each class."""
     sides = scaled_sides(examples, size)
     names = np.concatenate([example.classes for example in examples])
-    of_classes = (sides[names == name] for name in np.unique(names))
-    return [sides, *(own for own in of_classes if len(own) >= _FEW_BOXES)]
+    return [sides[names == name] for name in np.unique(names)]
 
 
 def small_box(sides: NDArray[np.float32], percentile: float = 10) -> float:
@@ -44,12 +43,13 @@ def input_size(examples: Sequence[Example], settings: InputSettings) -> int:
 
 
 def _fitting_size(examples: Sequence[Example]) -> int:
-    """The smallest longer side at which small boxes and fine lines stay visible. Only tiny images are enlarged."""
-    own = float(np.median([max(example.width, example.height) for example in examples]))
-    sides, *of_classes = sides_by_class(examples, 1)
+    """The smallest longer side at which small boxes and fine lines stay visible."""
+    usual, large = np.percentile([max(example.width, example.height) for example in examples], [50, 90]).tolist()
+    of_classes = [own for own in sides_by_class(examples, 1) if len(own) >= _FEW_BOXES]
     needed = max(
-        _SMALL_BOX / small_box(sides),
-        min(own / _MOST_SHRINKING, _SHRINKING_ENDS),
+        _SMALL_BOX / small_box(scaled_sides(examples, 1)),
+        min(usual / _MOST_SHRINKING, _SHRINKING_ENDS),
         *(_SMALL_CLASS / small_box(each, percentile=50) for each in of_classes),
     )
-    return STRIDE * math.ceil(max(min(needed, own), _MIN_SIZE) / STRIDE)
+    most = max(usual, large / _MOST_SHRINKING)  # a second camera's large frames must not lose their small defects
+    return STRIDE * math.ceil(max(min(needed, most), _MIN_SIZE) / STRIDE)

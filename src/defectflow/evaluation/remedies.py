@@ -267,9 +267,14 @@ class _Diagnosis:
         return len({case.file for case in cases if case.is_wrong(self._threshold)}) / max(len(files), 1)
 
     def _more_time(self, _: Sequence[_Case], share: float) -> Remedy:
-        message = "Train for longer, with a higher train.minutes or train.epochs. "
+        message = "Train for longer, by setting more train.minutes or train.epochs. "
         if self._has_hardly_begun:
             message += f"It barely detects {self._faint_share:.0%} of the defects in its own training images."
+            if not self._still_improving:
+                message += (
+                    " But validation had stopped rising, so first see that the boxes lie on the defects. If those are"
+                    " fine lines or specks, raise train.input_size."
+                )
         else:
             own, new = (self._wrong_images(cases) for cases in (self._trained, self._held_out))
             message += f"It still makes mistakes in {own:.0%} of its own training images, and in {new:.0%} of new ones."

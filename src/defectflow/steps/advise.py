@@ -1,9 +1,7 @@
 """What a run's result says beyond the gate's decision: whether more time would have helped, and what to try next."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 
 from defectflow.data.examples import Example
 from defectflow.evaluation.gate import Decision
@@ -16,6 +14,7 @@ from defectflow.steps.ancestry import Ancestry
 from defectflow.steps.evaluate import Evaluation
 from defectflow.steps.job import Job
 from defectflow.training.trained import TrainedModel
+from defectflow.training.validation import of_every_kind
 
 _SAMPLE_PIXELS = 3e8  # of the network's input, for each split: a few seconds
 _SAMPLE_IMAGES = (50, 1000)
@@ -43,6 +42,8 @@ def _summary(job: Job, trained: TrainedModel, found: Sequence[Remedy]) -> Traini
     still_improving = trained.still_improving or any(remedy.kind == "more_time" for remedy in found)
     if still_improving:
         verdict = "It was still improving, so more time would have helped."
+    elif not any(len(example.boxes) for example in trained.training_data.validation):
+        verdict = "No validation image has a box, so nothing shows whether more time would have helped."
     else:
         verdict = "Validation had levelled off, so more time would hardly have helped."
     minutes = trained.epochs[-1].seconds / 60
@@ -60,7 +61,7 @@ def _symptoms(job: Job, trained: TrainedModel | None, evaluation: Evaluation, de
     inspector = Inspector.load(job.model, threads=1)
     fewest, most = _SAMPLE_IMAGES
     count = max(fewest, min(most, int(_SAMPLE_PIXELS / inspector.card.input_size**2)))
-    training, validation = (_sample(dataset.split(split), count) for split in ("train", "val"))
+    training, validation = (of_every_kind(dataset.split(split), count) for split in ("train", "val"))
     return Symptoms(
         checks=decision.checks,
         card=inspector.card,
@@ -73,14 +74,6 @@ def _symptoms(job: Job, trained: TrainedModel | None, evaluation: Evaluation, de
         ],
         still_improving=trained.still_improving if trained else None,
     )
-
-
-def _sample(examples: Sequence[Example], count: int) -> list[Example]:
-    """Take from each combination of classes in turn, so that a rare class is all there."""
-    kinds = defaultdict(list)
-    for example in sorted(examples, key=lambda example: example.digest):
-        kinds[frozenset([*example.classes.tolist(), *example.tags])].append(example)
-    return [example for example in chain(*zip_longest(*kinds.values())) if example is not None][:count]
 
 
 def _inspected(examples: Sequence[Example], predictions: Predictions) -> list[Inspected]:

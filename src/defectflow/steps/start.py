@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from defectflow.data.dataset import Dataset
@@ -56,7 +56,8 @@ def choose_start(job: Job, planned: TrainingData, inputs: str) -> Start:
             ancestry, parent = _from_champion(job, champion, planned, inputs)
         if ancestry.parent:
             plan = at_rate(planned.plan, ancestry.rate_share)
-            planned = replace(planned, plan=plan, validation=_validation(job, planned, ancestry), parent=parent)
+            validation = _validation(job, planned, ancestry)
+            planned = TrainingData(planned.training, validation, plan, parent, ancestry.rate_share == 1)
     except _CannotGoOnError as cause:
         ancestry = Ancestry(inputs, f"pretrained weights, since {cause}")
     if not ancestry.parent:

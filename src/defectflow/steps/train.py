@@ -101,7 +101,7 @@ def _show_progress(plan: Plan, start: str, epochs: list[Epoch]) -> None:
 
 
 def _time_left(plan: Plan, epoch: Epoch) -> str:
-    """Without a budget, the end moves away for as long as validation improves."""
+    """Without a budget, the end is that at which today's score would be believed."""
     seconds = epoch.seconds_left
     time = f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
-    return f"about {time} left" if plan.recipe.epochs or plan.recipe.minutes else f"at least {time} left"
+    return f"about {time} left" + ("" if plan.recipe.epochs or plan.recipe.minutes else " at this score")

@@ -11,7 +11,7 @@ import numpy as np
 from defectflow.config.train_groups import AugmentationSettings
 from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import PADDING
-from defectflow.training.crops import MIN_VISIBLE, Sample, visible_boxes
+from defectflow.training.crops import Sample, visible_boxes
 
 Operation = Callable[[Sample, Callable[[], Sample], np.random.Generator], Sample]
 """A change to a sample, which is also given a source of other samples."""
@@ -49,8 +49,13 @@ def _change_pixels(compose: Any, colour: bool, sample: Sample, *_: object) -> Sa
 
 
 def _move(compose: Any, sample: Sample, *_: object) -> Sample:
-    moved = compose(image=sample[0], bboxes=np.roll(sample[1], -1, 1))
-    return moved["image"], np.roll(np.reshape(moved["bboxes"], (-1, 5)), 1, 1)
+    """Move the boxes by their corners, so that one which has nearly left the crop is kept as a scrap."""
+    image, rows = sample
+    corners = rows[:, [1, 2, 3, 2, 1, 4, 3, 4]].reshape(-1, 2) - 0.5  # points measure from pixel centres
+    moved = compose(image=image, keypoints=corners)
+    points = np.reshape(moved["keypoints"], (-1, 4, 2)) + 0.5
+    rows = np.column_stack([rows[:, 0], points.min(1), points.max(1)])
+    return moved["image"], visible_boxes(rows, (0, 0, image.shape[1], image.shape[0]))
 
 
 class Augmenter:
@@ -125,7 +130,8 @@ class Augmenter:
         return partial(_change_pixels, compose, colour)
 
     def _affine(self, **amounts: Any) -> Operation:
-        boxes = albumentations.BboxParams("pascal_voc", clip=True, min_visibility=MIN_VISIBLE, min_area=1)
-        compose = albumentations.Compose([albumentations.Affine(**amounts, fill=PADDING[0], p=1)], boxes)
+        points = albumentations.KeypointParams("xy", remove_invisible=False)
+        affine = albumentations.Affine(**amounts, fill=PADDING[0], p=1)
+        compose = albumentations.Compose([affine], keypoint_params=points)
         self._seeded.append(compose)
         return partial(_move, compose)

@@ -1,5 +1,6 @@
 """Serving the sampler's requests: decoding, cropping and augmenting. A batch depends on its request alone."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -15,11 +16,12 @@ from defectflow.runtime.images import Pixels, read_image
 from defectflow.runtime.preprocess import resized
 from defectflow.training.augment import Augmenter
 from defectflow.training.crops import Cropper, Sample
-from defectflow.training.packing import Place, Size, pack
+from defectflow.training.packing import Place, Size, on_few_canvases, pack
 from defectflow.training.plan import Plan
 from defectflow.training.sampler import Aim, CropRequest
 
 CACHE_BYTES = 2**30
+_MOST_PIXELS_PER_CROP = 200_000  # on average over a step, which bounds its memory and time
 
 Batch = tuple[Tensor, Tensor]
 """Canvases of crops [B, H, W, 3], and targets [T, 6] as canvas, class, x0, y0, x1, y1."""
@@ -52,15 +54,18 @@ class Batches(Dataset[list[Batch]]):
         canvas = self._plan.crop
         poses = [self._cropper.pose(calm, random) for _ in aims]
         sizes = [canvas] * len(aims)
+        most_canvases = len(aims)
         if self._plan.recipe.crops:
             sizes = [self._cropper.size(aim, pose, canvas) for (_, aim), pose in zip(aims, poses, strict=True)]
-        places = pack(sizes, canvas, random)
+            most_canvases = max(1, len(aims) * _MOST_PIXELS_PER_CROP // math.prod(canvas))
+        places = on_few_canvases(pack(sizes, canvas, random), most_canvases)
         samples = []
-        for (index, aim), pose, place in zip(aims, poses, places, strict=True):
+        for number, place in places.items():
+            index, aim = aims[number]
             size = (place.width, place.height)
-            crop = self._cropper.cut(self._examples[index], images[index], aim, pose, size, random)
+            crop = self._cropper.cut(self._examples[index], images[index], aim, poses[number], size, random)
             samples.append(self._augmenter(crop, partial(self._any_crop, size, calm, random), random))
-        return _pasted(samples, places, canvas)
+        return _pasted(samples, list(places.values()), canvas)
 
     def _any_crop(self, size: Size, calm: bool, random: np.random.Generator) -> Sample:
         """A crop of any image, at one of its boxes if it has some, for Mosaic and Mixup."""

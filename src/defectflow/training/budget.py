@@ -9,6 +9,8 @@ from defectflow.training.epochs import Epoch
 
 MOST_STEPS = 20_000
 """The cool-down starts here at the latest."""
+GROWTH = 0.4
+"""The share of the steps so far that passes between two validations, so that a long training spends little on them."""
 _HELD_AT = 0.3  # the point of the learning-rate curve at which an open-ended training waits
 _COOL_DOWN = 0.5  # of the steps before it
 _LEVEL_GAIN = 0.015  # validation has levelled off once doubling the steps has gained less
@@ -23,7 +25,7 @@ class Position(NamedTuple):
     """How far a training has come. Both run from 0 to 1."""
 
     spent: float
-    """The share of the budget. Until an open-ended training cools down, it is of the least that this could take."""
+    """The share of the budget. Until an open-ended training cools down, it is of the length that it now expects."""
     on_curve: float
     """The point of the learning-rate curve."""
 
@@ -34,6 +36,8 @@ class FixedBudget:
 
     settings: BudgetSettings
     steps_per_epoch: int
+    inherited: bool = False
+    """Whether training refines a network that has learned every class."""
 
     def position(self, steps: int, seconds: float) -> Position:
         epochs = self.settings.epochs
@@ -50,6 +54,8 @@ class FixedBudget:
     def cut_short(self, epochs: Sequence[Epoch]) -> bool:
         """Tell whether a training that has ended with these epochs would have gained from more time."""
         best, gain = _last_doubling(epochs)
+        if self.inherited and min(_last_rise(epochs), 1 - best) >= _LEVEL_GAIN:
+            return True  # its first scores were its parent's, and a low rate gives little by falling
         return gain >= _STILL_GAINING or len(epochs) * self.steps_per_epoch < _least_steps(best, inherited=False) / 4
 
 
@@ -62,9 +68,9 @@ class OpenBudget:
 
     steps_per_epoch: int
     inherited: bool
-    """Whether training goes on from a trained network."""
+    """Whether training refines a network that has learned every class."""
     held_steps: float = _LEAST_STEPS
-    """The steps before the cool-down; until it starts, the least that they could come to."""
+    """The steps before the cool-down; until it starts, what they come to if validation stays as it is."""
     cooling: bool = False
 
     def position(self, steps: int, seconds: float) -> Position:
@@ -75,14 +81,14 @@ class OpenBudget:
 
     def after(self, epochs: Sequence[Epoch]) -> "OpenBudget":
         """Return the budget as it stands after these epochs, of which it has seen all but the last."""
-        if self.cooling or not epochs[-1].validation:
-            return self
         steps = epochs[-1].number * self.steps_per_epoch
+        if self.cooling or (not epochs[-1].validation and steps < MOST_STEPS):
+            return self
         best, gain = _last_doubling(epochs)
         least = _least_steps(best, self.inherited)
         if steps >= MOST_STEPS or (steps >= least and gain < _LEVEL_GAIN):
             return OpenBudget(self.steps_per_epoch, self.inherited, steps, cooling=True)
-        return OpenBudget(self.steps_per_epoch, self.inherited, max(least, 1.4 * steps))
+        return OpenBudget(self.steps_per_epoch, self.inherited, max(least, min((1 + GROWTH) * steps, MOST_STEPS)))
 
     def cut_short(self, epochs: Sequence[Epoch]) -> bool:
         """Tell whether the cool-down had to start before validation had levelled off."""
@@ -97,10 +103,24 @@ def _least_steps(best_map50: float, inherited: bool) -> float:
 def _last_doubling(epochs: Sequence[Epoch]) -> tuple[float, float]:
     """The best validation mAP50, and what the second half of these epochs gained.
 
-    The gain is of the mean of mAP50 and mAP50-95, which is the steadier, but no more than mAP50 has left to gain.
+    The gain is of the best mean score, but no more than mAP50 has left to gain.
     """
-    scores = {epoch.number: epoch.validation for epoch in epochs if epoch.validation}
-    best = max(0.0, *(each.map50 for each in scores.values()))  # a score that is not a number never wins
-    means = {number: (each.map50 + each.map50_95) / 2 for number, each in scores.items()}
-    earlier = [mean for number, mean in means.items() if number <= _HALF * epochs[-1].number]
-    return best, min(max(0.0, *means.values()) - max([0.0, *earlier]), 1 - best)
+    best = max(0.0, *(each.validation.map50 for each in epochs if each.validation))  # a NaN never wins
+    earlier, later = _halves(epochs)
+    return best, min(max([0.0, *earlier, *later]) - max([0.0, *earlier]), 1 - best)
+
+
+def _last_rise(epochs: Sequence[Epoch]) -> float:
+    """What the mean score has gained since half way, though it may have been higher before."""
+    earlier, later = _halves(epochs)
+    return later[-1] - earlier[-1] if earlier and later else 0.0
+
+
+def _halves(epochs: Sequence[Epoch]) -> tuple[list[float], list[float]]:
+    """The scores of the first and second half of these epochs, as the mean of mAP50 and mAP50-95, which is steadier."""
+    means = {each.number: (each.validation.map50 + each.validation.map50_95) / 2 for each in epochs if each.validation}
+    middle = _HALF * epochs[-1].number
+    return (
+        [mean for number, mean in means.items() if number <= middle],
+        [mean for number, mean in means.items() if number > middle],
+    )

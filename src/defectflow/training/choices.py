@@ -14,11 +14,10 @@ from defectflow.models.detector import STRIDES
 from defectflow.runtime import Card
 from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import STRIDE
-from defectflow.training.crops import sizes_around
+from defectflow.training.crops import MAX_SIDE, MIN_SIDE, sizes_around
 from defectflow.training.packing import Size
 from defectflow.training.sampler import box_shares
 
-_MIN_CROP = 96
 _LARGE_BOX = 120  # pixels; without such boxes the coarsest level would learn nothing
 _COARSE_BOX = 24  # pixels; if nine boxes in ten are larger, the finest level only costs time
 _CROPS_PER_DECODING = 32  # decoding that many crops' worth of pixels takes about half as long as training on one
@@ -43,18 +42,19 @@ def frame(examples: Sequence[Example], input_size: int) -> NDArray[np.float64]:
 
 def large_box(examples: Sequence[Example], input_size: int) -> float:
     """Return the longer side of a large box, in input pixels. A rare class counts as much as a common one."""
-    sides, *of_classes = sides_by_class(examples, input_size)
-    return float(max([np.percentile(sides.max(1), 98), *(np.percentile(own.max(1), 75) for own in of_classes)]))
+    of_all = np.percentile(scaled_sides(examples, input_size).max(1), 98)
+    return float(max(of_all, *(np.percentile(own.max(1), 75) for own in sides_by_class(examples, input_size))))
 
 
 def crop_side(large: float) -> float:
     """Choose a side for crops that leaves room around a large box."""
-    return max(1.25 * large, _MIN_CROP)
+    return float(np.clip(1.25 * large, MIN_SIDE, MAX_SIDE))
 
 
-def crop(frame: NDArray[np.float64], side: float) -> tuple[int, int]:
+def crop(frame: NDArray[np.float64], sides: NDArray[np.float32], side: float) -> Size:
     """Choose the crops' width and height: `side`, or the frame's if that is less, rounded up to whole cells."""
-    width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in frame.clip(min=2 * STRIDE))
+    room = np.maximum(frame, sides.max(0)).clip(min=2 * STRIDE)  # a few images may stand where most of them lie
+    width, height = (STRIDE * math.ceil(min(side, round(length)) / STRIDE) for length in room)
     return width, height
 
 

@@ -17,7 +17,9 @@ from defectflow.training.sampler import Aim
 
 MIN_VISIBLE = 0.4
 """The share of a box that must be left for it to be learned."""
-_MIN_SIDE = 96
+MIN_SIDE = 96
+MAX_SIDE = 1024
+"""Of an aimed crop. The network sees no further, so a longer box is learned in pieces."""
 _SURROUNDINGS = 32  # pixels that a crop is at least wider and higher than its box
 _CALM_ROOM = 1.6  # times its box, so that training ends on views more like whole images
 _CALM_SPREAD = 0.2  # of the full zoom and shift
@@ -42,7 +44,7 @@ class Pose(NamedTuple):
 
 def sizes_around(sides: NDArray[np.floating], canvas: Size) -> NDArray[np.int64]:
     """Return the sizes [..., 2] of crops that show boxes of these `sides` with their surroundings, in whole cells."""
-    cells = np.ceil(np.maximum(sides + _SURROUNDINGS, _MIN_SIDE) / STRIDE).astype(np.int64)
+    cells = np.ceil(np.maximum(sides + _SURROUNDINGS, MIN_SIDE) / STRIDE).astype(np.int64)
     return np.minimum(STRIDE * cells, canvas)
 
 
@@ -71,7 +73,7 @@ class Cropper:
     def cut(
         self, example: Example, image: Pixels, aim: Aim | None, pose: Pose, size: Size, random: np.random.Generator
     ) -> Sample:
-        """Cut a crop of `size` from `image`, which is the example's at the input size. It holds the aim's box whole."""
+        """Cut a crop of `size` from `image`, which is the example's at the input size. The aim is whole if it fits."""
         frame = np.array(image.shape[1::-1])
         unturned = np.take(size, pose.axes)
         aimed = np.reshape(aim.box, (2, 2)) * self.input_size * pose.gain if aim and not aim.anywhere else None
@@ -100,7 +102,7 @@ def visible_boxes(rows: NDArray[np.float64], window: Sequence[int]) -> NDArray[n
     whole = rows[:, 1:].reshape(-1, 2, 2)
     seen = whole.clip(first, last)
     sides = seen[:, 1] - seen[:, 0]
-    learned = sides.prod(1) >= MIN_VISIBLE * (whole[:, 1] - whole[:, 0]).prod(1)
+    learned = sides.prod(1) >= MIN_VISIBLE * (whole[:, 1] - whole[:, 0]).clip(max=MAX_SIDE).prod(1)
     classes = np.where(learned | (rows[:, 0] < 0), rows[:, 0], -1 - rows[:, 0])
     shown = (sides > 0).all(1)
     return np.column_stack([classes[shown], seen[shown].reshape(-1, 4)])

@@ -13,7 +13,7 @@ class ValidationScores:
 
 @dataclass(frozen=True)
 class Epoch:
-    """The result of drawing as many training images as there are."""
+    """The result of a round of training steps."""
 
     number: int
     """From 1."""
@@ -30,7 +30,7 @@ class Epoch:
 
     @property
     def seconds_left(self) -> float:
-        """About how long training still takes. Before an open-ended one cools down, that may grow."""
+        """About how long training still takes. Before an open-ended one cools down, each validation moves that."""
         return self.seconds * (1 / self.progress - 1) if self.progress else 0.0
 
     def figures(self) -> dict[str, float]:

@@ -73,16 +73,18 @@ class _Loop:
             pretrained=not self._trainer.random_because,
             state=saved.curve if saved else None,
         )
-        steps_per_epoch = math.ceil(len(examples) / plan.batch_size) * plan.crops_per_image
-        self._budget: FixedBudget | OpenBudget = OpenBudget(steps_per_epoch, recipe.weights == "champion")
+        steps_per_epoch = plan.steps_per_epoch(len(examples))
+        inherited = recipe.weights == "champion" and not training_data.has_more_to_learn
+        self._budget: FixedBudget | OpenBudget = OpenBudget(steps_per_epoch, inherited)
         if recipe.epochs or recipe.minutes:
-            self._budget = FixedBudget(recipe.only(BudgetSettings), steps_per_epoch)
+            self._budget = FixedBudget(recipe.only(BudgetSettings), steps_per_epoch, inherited)
         for count in range(1, len(self.state.epochs) + 1):
             self._budget = self._budget.after(self.state.epochs[:count])
         self._inspector = Inspector(plan.training_card(), torch_network(self._trainer.average.network))
         crop_pixels = plan.crop_pixels
         self._validator = Validator(training_data.validation, plan.card.input_size, crop_pixels * plan.batch_size)
-        self._miner = Miner(examples, plan.crops_per_image, crop_pixels / math.prod(plan.frame), recipe.seed)
+        crops_per_epoch = plan.images_per_epoch(len(examples)) * plan.crops_per_image
+        self._miner = Miner(examples, crops_per_epoch, crop_pixels / math.prod(plan.frame), recipe.seed)
         self._sampler = plan.sampler(examples)
         self._requests: list[CropRequest] = []  # refilled for each epoch, so that the loader keeps its processes
         self._loader = self._make_loader()

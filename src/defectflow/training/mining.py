@@ -22,7 +22,7 @@ class Miner:
     """A search for false alarms that takes the training images in turn, a few after each epoch."""
 
     examples: Sequence[Example]
-    crops_per_image: int
+    crops_per_epoch: int
     crop_share: float
     """The share of a whole image that one crop shows."""
     seed: int
@@ -34,7 +34,7 @@ class Miner:
     def _due(self, epoch: int) -> list[int]:
         if self.crop_share >= _MAX_CROP_SHARE:
             return []
-        each_epoch = len(self.examples) * self.crops_per_image * self.crop_share / _TRAINED_PER_SEARCHED
+        each_epoch = self.crops_per_epoch * self.crop_share / _TRAINED_PER_SEARCHED
         order = np.random.default_rng(self.seed).permutation(len(self.examples))
         return [int(order[turn % len(order)]) for turn in range(int(epoch * each_epoch), int((epoch + 1) * each_epoch))]
 

@@ -30,6 +30,17 @@ def pack(sizes: Sequence[Size], canvas: Size, random: np.random.Generator) -> li
     return [places[index] for index in range(len(sizes))]
 
 
+def on_few_canvases(places: Sequence[Place], most: int) -> dict[int, Place]:
+    """Keep the first crops' canvases, `most` of them, numbered anew. Return the places on those, by their index."""
+    kept = sorted(list(dict.fromkeys(place.canvas for place in places))[:most])
+    numbers = {old: new for new, old in enumerate(kept)}
+    return {
+        index: place._replace(canvas=numbers[place.canvas])
+        for index, place in enumerate(places)
+        if place.canvas in numbers
+    }
+
+
 def _fill(room: Place, waiting: dict[int, Size], random: np.random.Generator) -> dict[int, Place]:
     """Cover `room` with crops that are taken out of `waiting`, the largest in a random corner. None may fit."""
     fitting = (index for index, (width, height) in waiting.items() if width <= room.width and height <= room.height)

@@ -20,6 +20,8 @@ from defectflow.training import choices
 from defectflow.training.parent import Parent
 from defectflow.training.sampler import Sampler
 
+_MOST_STEPS_IN_EPOCH = 200
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -45,9 +47,23 @@ class Plan:
         """Make the planned network, with its backbone started from `weights`: "pretrained", "random" or a file."""
         return build_network(self.recipe, len(self.card.classes), weights, self.card.input_size, self.anchors)
 
+    def images_per_epoch(self, images: int) -> int:
+        """Return how many images an epoch draws: as many as there are, or fewer of a large dataset.
+
+        All is decided between epochs, so they must be short unless they are the budget's unit or show every image.
+        """
+        if self.recipe.epochs or not self.recipe.crops:
+            return images
+        return min(images, self.batch_size * (_MOST_STEPS_IN_EPOCH // self.crops_per_image))
+
+    def steps_per_epoch(self, images: int) -> int:
+        """Return the steps of an epoch, for so many training images."""
+        return math.ceil(self.images_per_epoch(images) / self.batch_size) * self.crops_per_image
+
     def sampler(self, examples: Sequence[Example]) -> Sampler:
         """Make the source of crop requests for the training examples."""
-        return Sampler(examples, self.batch_size, self.crops_per_image, self.recipe.seed, aimed=self.recipe.crops)
+        draws = self.images_per_epoch(len(examples))
+        return Sampler(examples, draws, self.batch_size, self.crops_per_image, self.recipe.seed, self.recipe.crops)
 
     def training_card(self) -> Card:
         """Return the card for validation and mining. It has the recipe's own NMS, so the user's changes no weight."""
@@ -69,6 +85,8 @@ class TrainingData:
     plan: Plan
     parent: Parent | None = None
     """The trained network that training goes on from."""
+    has_more_to_learn: bool = False
+    """Whether that network lacks a class or a layer. It is known also where a checkpoint has replaced `parent`."""
 
     @classmethod
     def of(cls, dataset: Dataset, recipe: TrainParams) -> Self:
@@ -85,7 +103,7 @@ def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe
     sides = scaled_sides(examples, size)
     large = choices.large_box(examples, size)
     frame = choices.frame(examples, size)
-    crop = choices.crop(frame, choices.crop_side(large) if recipe.crops else size)
+    crop = choices.crop(frame, sides, choices.crop_side(large) if recipe.crops else size)
     crop_pixels = choices.mean_crop(examples, sides, crop) if recipe.crops else math.prod(crop)
     crops_in_frame = max(1.0, frame.prod() / crop_pixels)
     batch_size = recipe.batch_size or choices.batch_size(len(examples), crop_pixels)

@@ -53,11 +53,12 @@ def box_shares(examples: Sequence[Example]) -> list[NDArray[np.float64]]:
 
 
 class Sampler:
-    """A source of crop requests. If it is not `aimed`, an epoch shows every image once."""
+    """A source of crop requests, for `draws` images in an epoch. If it is not `aimed`, every image is as likely."""
 
     def __init__(
-        self, examples: Sequence[Example], batch_size: int, crops_per_image: int, seed: int, aimed: bool
+        self, examples: Sequence[Example], draws: int, batch_size: int, crops_per_image: int, seed: int, aimed: bool
     ) -> None:
+        self._draws = draws
         self._batch_size = batch_size
         self._crops_per_image = crops_per_image
         self._seed = seed
@@ -70,15 +71,15 @@ class Sampler:
         self._all_shares = np.concatenate(self._box_shares).cumsum()
 
     def requests(self, epoch: int, alarms: Mapping[int, Boxes], calm: bool = False) -> Iterator[CropRequest]:
-        """Yield an epoch's requests, which draw as many images as there are, and a few more to fill the last batch.
+        """Yield an epoch's requests, with a few more images where they fill the last batch.
 
         `alarms` are where the network has raised false alarms, by each image's index.
         """
         random = np.random.default_rng([self._seed, epoch])
         shares = self._shares(alarms)
-        count = len(shares)
+        count = self._draws
         # Evenly spaced draws give each image its share of the epoch, where independent ones would miss a third.
-        order = random.permutation(count)
+        order = random.permutation(len(shares))
         drawn = order[_pick(shares.sum(1)[order].cumsum(), (np.arange(count) + random.random()) / count)]
         rows = np.resize(random.permutation(drawn), (math.ceil(count / self._batch_size), self._batch_size))
         for number, row in enumerate(rows.tolist(), 1):
