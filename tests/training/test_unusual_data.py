@@ -9,13 +9,16 @@ import pytest
 
 from defectflow.config.train import TrainParams
 from defectflow.config.train_groups import AugmentationSettings, BudgetSettings
+from defectflow.training import loop
 from defectflow.training.augment import Augmenter
 from defectflow.training.batches import Batches
 from defectflow.training.budget import MOST_STEPS, FixedBudget, OpenBudget
 from defectflow.training.epochs import Epoch, ValidationScores
-from defectflow.training.plan import make_plan
+from defectflow.training.parent import Parent
+from defectflow.training.plan import TrainingData, make_plan
 from defectflow.training.validation import Validator
-from tests.making import part, write
+from defectflow.training.weights import save_network
+from tests.making import marked_parts, part, write
 
 FRAME_4K = (3840, 2160)
 PIN = ("pin", 90, 50, 100, 60)
@@ -96,3 +99,16 @@ def test_a_warm_start_that_is_still_rising_out_of_its_dip_has_not_levelled_off()
     budget = FixedBudget(BudgetSettings(epochs=6), 100, inherited=True)
     assert budget.cut_short(epochs_with([0.8, 0.72, 0.74, 0.77, 0.79, 0.81]))
     assert not budget.cut_short(epochs_with([0.8, 0.8, 0.81, 0.8, 0.81, 0.815]))
+
+
+def test_a_warm_start_with_a_new_class_waits_as_long_as_a_fresh_one(tmp_path):
+    parts = marked_parts(tmp_path, 4)
+    plan = make_plan(parts, (), TrainParams(batch_size=4, input_size=96, weights="champion", device="cpu"))
+    save_network(plan.network("random"), plan, tmp_path / "weights", tmp_path / "plan")
+    classes = plan.card.classes
+    parent = Parent(tmp_path / "weights", classes, plan.recipe.strides, {name: [name] for name in classes})
+    refined, extended = (
+        next(loop.train(TrainingData(parts, parts, plan, parent, is_new), tmp_path / f"{is_new}.pt")).progress
+        for is_new in (False, True)
+    )
+    assert refined > 3 * extended

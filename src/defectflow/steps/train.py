@@ -12,6 +12,7 @@ from defectflow.steps.job import Job, progress
 from defectflow.steps.start import choose_start
 from defectflow.stores.tracking import Run
 from defectflow.training import loop
+from defectflow.training.crops import MAX_SIDE
 from defectflow.training.epochs import Epoch
 from defectflow.training.plan import Plan, TrainingData
 from defectflow.training.trained import TrainedModel, is_finished, starting_point
@@ -41,6 +42,7 @@ def train_logged(
     """
     plan = training_data.plan
     _log_plan(run, training_data)
+    _warn_of_long_boxes(training_data)
     reused = is_finished(checkpoint)
     if checkpoint.exists():
         progress.info("The finished training is reused." if reused else "Training goes on from its checkpoint.")
@@ -86,6 +88,16 @@ def _log_plan(run: Run, training_data: TrainingData) -> None:
         sides = scaled_sides(training_data.training, plan.card.input_size)
         fits = {k: cluster(sides, k)[1] for k in range(1, max(used, _MOST_ANCHORS_PLOTTED) + 1)}
         run.log_text(anchor_fit(fits, used).decode(), "plots/anchors.svg")
+
+
+def _warn_of_long_boxes(training_data: TrainingData) -> None:
+    plan = training_data.plan
+    count = (scaled_sides(training_data.training, plan.card.input_size).max(1) > MAX_SIDE).sum()
+    if count and plan.recipe.crops:
+        progress.warning(
+            f"Some boxes ({count}) are over {MAX_SIDE} px long at the input size of {plan.card.input_size} px. "
+            "Such defects may be reported in pieces, which lowers mAP. A lower train.input_size keeps them whole."
+        )
 
 
 def _show_progress(plan: Plan, start: str, epochs: list[Epoch]) -> None:
