@@ -228,6 +228,12 @@ def test_a_tools_box_that_says_good_is_no_alarm(model, lot, tmp_path):
     assert (against.answer, against.other_figures.test.accuracy) == ("worse", 1)
 
 
+def test_good_parts_alone_and_no_threshold_leave_nothing_to_compare(model, tmp_path):
+    write_lot(tmp_path / "lot", passed=2)
+    against = audited(model, read_lot(tmp_path / "lot"), results_file(tmp_path / "other.json", [detection(0)])).against
+    assert "Nothing could be compared" in against.reasons[0]
+
+
 def test_without_good_parts_a_tool_is_held_to_its_boxes_alone(model, tmp_path):
     write_lot(tmp_path / "lot", caught=12)
     faint = results_file(tmp_path / "other.json", [detection(image, 0.01) for image in range(12)])

@@ -105,6 +105,14 @@ def test_merged_classes_get_the_strictest_of_their_sizes(merged, sizes):
     assert least_sizes(Card(("crack", "dent", "pore"), 32, rules=rules), names) == sizes
 
 
+def test_a_lost_image_is_told_and_a_score_under_its_own_threshold_is_shown(tmp_path):
+    model = model_with(tmp_path / "model", rules=Rules(thresholds={"dent": 0.6}))
+    write_lot(tmp_path / "lot", escape=2, passed=1)
+    (tmp_path / "lot/images/escape1.png").unlink()
+    result = audited(model, read_lot(tmp_path / "lot"))
+    assert "escape1.png" in result.notes[-1] and "0.4510" in Path(result.table).read_text("utf-8")
+
+
 def test_learned_images_are_named_and_the_rest_get_figures_of_their_own(model, tmp_path):
     write_lot(tmp_path / "lot", caught=4, escape=1, passed=2)
     lot = read_lot(tmp_path / "lot")

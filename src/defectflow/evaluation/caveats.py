@@ -60,6 +60,8 @@ def caveats(result: AuditResult, lot: Lot, evidence: Evidence, seen: int) -> lis
         )
     if assumed := sum(not (each.source or each.reason) for each in lot.files):
         notes.append(f"{assumed} images have no label, and were taken for good parts, as data.unlabelled asks.")
+    if lost := [each for each in lot.findings if each.rule == "missing-image"]:
+        notes.append(f"The labels name images that the lot lacks, so it may be incomplete. {lost[0]}")
     if unused := {reason: count for reason, count in result.left_out.items() if reason != COPY}:
         reasons = ", ".join(f"{count} {reason}" for reason, count in unused.items())
         notes.append(f"Not counted: {reasons}. The table of all parts names them.")

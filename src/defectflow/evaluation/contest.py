@@ -4,7 +4,6 @@ Verdicts decide first, since they are what ships. Where they show no difference,
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,14 +14,13 @@ from defectflow.evaluation.bootstrap import estimate_map
 from defectflow.evaluation.evidence import Evidence
 from defectflow.evaluation.paired import cost_changes, sign_test
 from defectflow.evaluation.predictions import ScoredModel
-from defectflow.evaluation.rates import CONFIDENCE, share_below
+from defectflow.evaluation.rates import CONFIDENCE, least_growth, share_below
 from defectflow.results.audit import Answer
 from defectflow.results.figures import figure_named
 from defectflow.results.research import FigureDifference
 from defectflow.runtime.verdict import Verdict
 
 _RISK = (1 - CONFIDENCE) / 4  # either may be ahead, in verdicts or in mAP50
-_GROWTHS = np.geomspace(1.05, 1000, 150)
 _OTHER_VERDICTS: dict[Verdict, str] = {"REVIEW": "Images left to a person", "ERROR": "Images refused with ERROR"}
 
 _Growth = Callable[[Evidence, Evidence], float]
@@ -83,7 +81,7 @@ def _growth_for_verdicts(first: Evidence, second: Evidence, escape_cost: float) 
     # The test's normal form, with its correction for continuity.
     step = np.abs(savings).max()
     noise = ndtri(1 - _RISK) * math.sqrt(np.sum(savings**2))
-    return _least_growth(lambda growth: growth * savings.sum() - step > noise * math.sqrt(growth))
+    return least_growth(lambda growth: growth * savings.sum() - step > noise * math.sqrt(growth))
 
 
 def _growth_for_boxes(first: Evidence, second: Evidence) -> float:
@@ -92,12 +90,7 @@ def _growth_for_boxes(first: Evidence, second: Evidence) -> float:
     if not (own and other):
         return math.inf
     gain = own - other
-    return 1 if gain.lower(1 - _RISK) > 0 else _least_growth(lambda growth: gain.lower(1 - _RISK, growth) > 0)
-
-
-def _least_growth(is_enough: Callable[[float], bool]) -> float:
-    first = bisect_left(_GROWTHS, True, key=is_enough)
-    return float(_GROWTHS[first]) if first < len(_GROWTHS) else math.inf
+    return 1 if gain.lower(1 - _RISK) > 0 else least_growth(lambda growth: gain.lower(1 - _RISK, growth) > 0)
 
 
 def reasons(
@@ -126,6 +119,8 @@ def reasons(
         if stands.is_fragile:
             cause = "What differs may come from the other's threshold, or from detections that its file leaves out."
             return [f"{cause} More images would not settle that; its real threshold and a full list would.", *facts]
+        if not differences:
+            return ["Nothing could be compared: that takes boxes in the lot, or the other's real threshold.", *facts]
         if more is None:
             return ["These images show no difference, and more of the same kind are unlikely to.", *facts]
         return [f"About {more:,} more images of the same mix would decide it, by {stands.ground}.", *facts]

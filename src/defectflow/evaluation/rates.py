@@ -1,6 +1,8 @@
 """Error rates with exact one-sided bounds, in which a group of images counts as one part."""
 
+import math
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 CONFIDENCE = 0.95
+_GROWTHS = np.geomspace(1.05, 1000, 150)
 _MOST_PARTS = 10**7
 
 
@@ -55,6 +58,12 @@ def group_shares(wrong: NDArray[np.bool_], among: NDArray[np.bool_], group: NDAr
     sizes = np.bincount(group[among])
     errors = np.bincount(group[among], wrong[among])
     return errors[sizes > 0] / sizes[sizes > 0]
+
+
+def least_growth(is_enough: Callable[[float], bool]) -> float:
+    """Return how many times as large a test must be for `is_enough` to hold. Infinite if a thousand is too few."""
+    first = bisect_left(_GROWTHS, True, key=is_enough)
+    return float(_GROWTHS[first]) if first < len(_GROWTHS) else math.inf
 
 
 def share_below(scores: NDArray[np.float64], thresholds: NDArray[np.float64]) -> NDArray[np.float64]:

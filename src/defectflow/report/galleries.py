@@ -13,10 +13,10 @@ from defectflow.evaluation.matching import overlaps
 from defectflow.evaluation.predictions import Predictions, ScoredModel
 from defectflow.evaluation.specification import excused_labels
 from defectflow.report.pictures import SIDE, Painter, Picture
-from defectflow.runtime import Detections
+from defectflow.runtime import Inspection
 from defectflow.runtime.batch import inspect_each
 from defectflow.runtime.card import ANOMALY
-from defectflow.runtime.verdict import rulings
+from defectflow.runtime.verdict import rulings, unexcused
 
 _SHOWN = 8
 _FULL_SIZE = 300  # pictures in a gallery. Beyond that they shrink, so that the page stays one that can be sent
@@ -146,7 +146,7 @@ class Galleries:
 
     def _scored(self, row: int) -> str:
         signals = self._inspections[row].signals
-        score = deciding_score(self._evidence, row, self._inspections[row].detections)
+        score = deciding_score(self._evidence, row, self._inspections[row])
         missing = f"; no {', '.join(signals.missing)} was seen" if signals and signals.missing else ""
         return f"{self._truth(row)}; top score {score:.2f}{missing}"
 
@@ -185,10 +185,12 @@ class Galleries:
         return max(doubts, key=lambda case: case.urgency, default=None)
 
 
-def deciding_score(evidence: Evidence, row: int, found: Detections) -> float:
+def deciding_score(evidence: Evidence, row: int, inspection: Inspection) -> float:
     """Return the score behind an image's verdict, also where its class has a threshold of its own."""
-    own_threshold = 1 <= evidence.top_ratio[row] < np.inf
-    return found.top_score(evidence.top_class[row]) if own_threshold else float(evidence.top_score[row])
+    name = evidence.top_class[row]
+    if name not in evidence.card.own_thresholds or evidence.verdict[row] == "REVIEW":
+        return float(evidence.top_score[row])
+    return unexcused(inspection.detections, evidence.card, inspection.frame).top_score(name)
 
 
 def example_pictures(examples: Sequence[Example], predictions: Predictions) -> list[Picture]:

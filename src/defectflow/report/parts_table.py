@@ -60,7 +60,7 @@ def part_rows(lot: Lot, model: AuditedModel, evidence: Evidence, others: Mapping
             truth="NG" if evidence.defects[row] else "OK",
             verdict=verdict,
             outcome=outcomes[row],
-            score=f"{deciding_score(evidence, row, inspection.detections):.4f}",
+            score=f"{deciding_score(evidence, row, inspection):.4f}",
             labelled=", ".join(sorted(lot.examples[row].defect_classes(lot.good_classes))),
             detected=evidence.top_class[row] if verdict in ("NG", "REVIEW") else "",
             part=str(evidence.group[row] + 1),

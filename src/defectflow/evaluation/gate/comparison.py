@@ -1,7 +1,5 @@
 """The candidate against one champion, on the same test images."""
 
-import math
-from bisect import bisect_left
 from functools import cached_property
 
 import numpy as np
@@ -15,11 +13,10 @@ from defectflow.evaluation.gate.limits import clear_failures
 from defectflow.evaluation.gate.strictness import no_looser, same_networks
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.paired import RateChange, cost_changes, escape_change, overkill_change, sign_test
-from defectflow.evaluation.rates import CONFIDENCE
+from defectflow.evaluation.rates import CONFIDENCE, least_growth
 from defectflow.results.gate import Check
 
 CLASS_TOLERANCE = 0.05
-_GROWTHS = np.geomspace(1.05, 1000, 150)
 _ROUNDING = 1e-9
 
 
@@ -188,8 +185,7 @@ class Comparison:
                 return True
             return any(change.upper(self._strict, growth) < limit for _, (change, limit) in self._claims())
 
-        first = bisect_left(_GROWTHS, True, key=decides)
-        return float(_GROWTHS[first]) if first < len(_GROWTHS) else math.inf
+        return least_growth(decides)
 
     @property
     def _strict(self) -> float:
