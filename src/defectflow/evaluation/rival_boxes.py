@@ -62,7 +62,7 @@ def _other_forms(boxes: _Boxes, examples: Sequence[Example]) -> Iterator[tuple[s
     """Where each example's box would be, if the file had meant it in another way."""
     sides = boxes[:, 2:] - boxes[:, :2]
     yield _CORNERS, np.hstack([boxes[:, :2], sides])
-    yield "seem to be given by their centres", boxes - np.tile(sides, 2) / np.float32(2)
+    yield "seem to be given by their centres", (boxes - np.tile(sides, 2) / 2).astype(np.float32)
     frames = np.array([(example.width, example.height) for example in examples], np.float32)
     for row, example in enumerate(examples[:_LEAST_HITS]):
         for label in example.boxes[:_LEAST_HITS]:
