@@ -69,6 +69,12 @@ def test_many_changed_labels_stop_the_run_until_confirmed(version, labels, told)
     assert not errors(version())
 
 
+def test_good_parts_may_get_their_first_boxes_of_a_good_class(version):
+    write_voc(version.root, {stem: [("seam", 5, 5, 20, 20)] for stem, boxes in plenty().items() if not boxes})
+    assert errors(version()) == {"changed-labels"}
+    assert not errors(version("data.good_classes=[seam]"))
+
+
 @pytest.mark.slow
 def test_a_confirmation_covers_one_change_only(version):
     write_voc(version.root, swapped(plenty()))

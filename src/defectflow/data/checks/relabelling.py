@@ -113,7 +113,9 @@ def _same_place(first: NDArray[np.float64], second: NDArray[np.float64]) -> NDAr
 
 
 def _changes(before: Labelling, after: Labelling) -> list[LabelChange]:
-    """List what differs between two labels. To give an NG image its boxes or its class changes nothing."""
+    """List what differs between two labels. First boxes or a class that bear out a verdict change nothing."""
+    if not (before.boxes or before.tags or after.defective):
+        return []
     if before.tags and after.defective:
         lost = sorted(set(before.tags).difference(after.tags, [ONE_CLASS]))
         new = sorted(set(after.tags).difference(before.tags, [ONE_CLASS]))
