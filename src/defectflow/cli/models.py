@@ -131,7 +131,7 @@ def _print_versions(versions: list[RegisteredVersion]) -> None:
                 ", ".join(v.aliases),
                 v.parent or "",
                 (v.dataset or "")[:8],
-                *figures(v.test or {}, keys).values(),
+                *figures(v.test or {}, keys, missing="-").values(),
             ]
             for v in versions
         ),

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Annotated
 
 import typer
@@ -34,21 +35,27 @@ def print_json(result: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table for people. Nothing in it is read as markup."""
+    """Print a table for people. Cells wrap between words only, and nothing in them is read as markup."""
+    from rich.cells import cell_len
     from rich.console import Console
-    from rich.table import Column, Table
+    from rich.table import Table
 
-    table = Table(*(Column(title, overflow="fold") for title in header), box=None, padding=(0, 2, 0, 0))
-    for row in rows:
-        table.add_row(*map(plain, row))
-    Console(markup=False, emoji=False, highlight=False).print("", table, "")
+    cells = [[plain(cell) for cell in row] for row in rows]
+    table = Table(box=None, padding=(0, 2, 0, 0))
+    for title, *column in zip_longest(header, *cells, fillvalue=""):
+        words = " ".join([title, *column]).split()
+        table.add_column(title, min_width=max(map(cell_len, words), default=0))
+    for row in cells:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print("", table, "", crop=False)
 
 
-def figures(test: Mapping[str, float | None], keys: Sequence[str] = _USUAL_FIGURES) -> dict[str, str]:
+def figures(
+    test: Mapping[str, float | None], keys: Sequence[str] = _USUAL_FIGURES, missing: str = "not measurable"
+) -> dict[str, str]:
     """Format a test's headline figures, and return them by their titles."""
     return {
-        FIGURES[key].title: "not measurable" if test.get(key) is None else format(test[key], FIGURES[key].style)
-        for key in keys
+        FIGURES[key].title: missing if test.get(key) is None else format(test[key], FIGURES[key].style) for key in keys
     }
 
 
