@@ -28,7 +28,7 @@ def watch(inspector: Inspector, camera: cv2.VideoCapture) -> None:
         was_read, frame = camera.read()
         result = inspector.inspect(frame, channels="bgr")  # a failed read gives None, which is ERROR
 
-        # Ask for OK, never for "not NG": after an ERROR, nobody has seen the part.
+        # Ask for OK, never for "not NG": after an ERROR or a REVIEW, nobody has judged the part.
         details = result.error or ", ".join(sorted(set(result.detections.classes)))
         sort_part(number, result.verdict == "OK", f"{result.verdict} {details}".strip())
         if not was_read:

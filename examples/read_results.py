@@ -10,6 +10,12 @@ import sys
 from mlflow import MlflowClient
 
 BY_CLASS = "test_ap50_"
+HEADLINES = {
+    "test_accuracy": "accuracy {:.1%}",
+    "test_map50": "mAP50 {:.3f}",
+    "test_escape_rate": "escapes {:.1%}",
+}
+"""What could not be measured is not logged: a model from good parts has no mAP."""
 
 
 def print_runs(client: MlflowClient, name: str) -> None:
@@ -17,9 +23,10 @@ def print_runs(client: MlflowClient, name: str) -> None:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         sys.exit(f"MLflow has no runs of {name}.")
-    for run in client.search_runs([experiment.experiment_id], "metrics.test_map50 >= 0", order_by=["start_time"]):
+    for run in client.search_runs([experiment.experiment_id], "metrics.threshold >= 0", order_by=["start_time"]):
         metrics = run.data.metrics
-        print(f"{run.info.run_name}: mAP50 {metrics['test_map50']:.3f}, escapes {metrics['test_escape_rate']:.1%}")
+        figures = [text.format(metrics[key]) for key, text in HEADLINES.items() if key in metrics]
+        print(f"{run.info.run_name}: {', '.join(figures)}")
 
 
 def print_champion(client: MlflowClient, name: str) -> None:
