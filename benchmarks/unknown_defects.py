@@ -15,12 +15,12 @@ from defectflow.stores.connection import connect
 from defectflow.stores.tracking import MODEL_FOLDER
 
 
-def project_without(name: str, source: Path, work: Path, settings: Sequence[str]) -> list[Example]:
+def project_without(name: str, source: Path, work: Path, files: str, settings: Sequence[str]) -> list[Example]:
     """Make a project in `work` of the parts that never show the class. Return the images with that class alone."""
     work.mkdir(parents=True)
     defectflow(work, "convert", source, work / "all.json", *overrides(*settings))
     dataset = Dataset.load(work / "all.json", source)
-    used = [example for example in dataset.examples if example.split]
+    used = [example for example in dataset.examples if example.split and example.path.match(files)]
     groups = {example.group for example in used if name in example.classes}
     others = [example for example in used if example.group not in groups]
     for example in others:
@@ -37,8 +37,9 @@ def main() -> None:
     parser.add_argument("name", metavar="CLASS")
     parser.add_argument("work", type=lambda text: Path(text).resolve(), metavar="NEW_FOLDER")
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--files", default="*", metavar="PATTERN", help="use only these images, for a shorter run")
     options = parser.parse_args()
-    unknown = project_without(options.name, options.source, options.work, options.settings)
+    unknown = project_without(options.name, options.source, options.work, options.files, options.settings)
     project = options.work / "project"
     print(f"| train.unknown_defects | {options.name} escapes | Other escapes | Overkill | File to verdict |")
     for value in ("false", "true"):  # the second run reuses the first one's detector
@@ -47,7 +48,7 @@ def main() -> None:
         model = connect(Project.open(project)).download_artifacts(
             result["run_id"], MODEL_FOLDER, str(options.work / value)
         )
-        inspector = Inspector.load(model)
+        inspector = Inspector.load(model, threads=1)
         escapes = sum(inspector.inspect(example.path).verdict == "OK" for example in unknown)
         test = result["test"]
         rates = f"{test['escape_rate']:.1%} | {test['overkill_rate']:.1%}"
