@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from scipy.stats import mannwhitneyu
 
 from benchmarks.held_out_simulation import SHAPES, simulate
 from defectflow.config.gate import GateParams
 from defectflow.data.renaming import Renaming
 from defectflow.evaluation.gate import History, decide
-from defectflow.evaluation.held_out import GoodScores
+from defectflow.evaluation.held_out import GoodScores, overkill_rank, score_at_rank
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.predictions import score_models
 from defectflow.evaluation.shipped import ShippedModel
@@ -124,7 +125,19 @@ def test_left_out_training_parts_keep_one_odd_good_part_from_setting_the_thresho
     good = scoring([*np.linspace(0.2, 0.5, 29), 0.8])
     left_out = GoodScores(np.linspace(0.2, 0.5, 100), np.arange(100))
     card = fit_threshold(good, line(0, 30), GATE, 30, left_out).card
-    assert 0.47 < card.threshold < 0.5 and "130 held-out good parts" in card.threshold_note
+    assert 0.47 < card.threshold < 0.51 and "130 held-out good parts" in card.threshold_note
+
+
+@pytest.mark.parametrize("bias", [0.0, 1.0])
+def test_left_out_parts_that_score_too_high_neither_break_the_cap_nor_waste_it(bias):
+    random = np.random.default_rng(0)
+    rank = overkill_rank(120, 30, 0.1)
+    overkills = []
+    for _ in range(300):
+        validation = GoodScores(expit(random.normal(size=30)), np.arange(30))
+        left_out = GoodScores(expit(random.normal(bias, size=90)), np.arange(90))
+        overkills.append(np.mean(expit(random.normal(size=30)) >= score_at_rank(*validation.joined(left_out), rank)))
+    assert np.mean(np.array(overkills) <= 0.1) >= 0.9 and np.mean(overkills) > 0.02
 
 
 def test_only_a_few_far_out_parts_are_strays():

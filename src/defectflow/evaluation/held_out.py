@@ -15,6 +15,7 @@ _LEAST_RANK = 0.05
 _TAIL = 4  # the highest one in so many scores show how fast they thin out
 _LEAST_SCALE = 0.02  # in log odds, for scores that are all alike
 _FAR_OUT = 3.0  # interquartile ranges over the upper quartile, as in Tukey's rule
+_HALF_TRUSTED = 10  # parts, whose median counts as much as that of any number of left-out ones
 _PARTS_PER_STRAY = 20  # where more are far out, they are a variant of the product
 
 
@@ -29,7 +30,7 @@ class GoodScores(NamedTuple):
         """Mark the images of the few parts that score far over the others, as defective ones among them would."""
         finite = np.isfinite(self.scores)
         tops = np.full(self.group.max(initial=0) + 1, -np.inf)
-        np.maximum.at(tops, self.group[finite], logit(self.scores[finite].clip(MIN_SCORE, 1 - 1e-6)))
+        np.maximum.at(tops, self.group[finite], _odds(self.scores[finite]))
         ordered = np.sort(tops[np.isfinite(tops)])
         if len(ordered) < _PARTS_PER_STRAY:
             return np.zeros(len(finite), bool)
@@ -38,21 +39,37 @@ class GoodScores(NamedTuple):
         return np.asarray(tops[self.group] > fence)
 
     def joined(self, others: "GoodScores | None") -> "GoodScores":
-        """Add the scores of other parts, and make the strays' infinite: they use up the cap, but set no limit.
-
-        As large a share of the others is taken to be stopped anyway as of these.
-        """
+        """Add the scores of other parts, and make the strays' infinite: they use up the cap, but set no limit."""
         both = self
-        if others:
-            scores = np.where(np.resize(np.isinf(self.scores), len(others.scores)), np.inf, others.scores)
-            groups = (self.group, self.group.max() + 1 + others.group)
-            both = GoodScores(np.concatenate([self.scores, scores]), np.concatenate(groups))
+        if others and others.parts and np.isfinite(self.scores).any():
+            added = self._made_alike(others)
+            groups = (self.group, self.group.max() + 1 + added.group)
+            both = GoodScores(np.concatenate([self.scores, added.scores]), np.concatenate(groups))
         return both._replace(scores=np.where(both.strays(), np.inf, both.scores))
 
     @property
     def parts(self) -> int:
         """How many distinct parts the images show."""
         return len(np.unique(self.group))
+
+    def _made_alike(self, others: "GoodScores") -> "GoodScores":
+        """Give other parts as many images each as these have, their median, and their share of stopped images.
+
+        A part that is left out of a finished bank leaves a gap there, so it scores higher than a new one would.
+        """
+        images = round(len(self.scores) / self.parts)
+        levels = (np.arange(images) + 0.5) / images
+        parts = (others.scores[others.group == part] for part in np.unique(others.group))
+        odds = _odds(np.concatenate([np.quantile(each, levels, method="inverted_cdf") for each in parts]))
+        stopped = np.isinf(self.scores)
+        shift = np.median(_odds(self.scores[~stopped])) - np.median(odds)
+        scores = expit(odds + shift * self.parts / (self.parts + _HALF_TRUSTED))
+        scores[np.resize(stopped, len(scores))] = np.inf
+        return GoodScores(scores, np.arange(len(scores)) // images)
+
+
+def _odds(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(logit(scores.clip(MIN_SCORE, 1 - 1e-6)))
 
 
 def allowed_rank(held_out: int, tested: int, cap: float) -> float:
@@ -93,7 +110,7 @@ def score_at_rank(scores: NDArray[np.float64], group: NDArray[np.intp], rank: fl
     finite = np.isfinite(scores[order])
     if not finite.any():
         return 1.0
-    odds = logit(scores[order][finite].clip(MIN_SCORE, 1 - 1e-6))
+    odds = _odds(scores[order][finite])
     spent = ranks[~finite].max(initial=0)
     left = max(rank - spent, _LEAST_RANK)
     if left >= 1:

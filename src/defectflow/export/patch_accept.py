@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import logit
 
 from defectflow.config.gate import GateParams
 from defectflow.data.examples import Example
@@ -65,27 +64,17 @@ def best_patch_graph(fit: Fit, data: FitData, int8: bool) -> PatchGraph:
     """Export the network, in int8 if that hardly moves the validation scores."""
     graph = patch_graph(fit.network, data.plan.shape)
     card = replace(data.plan.card, precision_note="train.int8 is off.")
-    shift = 0.0  # of a logit, from torch to the file that ships
     if int8:
         small = quantised_patch_graph(graph, _inputs(data, data.training, _CALIBRATION_IMAGES))
         images = _inputs(data, data.validation, _COMPARED_IMAGES)
-        exact = _scores(graph, images)
-        rounded = _scores(small, images)
-        change = float(np.abs(rounded - exact).mean())
+        change = float(np.abs(_scores(small, images) - _scores(graph, images)).mean())
         note = f"On validation, int8 moves a score by {change:.3f} on average. It ships only under {MAX_SCORE_CHANGE}."
         card = replace(card, precision_note=note)
         if change < MAX_SCORE_CHANGE:
             graph = small
-            shift = _shift(exact, rounded)
             card = replace(card, precision="int8")
     card = replace(card, sha256=hashlib.sha256(graph).hexdigest())
-    return PatchGraph(graph, card, good_scores(fit.held_out, data.training, shift))
-
-
-def _shift(exact: NDArray[np.float32], rounded: NDArray[np.float32]) -> float:
-    """Return by how much int8 usually raises the logit of a score."""
-    before, after = (logit(scores.clip(1e-6, 1 - 1e-6)) for scores in (exact, rounded))
-    return float(np.median(after - before))
+    return PatchGraph(graph, card, good_scores(fit.held_out, data.training))
 
 
 def alone(patches: PatchGraph, data: FitData, demands: Demands) -> Candidate:

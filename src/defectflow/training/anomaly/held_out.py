@@ -12,11 +12,11 @@ Logits = dict[str, float]
 """The logit of each image's score, by the image's digest."""
 
 
-def good_scores(logits: Logits, examples: Sequence[Example], shift: float = 0.0) -> GoodScores:
-    """Return the scores of the examples that have a logit, once `shift` is added to it."""
+def good_scores(logits: Logits, examples: Sequence[Example]) -> GoodScores:
+    """Return the scores of the examples that have a logit."""
     scored = [each for each in examples if each.digest in logits]
     groups = np.unique([each.group for each in scored], return_inverse=True)[1]
-    return GoodScores(expit(np.array([logits[each.digest] + shift for each in scored])), groups)
+    return GoodScores(expit(np.array([logits[each.digest] for each in scored])), groups)
 
 
 def strays(logits: Logits, examples: Sequence[Example]) -> list[Example]:
