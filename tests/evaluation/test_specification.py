@@ -59,7 +59,7 @@ def test_classes_are_matched_whatever_their_case():
         (["rules.thresholds={anomaly: 0.5}"], "will not have"),
         (["rules.min_size={anomaly: 5}", "train.unknown_defects=true"], "does not measure"),
         (["rules.min_size={seam: 5}"], "good class"),
-        (["rules.min_size={pore: 0,5}"], "a point for decimals"),
+        (["rules.min_size={pore: 0,5}"], "a space after each colon"),
         (["rules.min_size={pore: 5}", "train.class_agnostic=true"], "under the name 'defect'"),
         (["rules.required=seam", "train.class_agnostic=true"], "class_agnostic is on"),
         (["rules.required=pore"], "data.good_classes"),
@@ -105,6 +105,16 @@ def test_a_part_within_the_specification_is_good_and_its_class_has_no_cap():
         figures = Metrics(predictions.evidence(parts, ())).figures()
         assert (figures.map50, figures.accuracy, figures.auroc, figures.miss_rate) == (1, 1, 1, {"crack": 0})
         assert ruling(contest(parts, NO_SMALL_PORES, predictions)) == ("promoted", 3)
+
+
+@pytest.mark.parametrize(("large", "small", "passed"), [(2, 20, True), (5, 20, False), (2, 0, False)])
+def test_only_a_class_that_the_rules_leave_too_few_of_is_spared_the_floor_on_map(large, small, passed):
+    parts = welds(pores=small) + [part([("pore", *BOX)], f"large{number}") for number in range(large)]
+    rows = [[("crack", *BOX, 0.9)]] * 20 + [[]] * (len(parts) - 20)
+    evidence = trial(replace(CARD, rules=NO_SMALL_PORES), rows).evidence(parts, ())
+    decision = decide(evidence, None, GATE.model_copy(update={"min_map50": 0.6}))
+    assert check(decision, "map50").passed is passed
+    assert decision.outcome != "promoted"  # none of the pores that count was found
 
 
 def test_a_changed_rule_replaces_a_champion_that_ships_the_old_one():

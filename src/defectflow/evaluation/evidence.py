@@ -1,5 +1,6 @@
 """What one model did on a set of labelled images, as arrays."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -58,6 +59,8 @@ class Evidence:
     """The same with all defect classes as one, for a comparison with a class-agnostic model."""
     rules: Rules = field(default_factory=Rules)
     """The specification that the model is judged against."""
+    thinned: frozenset[str] = frozenset()
+    """The classes of which `rules` excuse some labels."""
 
     @classmethod
     def gather(
@@ -98,6 +101,7 @@ class Evidence:
             touch_score=_touch_scores(labels, good_classes, card, counting) if card.finds_classes else {},
             failed=np.array([each.verdict == "ERROR" and each.signals is None for each in inspections]),
             rules=rules,
+            thinned=frozenset(_box_counts(examples) - _box_counts(labels)),
         )
 
     def __len__(self) -> int:
@@ -175,6 +179,10 @@ def nameless_classes(card: Card) -> tuple[str, ...]:
 def boxed_classes(examples: Sequence[Example], good_classes: Collection[str]) -> set[str]:
     """Return the defect classes that have a box in these examples."""
     return {name for example in examples for name in example.classes.tolist()}.difference(good_classes)
+
+
+def _box_counts(examples: Sequence[Example]) -> Counter[str]:
+    return Counter(name for example in examples for name in example.classes.tolist())
 
 
 def _defects(example: Example, good_classes: Collection[str], card: Card) -> set[str]:

@@ -88,11 +88,9 @@ def floors_and_caps(metrics: Metrics, params: GateParams) -> list[Check]:
             return [unmeasured]
         return [unmeasured, *on_good_parts, *_review_cap(metrics), *_optional_caps(metrics, params)]
 
-    map50 = estimate_map(metrics.evidence)
-    precision = _Limit("map50", "mAP50", "min_map50", params.min_map50, ".3f")
     accuracy = _Limit("accuracy", "Accuracy", "min_accuracy", params.min_accuracy)
     return [
-        *([precision.check(map50.value, map50.lower(CONFIDENCE))] if map50 else []),
+        *_map_floor(metrics, params),
         *(accuracy.check_rate(metrics.mistakes, "test images") if metrics.mistakes else []),
         *_verdict_cap(escapes, "defective", metrics.escapes, params.cap_bounds),
         *on_good_parts,
@@ -141,6 +139,20 @@ def _without_defects(metrics: Metrics, params: GateParams) -> Check:
         f"A person may approve the model, or {needed} defective parts in the test would settle it."
     )
     return Check("defective_parts", title, None, message, 0, needed, None, Shortage(0, needed))
+
+
+def _map_floor(metrics: Metrics, params: GateParams) -> list[Check]:
+    """A class that the rules leave too few parts of is unproven, so its AP does not fail the model."""
+    evidence = metrics.evidence
+    floor = _Limit("map50", "mAP50", "min_map50", params.min_map50, ".3f")
+    map50 = estimate_map(evidence)
+    thinned = evidence.thinned.intersection(metrics.labelled)
+    scarce = {name for name in thinned if evidence.groups(metrics.labelled[name].truths > 0) < MIN_CLASS_GROUPS}
+    others = {name: matches for name, matches in metrics.labelled.items() if name not in scarce}
+    if map50 and scarce and others and not floor.is_met(map50.value):
+        map50 = estimate_map(replace(evidence, matches=others))
+        floor = replace(floor, title=f"mAP50 without {', '.join(sorted(scarce))}, of which the rules leave too few,")
+    return [floor.check(map50.value, map50.lower(CONFIDENCE))] if map50 else []
 
 
 def _review_cap(metrics: Metrics) -> list[Check]:
