@@ -59,7 +59,7 @@ def test_classes_are_matched_whatever_their_case():
         (["rules.thresholds={anomaly: 0.5}"], "will not have"),
         (["rules.min_size={anomaly: 5}", "train.unknown_defects=true"], "does not measure"),
         (["rules.min_size={seam: 5}"], "good class"),
-        (["rules.min_size={pore: 0,5}"], "a space after each colon"),
+        (["rules.min_size={pore: 0,5}"], "a point for decimals"),
         (["rules.min_size={pore: 5}", "train.class_agnostic=true"], "under the name 'defect'"),
         (["rules.required=seam", "train.class_agnostic=true"], "class_agnostic is on"),
         (["rules.required=pore"], "data.good_classes"),

@@ -39,7 +39,8 @@ class _Loader(yaml.SafeLoader):
             # To YAML, {scratch, tear: crack} gives scratch null, which would make such parts good.
             if node.flow_style and value.value == "" and value.tag.endswith(":null"):
                 raise yaml.YAMLError(
-                    f"'{key.value:.100}' has no value. Write {{name: value, name: null}}, with a space after each colon"
+                    f"'{key.value:.100}' has no value. Write {{name: value, name: null}}, "
+                    "with a space after each colon, and a point for decimals"
                 )
         return super().construct_mapping(node, deep)
 
