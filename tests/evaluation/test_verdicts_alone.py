@@ -159,6 +159,7 @@ def test_a_detector_and_the_network_beside_it_share_one_overkill_budget():
     noisy = fitted(6)
     assert 8 <= quiet.evidence.overkilled.sum() == noisy.evidence.overkilled.sum() <= 14
     assert quiet.card.anomaly_threshold < noisy.card.anomaly_threshold
+    assert fitted(15).card.anomaly_threshold < 0.45, "a detector that spends the budget does not silence the other"
     assert list(quiet.evidence.matches) == ["a"] and quiet.evidence.right[:50].all()
 
 

@@ -97,11 +97,11 @@ def overkill_rank(held_out: int, tested: int, cap: float) -> float:
     return max(allowed_rank(held_out, tested, cap) - _REFUSED * cap * held_out, _LEAST_RANK)
 
 
-def score_at_rank(scores: NDArray[np.float64], group: NDArray[np.intp], rank: float) -> float:
+def score_at_rank(scores: NDArray[np.float64], group: NDArray[np.intp], rank: float, least: float = 0.0) -> float:
     """Return the lowest score that no more than `rank` groups' worth of images reach, by image and by group.
 
-    An infinite score is an image that is stopped anyway. Beyond the others, the scores are taken to thin out
-    exponentially in log odds, as fast as the highest of them do.
+    An infinite score is an image that is stopped anyway. However many those are, the others get `least` of the rank.
+    Beyond them, the scores are taken to thin out exponentially in log odds, as fast as the highest of them do.
     """
     _, index, sizes = np.unique(group, return_inverse=True, return_counts=True)
     order = np.argsort(-scores, kind="stable")
@@ -112,7 +112,7 @@ def score_at_rank(scores: NDArray[np.float64], group: NDArray[np.intp], rank: fl
         return 1.0
     odds = _odds(scores[order][finite])
     spent = ranks[~finite].max(initial=0)
-    left = max(rank - spent, _LEAST_RANK)
+    left = max(rank - spent, least, _LEAST_RANK)
     if left >= 1:
         # The images of one part score alike, so a part's highest stands half a rank before its place in the order.
         early = (1 - len(sizes) / len(scores)) / 2

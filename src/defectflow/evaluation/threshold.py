@@ -20,6 +20,7 @@ from defectflow.runtime.card import ANOMALY
 from defectflow.runtime.detections import MIN_SCORE
 from defectflow.runtime.verdict import unexcused
 
+_KEPT_FOR_ANOMALIES = 1 / 3  # of the overkill cap, or a detector that spends it all would silence the network beside it
 _BOX_ALLOWANCES = (0.0, 0.1, 0.25, 0.5)  # of equally good ones, the least is taken
 
 
@@ -73,7 +74,7 @@ def _fitted(
     if card.kind == "good-parts" or not evidence.defective.any():
         card = _from_good_parts(card, evidence, params, test_groups, left_out)
     else:
-        card = _from_both(card, _detectors_part(evidence), params, standing)
+        card = _from_both(card, _detectors_part(evidence), _detectors_caps(card, params), standing)
     if card.anomaly_size:
         card = _with_anomaly_threshold(card, silent, params, test_groups, left_out)
     if card.rules.review_share and card.review_from is None:
@@ -99,6 +100,12 @@ def _detectors_part(evidence: Evidence) -> Evidence:
     if evidence.card.anomaly_size and boxed.any():
         return evidence.select(np.flatnonzero(boxed | ~evidence.defective))
     return evidence
+
+
+def _detectors_caps(card: Card, params: GateParams) -> GateParams:
+    if not card.anomaly_size or params.max_overkill_rate >= 1:
+        return params
+    return params.model_copy(update={"max_overkill_rate": params.max_overkill_rate * (1 - _KEPT_FOR_ANOMALIES)})
 
 
 def _from_both(card: Card, evidence: Evidence, params: GateParams, standing: float = 0.0) -> Card:
@@ -139,7 +146,7 @@ def _from_good_parts(
 def _with_anomaly_threshold(
     card: Card, silent: ScoredModel, params: GateParams, test_groups: int | None, left_out: GoodScores | None
 ) -> Card:
-    """Give the network beside the detector what the detector leaves of the one overkill budget."""
+    """Give the network beside the detector what the detector leaves of the one overkill budget, or its own share."""
     evidence = silent.evidence
     good = np.flatnonzero(~evidence.defective)
     if not len(good):
@@ -151,7 +158,7 @@ def _with_anomaly_threshold(
     own = GoodScores(unusual, evidence.group[good])
     held_out = own.joined(left_out)
     rank = overkill_rank(held_out.parts, test_groups or own.parts, _overkill_budget(params))
-    card = replace(card, anomaly_threshold=score_at_rank(*held_out, rank))
+    card = replace(card, anomaly_threshold=score_at_rank(*held_out, rank, _KEPT_FOR_ANOMALIES * rank))
     return _noted(card, f"An anomaly is NG from {card.threshold_of(ANOMALY):.3f}; the two share the overkill cap.")
 
 
