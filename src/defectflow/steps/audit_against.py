@@ -156,7 +156,8 @@ class Rival:
             other_figures = replace(other_figures, test=test)
         more = None if stands.growth == 1 else more_images(first, stands.growth)
         said = reasons(stands, first, second, differences, more)
-        if isinstance(self._other, AuditedModel) and (unknown := unknown_classes(second)):
+        unknown = unknown_classes(second) if isinstance(self._other, AuditedModel) else None
+        if unknown:
             said.append(f"The other never learned {unknown}. If it has other names, give them with --set data.classes.")
         return replace(
             undecided,

@@ -36,7 +36,8 @@ def pair_entries(labels: Labels, index: ImageIndex) -> dict[str, list[Entry]]:
 
 def _by_written_name(entry: Entry, index: ImageIndex) -> list[str]:
     for name in (entry.image, *entry.aliases, before_upload(entry.image or "")):
-        if name and (images := index.labelled(name, entry.source)):
+        images = index.labelled(name, entry.source) if name else []
+        if images:
             return images
     return []
 

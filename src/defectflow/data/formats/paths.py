@@ -111,7 +111,8 @@ class ImageIndex:
         found = self._lookup(stem(name), own) or self._lookup(stem(stem(name)), own, stem(name))
         if not found and name.startswith("gt_"):  # ICDAR's habit
             found = self._lookup(stem(name[3:]), own)
-        if not found and (original := before_upload(name)):
+        original = None if found else before_upload(name)
+        if original:
             found = self._lookup(stem(original), own)
         found = [image for image in found if not are_rivals(tuple(folders), tuple(self._pieces[image][:-1]))]
         if len(found) < 2:
