@@ -116,7 +116,7 @@ def test_the_tutorials_commands_print_what_it_says(datasets, tmp_path):
 
     history = execute([sys.executable, "-m", "defectflow", "models", "--json"], reader.folder).json["history"]
     story = [(event["action"], event["version"]) for event in history]
-    assert story == [("promoted", 1), ("promoted", 2), ("approved", 3), ("rollback", 2)]
+    assert story == [("approved", 1), ("promoted", 2), ("approved", 3), ("rollback", 2)]
 
 
 @pytest.mark.parametrize("page", ["tutorial.md", "rejections.md"])
