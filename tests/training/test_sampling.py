@@ -36,6 +36,15 @@ def test_rare_defects_among_many_good_parts_fill_most_crops():
     assert len({index for index, _ in drawn if index >= 40}) > 250, "good parts are shown too"
 
 
+def test_few_good_parts_still_give_half_of_the_background_and_of_the_false_alarms():
+    parts = [part([("a", 0, 0, 9, 9)])] * 850 + [part([])] * 150
+    sampler = make_plan(parts, (), TrainParams()).sampler(parts)
+    alarms = {index: [[50, 50, 60, 60]] for index in range(1000)}
+    drawn = [(index, aims[0]) for request in sampler.requests(0, alarms) for index, aims in request.images]
+    on_good_parts = Counter(aim.anywhere for index, aim in drawn if index >= 850)
+    assert [on_good_parts[True], on_good_parts[False]] == pytest.approx([75, 75], abs=20)
+
+
 def test_without_crops_an_epoch_shows_every_image():
     parts = [part([("a", 0, 0, 9, 9)])] * 4 + [part([])] * 60
     sampler = make_plan(parts, (), TrainParams(crops=False, batch_size=16)).sampler(parts)

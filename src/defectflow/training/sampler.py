@@ -13,6 +13,7 @@ from defectflow.data.examples import Example
 _AT_BOXES = 0.7  # the share of aimed crops that hold a labelled box
 _AT_ALARMS = 0.15  # and a false alarm, once there are enough. The rest show any place in any image
 _FEW_ALARMS = 32  # with fewer images that have any, their share shrinks, or the same few would fill every batch
+_MOST_FAVOUR = 8  # times, that one of a few good parts is drawn for background as often as a defective one
 _BALANCE = 0.5  # a class is drawn by this power of the number of its images
 
 Boxes = list[list[float]]
@@ -67,6 +68,7 @@ class Sampler:
         self._boxes = [example.boxes / side for example, side in zip(examples, self._longer_sides, strict=True)]
         self._box_shares = box_shares(examples)
         self._image_shares = np.array([shares.sum() for shares in self._box_shares])
+        self._background = _background_weights(examples) if aimed else np.ones(len(examples))
         self._all_boxes = np.concatenate(self._boxes)
         self._all_shares = np.concatenate(self._box_shares).cumsum()
 
@@ -91,9 +93,10 @@ class Sampler:
         shares = np.zeros((len(self._boxes), 3))
         if self._aimed:
             alarmed = [index for index, boxes in alarms.items() if boxes]
+            weights = self._background[alarmed]
             shares[:, 0] = _AT_BOXES * self._image_shares
-            shares[alarmed, 1] = _AT_ALARMS / max(len(alarmed), _FEW_ALARMS)
-        shares[:, 2] = (1 - shares.sum()) / len(shares)
+            shares[alarmed, 1] = _AT_ALARMS * weights / max(weights.sum(), _FEW_ALARMS)
+        shares[:, 2] = (1 - shares.sum()) * self._background / self._background.sum()
         return shares
 
     def _aims(
@@ -109,6 +112,12 @@ class Sampler:
                 box = self._all_boxes[_pick(self._all_shares, draw)]
             aims.append(Aim(box.tolist(), anywhere=bool(kind >= shares[0] + shares[1])))
         return aims
+
+
+def _background_weights(examples: Sequence[Example]) -> NDArray[np.float64]:
+    """Give images without boxes half of the background. Only a false alarm on one of those scraps a good part."""
+    empty = np.array([not len(example.boxes) for example in examples])
+    return np.where(empty, np.clip((~empty).sum() / max(empty.sum(), 1), 1, _MOST_FAVOUR), 1.0)
 
 
 def _pick(running_sums: NDArray[np.float64], draws: NDArray[np.float64]) -> NDArray[np.intp]:
