@@ -6,22 +6,13 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import onnx
 import torch
-from numpy.typing import NDArray
 from onnxruntime import quantization
 
+from defectflow.export.int8 import in_int8
 from defectflow.models.patch_network import PatchNetwork
 from defectflow.runtime.images import Pixels
-
-
-class _Calibration:
-    def __init__(self, images: Iterable[Pixels]) -> None:
-        self._inputs = ({"images": np.ascontiguousarray(image)[None]} for image in images)
-
-    def get_next(self) -> dict[str, NDArray[np.uint8]] | None:
-        return next(self._inputs, None)
 
 
 def patch_graph(network: PatchNetwork, shape: tuple[int, int]) -> bytes:
@@ -49,14 +40,4 @@ def quantised_patch_graph(graph: bytes, images: Iterable[Pixels]) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "int8.onnx")
         quantization.quantize_dynamic(model, path, ["MatMul"], True, True, nodes_to_quantize=bank)
-        quantization.quantize_static(
-            path,
-            path,
-            _Calibration(images),
-            op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
-            nodes_to_quantize=backbone,
-            per_channel=True,
-            reduce_range=True,
-            activation_type=quantization.QuantType.QUInt8,
-        )
-        return path.read_bytes()
+        return in_int8(path, backbone, ["Conv", "Relu", "Add", "MaxPool"], images)
