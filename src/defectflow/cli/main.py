@@ -11,24 +11,36 @@ import typer
 
 from defectflow import __version__
 from defectflow.cli import data, evaluate, models, predict, research, run, schedule, serve, ui
+from defectflow.cli.installs import is_full, require_full
 from defectflow.cli.leaving import silence_exit
 from defectflow.cli.output import plain
 from defectflow.errors import InputError, ServiceError, without_passwords
 
+FULL_COMMANDS = (
+    *(data.init, data.check, data.convert, data.resplit, run.run),
+    *(research.search, research.ablate, research.compare, research.recipes),
+    *(models.models, models.approve, models.rollback, models.restore, models.verify, models.publish),
+    *(evaluate.evaluate, schedule.schedule, ui.ui),
+)
+LINE_COMMANDS = (
+    models.pull,
+    predict.predict,
+    serve.serve,
+)
+"""Those that work in the small install too."""
+_FULL_NAMES = [command.__name__ for command in FULL_COMMANDS]
+
 app = typer.Typer(
     help="From labelled part photos to a gated, registered defect detector.",
+    epilog=None if is_full() else f"This is the small install. The full one adds: {', '.join(_FULL_NAMES)}.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    *(data.init, data.check, data.convert, data.resplit, run.run),
-    *(research.search, research.ablate, research.compare, research.recipes),
-    *(models.models, models.approve, models.rollback, models.restore, models.verify),
-    *(models.pull, models.publish),
-    *(predict.predict, evaluate.evaluate, serve.serve, schedule.schedule, ui.ui),
-):
+for command in FULL_COMMANDS:
+    app.command(hidden=not is_full())(command)
+for command in LINE_COMMANDS:
     app.command()(command)
 
 
@@ -39,12 +51,14 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _before_any_command(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand in _FULL_NAMES:
+        require_full(f"'defectflow {context.invoked_subcommand}'")
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from defectflow.cli.installs import require_full
 from defectflow.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ Origin = Annotated[
 @contextmanager
 def opened_registry(overrides: list[str] | None, name: str | None = None) -> Iterator["Registry"]:
     """Open the registry of the current project, or of the model with this `name` on the environment's server."""
+    require_full("Reading the registry", instead="Here, take models --from the folder or S3 prefix in model.publish.")
     from defectflow.config.loading import read_values
     from defectflow.project import PARAMS_FILE, Project
 
