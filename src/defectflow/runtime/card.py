@@ -18,7 +18,7 @@ ANOMALY_FILE = "anomaly.onnx"
 ANOMALY = "anomaly"
 """The one class of a model that knows no defect classes."""
 KINDS = ("detector", "good-parts", "ok-ng")
-_DESCRIPTIONS = ("threshold_note", "precision_note", "lineage", "format")
+_DESCRIPTIONS = ("threshold_note", "precision_note", "lineage", "format", "reference")
 _CHECKSUM = "checksum"
 _OPTIONAL = (
     "kind",
@@ -29,6 +29,7 @@ _OPTIONAL = (
     "review_from",
     "required_score",
     "box_allowance",
+    "reference",
 )
 """Left out of the file at their defaults, so a runtime that does not know one reads just the cards that it can obey."""
 _SINCE_FORMAT_2 = ("max_per_class", "frame_check", *_OPTIONAL)
@@ -95,6 +96,8 @@ class Card:
     """From this score, a class in `rules.required` is seen."""
     box_allowance: float = 0.0
     """The share by which a box is grown before a rule may excuse it, since the network may draw it too small."""
+    reference: JsonObject | None = field(default=None, repr=False)
+    """What `monitor` compares a line with, as JSON values. Older cards have none."""
 
     @property
     def finds_classes(self) -> bool:
