@@ -18,6 +18,7 @@ from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
 from .likeness import Description, describe
 from .measures import Floats, Survey, regions_touched, survey
 from .preprocess import STRIDE, padded, resized
+from .readings import Readings
 from .sessions import Network as Network
 from .sessions import onnx_heat_network
 from .sessions import onnx_network as onnx_network
@@ -41,6 +42,8 @@ class _Outputs(NamedTuple):
     scores: Floats
     features: Floats
     """Empty if the network gives none."""
+    top_score: float
+    """Of any defect class, however low."""
 
 
 class _Findings(NamedTuple):
@@ -50,6 +53,8 @@ class _Findings(NamedTuple):
     anomalies: Detections
     features: Floats
     """For the frame check: the detector's, if there is one."""
+    top_score: float = 0.0
+    """Also the detector's, if there is one."""
 
     def everything(self) -> Detections:
         if not (len(self.detected) and len(self.anomalies)):
@@ -61,6 +66,10 @@ class _Findings(NamedTuple):
 
 class _RefusedFrameError(Exception):
     """Nothing could be recognised in a frame, so the network is not asked."""
+
+    def __init__(self, fault: str, surveyed: Survey | None = None) -> None:
+        super().__init__(fault)
+        self.readings = Readings(surveyed)
 
 
 class Inspector:
@@ -121,21 +130,28 @@ class Inspector:
             raise ModelError("its card's frame check was fitted to another network.")
 
     def inspect(
-        self, image: ImageSource, *, channels: ChannelOrder | None = None, min_score: float | None = None
+        self,
+        image: ImageSource,
+        *,
+        channels: ChannelOrder | None = None,
+        min_score: float | None = None,
+        for_record: bool = False,
     ) -> Inspection:
         """Judge a path, encoded bytes or an array. An image that cannot be judged is ERROR, never OK.
 
         Detections are listed from `min_score`, by default the model's threshold. It never changes the verdict.
+        With `for_record`, the frame is surveyed even by a model that has no frame check.
         """
         floor = min(self.card.lowest_score, 1.0 if min_score is None else min_score)
         try:
             pixels = read_image(image, channels, self._refuse_size if self._check else None)
-            found, fault = self._examine(pixels, floor)
+            found, fault, readings = self._examine(pixels, floor, for_record)
         except _RefusedFrameError as refusal:
-            return judge(Detections.none(), self.card, None, str(refusal))
+            return replace(judge(Detections.none(), self.card, None, str(refusal)), readings=refusal.readings)
         except ImageError as error:
             return Inspection("ERROR", Detections.none(), str(error))
-        return judge(found, self.card, (pixels.shape[1], pixels.shape[0]), fault, min_score)
+        inspection = judge(found, self.card, (pixels.shape[1], pixels.shape[0]), fault, min_score)
+        return replace(inspection, readings=readings)
 
     def heat_map(self, image: ImageSource, *, channels: ChannelOrder | None = None) -> Floats | None:
         """Return the score [h, w] of each patch of the upright image, from 0 to 1. A detector alone has none."""
@@ -175,22 +191,26 @@ class Inspector:
             raise ImageError(f"the image has {bits} bits per value, but the model was trained on {known}")
         return resized(image, self.card)
 
-    def _examine(self, image: Pixels, floor: float) -> tuple[Detections, str | None]:
-        """Return the detections, and the frame's fault if it has one."""
+    def _examine(self, image: Pixels, floor: float, for_record: bool) -> tuple[Detections, str | None, Readings]:
+        """Return the detections, the frame's fault if it has one, and the readings."""
         small = self._input(image)
         if self._check is None:
-            return self._find(image, small, floor).everything(), None
+            found = self._find(image, small, floor)
+            return found.everything(), None, Readings(survey(small) if for_record else None, found.top_score)
         surveyed = survey(small)
         if fault := self._check.emptiness(surveyed.measures):
-            raise _RefusedFrameError(fault)
+            raise _RefusedFrameError(fault, surveyed)
         height, width = image.shape[:2]
         found = self._find(image, small, floor)
         descriptions = describe(surveyed, found.features, regions_touched(self._defect_boxes(found), width, height))
+        novelty = self._check.mixtures["features"].distance(descriptions["features"])
+        readings = Readings(surveyed, found.top_score, novelty)
         wrong_size = self._check.size_fault(width, height)
         fault = wrong_size or self._check.picture_fault(surveyed.measures, descriptions)
         if fault and self.heat and (wrong_size or self._check.is_camera_failure(surveyed.measures, descriptions)):
-            return found.detected, fault  # any such frame is unlike the good parts, which says nothing of the part
-        return found.everything(), fault
+            # Any such frame is unlike the good parts, which says nothing of the part.
+            return found.detected, fault, readings
+        return found.everything(), fault, readings
 
     def _find(self, image: Pixels, small: Pixels, floor: float, middle_only: bool = False) -> _Findings:
         """Run each network on an image, of which `small` is the copy at the input size."""
@@ -199,10 +219,12 @@ class Inspector:
         if self.heat:
             heat = self._heat_of(self.heat, image, small)
             spots = anomalies(heat.map, width, height, max(floor, MIN_SCORE), self.card.max_per_class, self.card.rules)
-            found = found._replace(anomalies=spots, features=heat.features)
+            found = found._replace(anomalies=spots, features=heat.features, top_score=float(heat.map.max()))
         if self.network:
-            candidates, features = self._run(small, width, height, floor, middle_only)
-            found = found._replace(detected=suppress(candidates, self.card, floor), features=features)
+            candidates, features, top_score = self._run(small, width, height, floor, middle_only)
+            found = found._replace(
+                detected=suppress(candidates, self.card, floor), features=features, top_score=top_score
+            )
         return found
 
     def _heat_of(self, network: HeatNetwork, image: Pixels, small: Pixels) -> Heat:
@@ -211,8 +233,11 @@ class Inspector:
 
     def _run(
         self, small: Pixels, width: int, height: int, floor: float, middle_only: bool = False
-    ) -> tuple[Candidates, Floats]:
-        """Run the network tile by tile. Return its candidates at the given size, and the middle tile's features."""
+    ) -> tuple[Candidates, Floats, float]:
+        """Run the network tile by tile.
+
+        Return its candidates at the given size, the middle tile's features, and the top score of any defect.
+        """
         lowest = lowest_candidate(floor, self.card)
         rows, columns = (list(spans(length, self.card.overlap)) for length in small.shape[:2])
         middle = (rows[(len(rows) - 1) // 2], columns[(len(columns) - 1) // 2])
@@ -223,7 +248,7 @@ class Inspector:
         boxes *= np.divide(corner, small.shape[1::-1] * 2, dtype=np.float32)
         scores = np.concatenate([tile.scores for tile in tiles])
         candidates = Candidates(np.minimum(np.maximum(boxes, 0), corner), scores, max(width, height))
-        return candidates, tiles[places.index(middle)].features
+        return candidates, tiles[places.index(middle)].features, max(tile.top_score for tile in tiles)
 
     def _tile(self, image: Pixels, y: Span, x: Span, lowest: np.float32) -> _Outputs:
         if self.network is None:
@@ -236,4 +261,11 @@ class Inspector:
         boxes = boxes[rows] + np.array([x.start, y.start] * 2, np.float32)
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         own = ((centres >= (x.low, y.low)) & (centres <= (x.high, y.high))).all(1)
-        return _Outputs(boxes[own], scores[rows[own]], features[0] if features else np.empty(0, np.float32))
+        top_score = self._top_defect_score(scores)
+        return _Outputs(boxes[own], scores[rows[own]], features[0] if features else np.empty(0, np.float32), top_score)
+
+    def _top_defect_score(self, scores: Floats) -> float:
+        good = self.card.good_classes
+        if good:
+            scores = scores[:, [name not in good for name in self.card.classes[: scores.shape[1]]]]
+        return float(scores.max(initial=0))

@@ -1,6 +1,6 @@
 """The one verdict. The line, the threshold search and the gate all call it, and nothing else decides."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .card import Card
 from .detections import Detections
+from .readings import Readings
 from .records import InspectionRecord, Rule
 from .records import Verdict as Verdict
 from .rules import Measured, Size
@@ -69,6 +70,9 @@ class Inspection:
     """What the verdict was made from. None if the image could not be read, or the network failed on it."""
     card: Card | None = field(default=None, repr=False, compare=False)
     """That of the model which gave the verdict."""
+    readings: Readings = field(default_factory=Readings, repr=False, compare=False)
+    usual: Detections | None = field(default=None, repr=False, compare=False)
+    """The detections that are listed by default, if a `min_score` chose others."""
 
     @property
     def frame(self) -> Size | None:
@@ -79,6 +83,10 @@ class Inspection:
     def rulings(self) -> list[Ruling]:
         """Whether each of the detections counted, and if not, by which rule."""
         return rulings(self.detections, self.card, self.frame) if self.card else []
+
+    def listed_by_default(self) -> Self:
+        """Return the inspection as it would be without a `min_score`."""
+        return self if self.usual is None else replace(self, detections=self.usual, usual=None)
 
     def record(self) -> InspectionRecord:
         """Return the inspection in its JSON form."""
@@ -105,12 +113,12 @@ def judge(
     """
     signals = Signals.of(found, card, frame, fault)
     outcome = verdict(signals, card)
+    error = signals.frame_fault if outcome == "ERROR" else None
+    lowest = [card.listed_from(name) for name in found.classes.tolist()]
+    usual = found[found.scores.astype(np.float64) >= lowest]
     if min_score is None:
-        lowest = [card.listed_from(name) for name in found.classes.tolist()]
-        listed = found[found.scores.astype(np.float64) >= lowest]
-    else:
-        listed = found.above(min_score)
-    return Inspection(outcome, listed, signals.frame_fault if outcome == "ERROR" else None, signals, card)
+        return Inspection(outcome, usual, error, signals, card)
+    return Inspection(outcome, found.above(min_score), error, signals, card, usual=usual)
 
 
 def unexcused(found: Detections, card: Card, frame: Size | None) -> Detections:
