@@ -3,7 +3,7 @@
 
 model:
   name: weld-sample              # the name in the registry
-  # publish: null                # an s3://bucket/path that gets every champion
+  # publish: null                # a folder or an s3://bucket/path that gets every champion
 
 data:
   # source: null                 # an s3://bucket/path from which each run takes new files

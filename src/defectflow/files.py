@@ -21,9 +21,7 @@ _MOST_FLUSHED_SINGLY = 500
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """Yield a path beside `path` at which to build a file or folder. It takes its place if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{_hidden_name(path)}.{secrets.token_hex(4)}.draft")
-    try:
+    with _draft_of(path) as draft:
         yield draft
         _flush_all(draft)
         if not (draft.is_dir() and path.is_dir()):
@@ -31,9 +29,6 @@ def staged(path: Path) -> Iterator[Path]:
         elif not _exchanged(draft, path):
             _replace_folder(draft, path)
         _flush(path.parent)
-    finally:
-        with suppress(OSError):  # a leftover is no reason to fail, nor to hide the real error
-            remove(draft)
 
 
 def recover(folder: Path) -> None:
@@ -50,6 +45,21 @@ def write_atomically(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def write_new(path: Path, content: bytes) -> bool:
+    """Write a file whole unless there is one, and tell whether it was written. Of several writers, one succeeds."""
+    with _draft_of(path) as draft:
+        draft.write_bytes(content)
+        _flush(draft)
+        try:
+            os.link(draft, path)  # unlike a rename, it never replaces
+        except OSError:
+            if path.exists():
+                return False
+            _rename(draft, path)  # a file system without hard links, on which two writers at one moment can both win
+        _flush(path.parent)
+    return True
+
+
 def remove(path: Path) -> None:
     """Delete a file or folder, if it exists. Of a link, only the link goes."""
     if path.is_symlink() or not path.is_dir():
@@ -59,6 +69,17 @@ def remove(path: Path) -> None:
         for entry in path.rglob("*"):
             entry.chmod(stat.S_IWRITE)
     shutil.rmtree(path)
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{_hidden_name(path)}.{secrets.token_hex(4)}.draft")
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):  # a leftover is no reason to fail, nor to hide the real error
+            remove(draft)
 
 
 def _hidden_name(path: Path) -> str:

@@ -1,9 +1,10 @@
-"""Projects with registries of their own, publishing to a real S3 store."""
+"""Projects with registries of their own, publishing to a real S3 store and to a folder."""
 
 import json
 import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -12,21 +13,20 @@ from defectflow.project import Project
 from defectflow.runtime import Card
 from defectflow.steps import share
 from defectflow.stores.connection import connect
-from defectflow.stores.manifests import Manifest
 from defectflow.stores.published import Published
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import Registry
 from defectflow.stores.s3 import Prefix
 from tests.making import contents, write
-from tests.stores.versions import promote, promote_as_first_release
+from tests.stores.versions import promote, promote_as_first_release, publish_by_hand
 
 pytestmark = pytest.mark.stack
 
 
-@pytest.fixture
-def url(stack, monkeypatch):
+@pytest.fixture(params=["S3", "folder"])
+def url(stack, monkeypatch, request, tmp_path):
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    return f"s3://defectflow/{secrets.token_hex(4)}"
+    return f"s3://defectflow/{secrets.token_hex(4)}" if request.param == "S3" else str(tmp_path / "share/welds")
 
 
 def clone(folder, url):
@@ -35,16 +35,11 @@ def clone(folder, url):
 
 
 def objects(url):
-    return dict(Prefix(url).listing())
+    return dict(Prefix(url).listing()) if url.startswith("s3:") else contents(Path(url))
 
 
 def publish_as_first_release(project, url, scratch):
-    version = pull(Registry(project), scratch)
-    prefix = Prefix(url)
-    for name, content in contents(scratch).items():
-        prefix.write(f"versions/{version}/{name}", content)
-    for name in (f"versions/{version}.json", "champion.json"):
-        prefix.write(name, Manifest.of("welds", version, scratch).to_json())
+    publish_by_hand(url, scratch, pull(Registry(project), scratch))
 
 
 @pytest.mark.parametrize("by_first_release", [False, True])
@@ -100,26 +95,27 @@ def test_deleting_the_published_version_does_not_cost_the_prefix(url, tmp_path):
 
 
 def test_of_many_who_claim_one_name_at_once_one_wins(url):
-    prefix = Prefix(url)
+    store = Published(url).store
     with ThreadPoolExecutor(8) as pool:
         for name in "abcde":
-            assert sum(pool.map(prefix.create, [name] * 8, [bytes([number]) for number in range(8)])) == 1
+            assert sum(pool.map(store.create, [name] * 8, [bytes([number]) for number in range(8)])) == 1
 
 
 def test_nothing_is_pointed_to_that_does_not_read_back_and_publishing_again_mends_it(url, tmp_path, monkeypatch):
     own = clone(tmp_path / "own", url)
     run = promote(own)
-    write_whole = Prefix.write
+    store = Published(url).store
+    write_whole = type(store).write
     with monkeypatch.context() as patch, pytest.raises(ServiceError, match="does not read back"):
-        patch.setattr(Prefix, "write", lambda prefix, name, content: write_whole(prefix, name, content[:-1]))
+        patch.setattr(type(store), "write", lambda self, name, content: write_whole(self, name, content[:-1]))
         share.publish(own)
     assert Published(url).champion() is None
     share.publish(own)
-    Prefix(url).write("versions/1/model.onnx", b"damaged")
+    store.write("versions/1/model.onnx", b"damaged")
     share.publish(own)
     pull(Published(url), tmp_path / "line")
     assert Card.load(tmp_path / "line").lineage["run_id"] == run.id
-    assert json.loads(Prefix(url).read("champion.json", 10**6))["format"] == 1
+    assert json.loads(store.read("champion.json", 10**6))["format"] == 1
 
 
 def test_on_a_server_too_a_version_outlives_its_experiment(member, tmp_path):

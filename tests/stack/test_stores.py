@@ -11,9 +11,9 @@ from defectflow.project import Project
 from defectflow.results.models import VersionFacts
 from defectflow.stores import backup, versioning
 from defectflow.stores.ingesting import ingest
+from defectflow.stores.objects import for_each
 from defectflow.stores.published import Published
 from defectflow.stores.registry import Registry
-from defectflow.stores.s3 import for_each
 from defectflow.stores.tracking import Run
 from tests.making import contents, write
 from tests.stores.versions import decided

@@ -10,8 +10,9 @@ import pytest
 from defectflow import Inspector
 from defectflow.data.sample import write_sample
 from defectflow.project import Project
+from defectflow.stores.objects import for_each
 from defectflow.stores.registry import Registry
-from defectflow.stores.s3 import Prefix, for_each
+from defectflow.stores.s3 import Prefix
 from tests.cli.commands import COMMAND, LAX, background, defectflow, sets, wait_until
 from tests.making import contents, write
 

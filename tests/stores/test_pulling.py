@@ -14,8 +14,9 @@ from defectflow import files
 from defectflow.errors import InputError, ServiceError
 from defectflow.runtime import Card
 from defectflow.serving.watching import ModelWatcher
+from defectflow.stores.objects import is_plain
 from defectflow.stores.pulling import pull
-from defectflow.stores.s3 import Prefix, is_plain
+from defectflow.stores.s3 import Prefix
 from tests.making import contents, write
 from tests.stores.versions import write_tiny_model
 
@@ -83,6 +84,11 @@ def test_a_model_that_a_kill_left_aside_comes_back_even_if_the_next_pull_fails(l
     with pytest.raises(ServiceError, match="threshold"):
         pull(Shelf(7), line)
     assert Card.load(line).threshold == 0.5
+
+
+def test_a_service_starts_with_the_model_that_a_kill_left_aside(line):
+    line.rename(line.with_name(f".{line.name}.0123abcd.old"))
+    assert ModelWatcher(line).model.alone.card.threshold == 0.5
 
 
 def test_every_file_is_on_disk_before_it_takes_the_old_ones_place(line, monkeypatch):

@@ -17,9 +17,11 @@ from defectflow.results.models import VersionFacts
 from defectflow.results.run import RunResult
 from defectflow.runtime import Card
 from defectflow.stores.connection import connect, tracking_uri
+from defectflow.stores.manifests import Manifest
+from defectflow.stores.published import Published
 from defectflow.stores.registry import Registry
 from defectflow.stores.tracking import Run
-from tests.making import write
+from tests.making import contents, write
 
 
 def decided(outcome):
@@ -99,6 +101,15 @@ def promote_as_first_release(project):
     )
     client.set_registered_model_alias(registry.name, "champion", str(version))
     return run
+
+
+def publish_by_hand(address, model, version):
+    """Publish a model folder as 0.1.0 did, which claimed nothing."""
+    store = Published(str(address)).store
+    for name, content in contents(model).items():
+        store.write(f"versions/{version}/{name}", content)
+    for name in (f"versions/{version}.json", "champion.json"):
+        store.write(name, Manifest.of("welds", version, model).to_json())
 
 
 def collect_garbage(project):

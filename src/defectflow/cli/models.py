@@ -1,13 +1,12 @@
 """The commands on the registry: models, approve, rollback, publish, restore, verify and pull."""
 
-import shlex
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from defectflow.cli.output import AsJson, Overrides, figures, print_json, print_table, say, telling_figures
+from defectflow.cli.output import AsJson, Overrides, figures, print_json, print_table, quoted, say, telling_figures
 from defectflow.cli.sources import Name, Origin, opened_registry, opened_source
 from defectflow.errors import InputError, ServiceError
 from defectflow.results.models import ModelsResult, RegisteredVersion
@@ -70,7 +69,7 @@ def publish(overrides: Overrides = None) -> None:
     """Write the champion to model.publish again, as after an outage. Promotions and rollbacks do so by themselves."""
     with opened_registry(overrides) as registry:
         if not registry.project.params.model.publish or not registry.champion():
-            raise InputError("Publishing needs a champion, and an S3 prefix in model.publish.")
+            raise InputError("Publishing needs a champion, and a folder or an S3 prefix in model.publish.")
         _publish(registry)
 
 
@@ -118,7 +117,7 @@ def pull(
 
         version = pulling.pull(source, folder, version)
     _note_missing_frame_check(folder, version)
-    say(f"Pulled version {version} of {source.name}. Next: defectflow predict {shlex.quote(str(folder))} IMAGES")
+    say(f"Pulled version {version} of {source.name}. Next: defectflow predict {quoted(folder)} IMAGES")
 
 
 def _print_versions(versions: list[RegisteredVersion]) -> None:
@@ -171,6 +170,11 @@ def _note_missing_frame_check(folder: Path, version: int) -> None:
 
 def _publish(registry: "Registry") -> None:
     from defectflow.steps import share
+    from defectflow.stores.published import open_store
 
-    url = registry.project.params.model.publish if share.publish(registry.project) else None
-    say(f"Published. Next: defectflow pull DIR --from {shlex.quote(url)}" if url else "Next: defectflow pull DIR")
+    project = registry.project
+    address = project.params.model.publish
+    if address and share.publish(project):
+        say(f"Published. Next: defectflow pull DIR --from {quoted(open_store(address, project.root).address)}")
+    else:
+        say("Next: defectflow pull DIR")

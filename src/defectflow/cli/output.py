@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Annotated
@@ -22,6 +24,14 @@ _USUAL_FIGURES = ("map50", "map50_95", "accuracy", "escape_rate", "overkill_rate
 def plain(text: object) -> str:
     """Return a text without the control characters through which a name could command the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(text))
+
+
+def quoted(argument: object) -> str:
+    """Write an argument of a suggested command so that it can be pasted into this system's shell."""
+    text = str(argument)
+    if sys.platform == "win32":  # cmd takes single quotes for part of the name
+        return text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"'
+    return shlex.quote(text)
 
 
 def say(text: str = "", colour: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Finding the project, registry or S3 prefix that a command is about."""
+"""Finding the project, registry or published models that a command is about."""
 
 import os
 import tempfile
@@ -21,7 +21,8 @@ Name = Annotated[
     str | None, typer.Option(help="A registered model. With MLFLOW_TRACKING_URI set, no project is needed.")
 ]
 Origin = Annotated[
-    str | None, typer.Option("--from", metavar="S3_URL", help="A prefix that model.publish names. Needs no project.")
+    str | None,
+    typer.Option("--from", metavar="PLACE", help="The folder or S3 prefix that model.publish names. Needs no project."),
 ]
 
 
@@ -55,10 +56,10 @@ def opened_registry(overrides: list[str] | None, name: str | None = None) -> Ite
 
 @contextmanager
 def opened_source(overrides: list[str] | None, name: str | None, origin: str | None) -> Iterator["Source"]:
-    """Open the S3 prefix `origin` as a source of models, or else the registry."""
+    """Open the folder or S3 prefix `origin` as a source of models, or else the registry."""
     if origin and name:
-        raise InputError("Give --from or --name, not both. An S3 prefix holds one model.")
-    if origin:
+        raise InputError("Give --from or --name, not both. What --from names holds one model.")
+    if origin is not None:
         from defectflow.stores.published import Published
 
         yield Published(origin)

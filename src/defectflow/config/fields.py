@@ -20,7 +20,17 @@ def _in_s3(url: str) -> str:
     return url
 
 
+def require_prefix_or_folder(address: str) -> str:
+    """Return an S3 prefix or a folder's path as it is. Any other URL, which would pass for a path, is a ValueError."""
+    looks_like_url = re.match(r"[ '\"]*(\w[\w+.-]+:|s3;?//)", address, re.IGNORECASE)
+    has_control_characters = re.search(r"[\x00-\x1f]", address)  # as "D:\new" has, in YAML's double quotes
+    if not S3_URL.fullmatch(address) and (looks_like_url or has_control_characters or not address.strip()):
+        raise ValueError("Give a folder's path, such as that of a mounted share, or s3://bucket/path")
+    return address
+
+
 S3Prefix = Annotated[str, AfterValidator(_in_s3)]
+PrefixOrFolder = Annotated[str, AfterValidator(require_prefix_or_folder)]
 
 
 class Section(BaseModel):

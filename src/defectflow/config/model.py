@@ -5,12 +5,12 @@ import unicodedata
 
 from pydantic import field_validator
 
-from defectflow.config.fields import S3Prefix, Section, setting
+from defectflow.config.fields import PrefixOrFolder, Section, setting
 
 
 class ModelParams(Section):
     name: str = setting("defectflow", "the name in the registry")
-    publish: S3Prefix | None = setting(None, "an s3://bucket/path that gets every champion")
+    publish: PrefixOrFolder | None = setting(None, "a folder or an s3://bucket/path that gets every champion")
 
     @field_validator("name")
     @classmethod

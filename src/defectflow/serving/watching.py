@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from defectflow.errors import InputError, without_passwords
+from defectflow.files import recover
 from defectflow.runtime import Card, Inspector, ModelError
 from defectflow.stores.pulling import Source, pull
 
@@ -46,6 +47,8 @@ class ModelWatcher:
         self._source = source
         self.fault: str | None = None
         """Why the last look for a new model failed, if it did."""
+        if isinstance(source, Path):
+            recover(source.resolve())  # on Windows, a power cut during a pull can leave the model under another name
         try:
             self.model = self._load(self._offered())
         except ModelError as error:

@@ -13,9 +13,7 @@ from defectflow.project import Project
 def require_unix(what: str) -> None:
     """Refuse Windows, which lacks the process groups, inherited sockets and file rules that `what` relies on."""
     if sys.platform == "win32":
-        raise InputError(
-            f"{what} needs Linux, macOS or WSL. On Windows itself, pull, predict and serve work with a trained model."
-        )
+        raise InputError(f"{what} needs Linux, macOS or WSL. On Windows itself, the line PC's commands work.")
 
 
 def require_trainable(project: Project, searching: bool = False) -> None:

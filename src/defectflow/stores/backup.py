@@ -14,7 +14,7 @@ from typing import Any
 from defectflow.errors import InputError, OutageError, ServiceError
 from defectflow.project import Project
 from defectflow.stores.dvc_setup import REMOTE
-from defectflow.stores.s3 import for_each
+from defectflow.stores.objects import for_each
 from defectflow.stores.versioning import cached, repository, require_remote
 
 

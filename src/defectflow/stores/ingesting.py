@@ -12,7 +12,8 @@ from defectflow.errors import InputError
 from defectflow.files import staged, write_atomically
 from defectflow.project import Project
 from defectflow.runtime.images import is_clutter
-from defectflow.stores.s3 import Prefix, for_each, stays_inside
+from defectflow.stores.objects import for_each, stays_inside
+from defectflow.stores.s3 import Prefix
 
 
 def ingest(project: Project, url: str) -> tuple[int, list[Path]]:
@@ -63,7 +64,7 @@ def _files(source: Prefix) -> dict[str, str]:
         if not _is_empty(objects.pop(name)):
             raise InputError(f"data.source holds {name!r:.200} both as a file and as a folder. Rename one.")
     if not objects:
-        raise InputError(f"data.source {source.url} holds no files. Is the path spelt right?")
+        raise InputError(f"data.source {source.address} holds no files. Is the path spelt right?")
     return objects
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from defectflow.runtime.card import CARD_FILE, NETWORK_FILE
-from defectflow.stores.s3 import is_plain
+from defectflow.stores.objects import is_plain
 
 FORMAT = 1
 

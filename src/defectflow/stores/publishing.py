@@ -1,7 +1,7 @@
-"""Writing a registry's champions under an S3 prefix.
+"""Writing a registry's champions under an S3 prefix, or into a folder on a file share.
 
 A version's files come first, then its manifest of checksums, and last the pointer to the champion. So whatever a reader
-is pointed to is whole. Before that, the prefix and the version's number are claimed, each by an object that can be
+is pointed to is whole. Before that, the place and the version's number are claimed, each by an object that can be
 written only once. Everything that is written is read back.
 """
 
@@ -11,43 +11,49 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from defectflow.errors import InputError, ServiceError
+from defectflow.errors import InputError, OutageError, ServiceError
+from defectflow.files import write_atomically
+from defectflow.project import digest
 from defectflow.runtime.card import CARD_FILE, ModelError
+from defectflow.stores.file_share import FileShare
 from defectflow.stores.manifests import Manifest, sha256
+from defectflow.stores.objects import for_each
 from defectflow.stores.published import MAX_RECORD, POINTER, Published, file_name, manifest_name
 from defectflow.stores.pulling import pull
 from defectflow.stores.registry import MissingFileError, Registry
-from defectflow.stores.s3 import for_each
 from defectflow.stores.tracking import has_run
 
 _OWNER = "claims/owner"
 _ROUNDS = 5
-_WAY_OUT = "Choose another prefix in model.publish, or unset it. To start over there, move what it holds elsewhere."
+_WAY_OUT = "Choose another place in model.publish, or unset it. To start over there, move what it holds elsewhere."
 
 
 class Publisher:
-    """Publishes from one registry to one prefix."""
+    """Publishes from one registry to one place. A folder's path may be relative to the project."""
 
-    def __init__(self, registry: Registry, url: str) -> None:
+    def __init__(self, registry: Registry, address: str) -> None:
         self._registry = registry
-        self._url = url
-        self._published = Published(url)
-        self._prefix = self._published.prefix
+        self._published = Published(address, registry.project.root)
+        self._store = self._published.store
+        self.address = self._store.address
+        self._used_before = registry.project.state / "published" / digest(self.address)
 
     def require_own(self) -> None:
-        """Refuse a prefix that another registry publishes to, or that has versions which this one knows nothing of."""
+        """Refuse a place that another registry publishes to, or that has versions which this one knows nothing of."""
+        if isinstance(self._store, FileShare):
+            self._require_usable(self._store.folder)
         pointer = self._published.manifest(POINTER)
         if pointer and pointer.name != self._registry.name:
-            raise InputError(f"model.publish {self._url} belongs to the model {pointer.name}. Choose another prefix.")
+            raise InputError(f"model.publish {self.address} belongs to the model {pointer.name}. Choose another place.")
         numbers = self._published_versions()
-        owner = self._prefix.read(_OWNER, MAX_RECORD)
+        owner = self._store.read(_OWNER, MAX_RECORD)
         if owner is not None:
             is_own = owner == self._claim()
         else:  # 0.1.0 claimed nothing, so the models themselves must tell
             is_own = not numbers or any(map(self._is_from_here, reversed(numbers)))
         if not is_own:
             raise InputError(
-                f"model.publish {self._url} belongs to another registry, as when this project is a git clone. "
+                f"model.publish {self.address} belongs to another registry, as when this project is a git clone. "
                 f"Share that registry through MLFLOW_TRACKING_URI, or publish elsewhere. {_WAY_OUT}"
             )
         for number in {*numbers[-1:], *([pointer.version] if pointer else [])}:
@@ -62,13 +68,28 @@ class Publisher:
             if champion is None:
                 return None
             self.require_own()
-            if not self._prefix.create(_OWNER, self._claim()):
+            if not self._store.create(_OWNER, self._claim()):
                 self.require_own()
+            write_atomically(self._used_before, self.address)
             pointer = self._upload(champion).to_json()
-            self._prefix.write(POINTER, pointer)
-            if self._prefix.read(POINTER, MAX_RECORD) == pointer and self._registry.champion() == champion:
+            self._store.write(POINTER, pointer)
+            if self._store.read(POINTER, MAX_RECORD) == pointer and self._registry.champion() == champion:
                 return champion
-        raise ServiceError(f"{POINTER} in {self._url} does not read back as it was written.")
+        raise ServiceError(f"{POINTER} in {self.address} does not read back as it was written.")
+
+    def _require_usable(self, folder: Path) -> None:
+        """Refuse a folder in the dataset, and one whose share is away.
+
+        An unmounted share is an empty folder. Publishing there would succeed, and no line PC would see it.
+        """
+        if folder.resolve().is_relative_to(self._registry.project.data.resolve()):
+            raise InputError(f"model.publish {folder} lies inside the project's data. Choose another folder.")
+        claims = (folder / _OWNER).parent
+        if self._used_before.exists() and not claims.is_dir():
+            raise OutageError(
+                f"model.publish {folder} held this project's models, and is now gone or empty. Is the share mounted? "
+                f"If they are lost, make the folder {claims} to start over."
+            )
 
     def _upload(self, version: int) -> Manifest:
         """Put a version in place, whole, without pointing to it. A file that is lost or damaged there is mended."""
@@ -77,7 +98,7 @@ class Publisher:
             pull(self._registry, folder, version)
             own = Manifest.of(self._registry.name, version, folder)
             existing = self._published.manifest(manifest_name(version))
-            if existing is None and not self._prefix.create(f"claims/{version}", own.checksum.encode()):
+            if existing is None and not self._store.create(f"claims/{version}", own.checksum.encode()):
                 raise self._diverged(version)
             if existing and existing.checksum != own.checksum:
                 raise self._diverged(version)
@@ -89,15 +110,15 @@ class Publisher:
         return manifest
 
     def _ensure(self, name: str, content: bytes) -> None:
-        if not self._prefix.holds(name, content):
-            self._prefix.write(name, content)
-            self._prefix.require_intact(name, content)
+        if not self._store.holds(name, content):
+            self._store.write(name, content)
+            self._store.require_intact(name, content)
 
     def _claim(self) -> bytes:
         return json.dumps({"name": self._registry.name, "registry": self._registry.identity()}).encode()
 
     def _published_versions(self) -> list[int]:
-        found = (re.fullmatch(r"versions/([0-9]{1,9})\.json", name) for name, _ in self._prefix.listing("versions/"))
+        found = (re.fullmatch(r"([0-9]{1,9})\.json", name) for name in self._store.names_in("versions"))
         return sorted(int(match[1]) for match in found if match)
 
     def _is_same(self, version: int) -> bool | None:
@@ -116,13 +137,13 @@ class Publisher:
         if is_same is not None:
             return is_same
         with suppress(ValueError, KeyError, TypeError):
-            card = json.loads(self._prefix.read(file_name(version, CARD_FILE), MAX_RECORD) or b"")
+            card = json.loads(self._store.read(file_name(version, CARD_FILE), MAX_RECORD) or b"")
             run_id = card["lineage"]["run_id"]
             return self._registry.version_of(run_id) == version or has_run(self._registry.project, run_id)
         return False
 
     def _diverged(self, version: int) -> InputError:
         return InputError(
-            f"model.publish {self._url} holds a version {version} that is not this registry's, and a published version "
-            f"is never overwritten. Is this a copy of the project, or an older backup? {_WAY_OUT}"
+            f"model.publish {self.address} holds a version {version} that is not this registry's, and a published "
+            f"version is never overwritten. Is this a copy of the project, or an older backup? {_WAY_OUT}"
         )

@@ -1,4 +1,4 @@
-"""Pulling a model version into a folder, from the registry or from S3."""
+"""Pulling a model version into a folder, from the registry or from where it was published."""
 
 import shutil
 from pathlib import Path
@@ -16,7 +16,7 @@ _IN_SOME_MODELS = {ANOMALY_FILE, LEARNED_FILE}
 
 
 class Source(Protocol):
-    """A place that models can be pulled from: the registry, or an S3 prefix."""
+    """A place that models can be pulled from: the registry, an S3 prefix or a file share."""
 
     name: str
 
