@@ -18,7 +18,7 @@ from defectflow.files import staged
 from defectflow.project import Project
 from defectflow.results.models import VersionFacts
 from defectflow.runtime import Card
-from defectflow.serving.app import MAX_BODY
+from defectflow.serving.uploads import MAX_BODY
 from defectflow.stores.registry import Registry
 from defectflow.stores.tracking import Run
 from tests.cli.commands import COMMAND, background, defectflow, wait_until

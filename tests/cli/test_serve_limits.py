@@ -15,11 +15,11 @@ from tests.runtime.small_model import DARK, write_small_model
 
 WITH_SMALL_LIMITS = """
 from defectflow.cli.main import main
-from defectflow.serving import app, connections
+from defectflow.serving import connections, uploads
 
 connections.HEADER_SECONDS = connections.FIRST_BYTE_SECONDS = 1
 connections.MAX_CONNECTIONS = 8
-app.MAX_HELD = 2**20
+uploads.MAX_HELD = 2**20
 main()
 """
 POST = b"POST /predict HTTP/1.1\r\nHost: localhost\r\n"

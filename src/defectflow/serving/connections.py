@@ -1,6 +1,7 @@
 """Time limits on a connection while no request of it is being answered. Uvicorn has one for silence alone."""
 
 import asyncio
+import sys
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -10,7 +11,10 @@ FIRST_BYTE_SECONDS = 30
 """For a new connection to send anything. Also for a client to take an answer that is waiting for it."""
 IDLE_SECONDS = 75
 """Between an answer and the next request."""
-MAX_CONNECTIONS = 512
+MAX_CONNECTIONS = 192 if sys.platform == "win32" else 512
+"""On Windows the event loop can wait on 512 sockets, which include those that were just accepted or dropped."""
+BACKLOG = 64 if sys.platform == "win32" else 2048
+"""The connections that may wait to be accepted, which is also how many are accepted at a time."""
 
 
 class TimedConnection(H11Protocol):
