@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from defectflow import __version__
-from defectflow.cli import data, evaluate, models, predict, research, run, schedule, serve, ui
+from defectflow.cli import data, evaluate, models, predict, research, run, schedule, serve, suggest, ui
 from defectflow.cli.installs import is_full, require_full
 from defectflow.cli.leaving import silence_exit
 from defectflow.cli.output import plain
@@ -26,6 +26,7 @@ LINE_COMMANDS = (
     models.pull,
     predict.predict,
     serve.serve,
+    suggest.suggest,
 )
 """Those that work in the small install too."""
 _FULL_NAMES = [command.__name__ for command in FULL_COMMANDS]

@@ -1,5 +1,6 @@
 """From a folder to a lot. It is apart from the record, since it needs validation's heavy libraries."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,14 @@ from defectflow.results.data import Finding
 
 _UNUSED_NAME = ("unknown-good-class", "unknown-class", "unknown-folder")
 _ABOUT_ONE_IMAGE = ("unlabelled", "rival-annotations")
+
+
+class NothingLabelledError(InputError):
+    """No image of a lot has a label that can be used."""
+
+    def __init__(self, message: str, findings: Sequence[Finding] = ()) -> None:
+        super().__init__(message)
+        self.findings = findings
 
 
 def read_lot(source: LotSource) -> Lot:
@@ -41,7 +50,8 @@ def read_lot(source: LotSource) -> Lot:
     examples = [_respelt(example, spelling) for example in examples_of(tables) if example.split]
     if not examples:
         cause = next((f" {each}" for each in findings if each.severity == "warning"), "")
-        raise InputError(f"{source.root} has no image with a usable label, so there is nothing to score.{cause}")
+        message = f"{source.root} has no image with a usable label, so there is nothing to score.{cause}"
+        raise NothingLabelledError(message, findings)
     table = images[["file", "source", "reason"]].assign(is_readable=images.damage.isna(), split=splits, twin=twins)
     files = [LotFile(**row) for row in table.astype(object).where(table.notna(), None).to_dict("records")]  # type: ignore[arg-type]
     good_classes = tuple(spelling.get(fold(name), name) for name in good_classes)

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
 from defectflow.data.cache import code_digest, remembered
-from defectflow.data.splits.likeness import SIDE, thumbnail
+from defectflow.data.splits.likeness import SIDE, digest_of, thumbnail
 from defectflow.runtime.images import ImageError, read_bytes, read_image
 from defectflow.runtime.tiff import exif_orientation
 
@@ -56,7 +55,7 @@ def _probe(root: Path, file: str) -> Probe:
     if image.dtype.kind == "f" and not np.isfinite(image).all():
         return Probe(damage="the image holds values that are not numbers; fill in a height map's gaps first")
     height, width = image.shape[:2]
-    digest = xxhash.xxh3_128_hexdigest(image.data, seed=width)[:24]
+    digest = digest_of(image)
     sparse = image[:: height // SIDE + 1, :: width // SIDE + 1].astype(np.float32)
     colours = np.concatenate(cv2.meanStdDev(sparse), dtype=np.float32).tobytes()
     return Probe(

@@ -105,6 +105,8 @@ IMAGES = Schema(
     Column("maybe_unturned", bool, Stage.READ, "Whether EXIF turns it, and the label may be of the unturned frame"),
     Column("declared", str, Stage.READ, "The latest split that the dataset declares for it", nullable=True),
     Column("also_in", str, Stage.READ, "The other splits that the dataset declares for it", nullable=True),
+    Column("role", str, Stage.READ, "How it was chosen, if it was handed out for labelling", nullable=True),
+    Column("awaits_review", bool, Stage.READ, "Whether its fault is only that no person has confirmed a label"),
     Column("unsorted", bool, Stage.SCREEN, "Whether it has no label, in a folder that seems to hold defective parts"),
     Column("disputed", str, Stage.SCREEN, "How its verdicts contradict each other", nullable=True),
     Column("defective", bool, Stage.SCREEN, "Whether it has a usable box or a tag of a defect class"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from defectflow.data.formats.annotations import Unread, read_annotations
+from defectflow.data.formats.annotations import Annotations, Unread, read_annotations
 from defectflow.data.formats.entry import Box
 from defectflow.data.formats.matching import ImageLabel, choose_label
 from defectflow.data.formats.paths import SPLITS
@@ -57,7 +57,7 @@ def read_tables(root: Path, annotations: str | None) -> Tables:
     tags: list[Row] = []
     for row, (file, probe) in enumerate(zip(pictures.photos, probes, strict=True)):
         label = choose_label(probe, said.entries.get(file, []))
-        images.append(_image_row(file, probe, label, sorted(said.splits[file], key=SPLITS.index)))
+        images.append(_image_row(file, probe, label, said))
         boxes += [_box_row(row, file, label.source, box) for box in label.boxes]
         tags += [{"image": row, "file": file, "source": label.source, "name": tag} for tag in label.tags]
     return Tables(
@@ -80,7 +80,8 @@ def tags_by_image(tags: pd.DataFrame) -> dict[int, list[str]]:
     return names
 
 
-def _image_row(file: str, probe: Probe, label: ImageLabel, splits: list[str]) -> Row:
+def _image_row(file: str, probe: Probe, label: ImageLabel, said: Annotations) -> Row:
+    splits = sorted(said.splits[file], key=SPLITS.index)
     stated_width, stated_height = label.stated_size or (-1, -1)
     return {
         "file": file,
@@ -97,6 +98,8 @@ def _image_row(file: str, probe: Probe, label: ImageLabel, splits: list[str]) ->
         "maybe_unturned": label.maybe_unturned,
         "declared": splits[-1] if splits else None,
         "also_in": ", ".join(splits[:-1]) or None,
+        "role": said.reviews.roles.get(file),
+        "awaits_review": file in said.reviews.waiting,
     }
 
 

@@ -22,7 +22,8 @@ SET_ASIDE = ("unreadable-image", "unreadable-label", "no-usable-box", "conflicti
 
 _RULES = (
     Rule("unreadable-image", "warning", "damage", "Set aside: {damage}."),
-    Rule("unreadable-label", "warning", "fault", "Set aside, because its label {source} is unusable: {fault}."),
+    Rule("unreviewed", "warning", "waiting", "Left out until a person has labelled it: {fault}."),
+    Rule("unreadable-label", "warning", "broken", "Set aside, because its label {source} is unusable: {fault}."),
     Rule(
         "rival-annotations",
         "error",
@@ -67,7 +68,10 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
     unlabelled = images.source.isna() & images.damage.isna()
     was_defective = ledger.recall(images, "defective").eq(True)
     assumed_good = unlabelled & (params.unlabelled == "good")
+    is_labelled_elsewhere = images.digest.isin(images.digest[images.source.notna() & images.fault.isna()])
     measured = images.assign(
+        waiting=images.fault.where(images.awaits_review & ~is_labelled_elsewhere),
+        broken=images.fault.mask(images.awaits_review),
         advice=advice_on_unlabelled(tables),
         lost=images.file.where(was_defective & (assumed_good | _fell_back_on_folder(images, ledger))),
         unanswered=images.file.where(unlabelled & ~images.unsorted & (params.unlabelled is None)),
@@ -75,6 +79,7 @@ def screen_images(tables: Tables, good_classes: tuple[str, ...], params: DataPar
         emptied=images.file.where(has_defect_among(tables.dropped) & ~images.defective),
     )
     unusable = apply_rules(measured, _RULES, tables.findings).drop(columns="listed-twice")
+    unusable["unreviewed"] |= images.awaits_review
     unusable["unlabelled"] |= unlabelled & (images.unsorted | (params.unlabelled == "skip"))
     IMAGES.add(images, "reason", unusable.idxmax(axis=1).where(unusable.any(axis=1)))
 

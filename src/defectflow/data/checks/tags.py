@@ -48,6 +48,9 @@ def label_by_folder(tables: Tables, params: DataParams) -> None:
         Counter(folders[images.index.isin(marked)]),
         params.folder_labels,
     )
+    # To put an image into such a folder is to review it. To put a whole handout below one is not.
+    by_hand = images.awaits_review & folders.isin([key for key, own in sorting.labels.items() if own.folder == key])
+    images.loc[by_hand, ["source", "fault", "awaits_review"]] = [None, None, False]
     sorted_images = images[folders.isin(sorting.labels) & images.fault.isna()]
     rows = [
         {"image": row, "file": file, "source": f"{label.folder}/", "name": label.word}

@@ -12,6 +12,7 @@ from defectflow.data.formats.pairing import pair_entries
 from defectflow.data.formats.paths import ImageIndex
 from defectflow.data.formats.pictures import Pictures
 from defectflow.data.formats.resemblance import resembling
+from defectflow.data.formats.review import Reviews, keep_reviewed
 from defectflow.errors import InputError
 from defectflow.results.data import Finding
 
@@ -35,6 +36,7 @@ class Annotations:
 
     entries: Entries
     splits: dict[str, set[str]]
+    reviews: Reviews
     unread: Unread
     findings: list[Finding]
 
@@ -56,6 +58,7 @@ def read_annotations(root: Path, pictures: Pictures, chosen: str | None) -> Anno
             f"Give a file or folder inside the dataset, or one of {', '.join(SUFFIXES)}."
         )
     splits = declared_splits(root, labels, index, entries)
+    reviews = keep_reviewed(root, pictures, entries)
     for photo, name in resembling((photo for photo in pictures.photos if photo not in entries), labels.lost):
         fault = f"it labels '{name:.200}', which is not there and may be this image under another name"
         doubts.setdefault(photo, []).append(Entry(labels.lost[name], "", fault=fault, pending=True))
@@ -68,7 +71,7 @@ def read_annotations(root: Path, pictures: Pictures, chosen: str | None) -> Anno
             for file in pictures.previews
         ),
     ]
-    return Annotations(entries, splits, Unread(labels.not_understood, doubts), findings)
+    return Annotations(entries, splits, reviews, Unread(labels.not_understood, doubts), findings)
 
 
 def _add_masks(

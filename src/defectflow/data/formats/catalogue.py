@@ -64,7 +64,7 @@ def suffix_of(file: str) -> str:
 
 def cache_kind(name: str) -> str:
     """Name a kind of parsed result in the cache, so that it changes with the readers' code."""
-    return f"{name} {code_digest('data/formats/*.py', 'data/verdicts.py')}"
+    return f"{name} {code_digest('data/formats/*.py', 'data/verdicts.py', 'data/origin.py')}"
 
 
 def parse(root: Path, source: str) -> Parsed:

@@ -6,6 +6,7 @@ _CLUTTER = re.compile(
     r"(^|/)("
     r"(read[ _-]?me|licen[cs]e|copying|copyright|changelog|citation|authors|requirements)([ ._-][^/]*)?"
     r"|notes\.(txt|json)|dataset_meta\.json|dvc\.(yaml|lock)|params\.yaml|makefile"
+    r"|defectflow-(handout\.json|classes\.txt|labels\.json|interface\.xml)"  # what sets up a handout's tool
     r"|~\$[^/]*"  # Excel's lock on an open workbook
     r")$"
     r"|(^|/)segmentation(class|object)npy/"  # LabelMe's second copy of each mask

@@ -69,6 +69,7 @@ def read(source: str, document: JsonObject) -> Iterator[Entry]:
             fault=faults.get(key, left_out),
             tags=() if boxes[key] else _tags(row),
             habit=_FRACTIONS if relative else _CROWDS if crowds_are_masks else None,
+            reviewed=True if row.get("verdict") else False if row.get("reason") == "unreviewed" else None,
         )
 
 

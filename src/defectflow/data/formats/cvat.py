@@ -12,11 +12,13 @@ from defectflow.data.formats.entry import (
     around_stroke,
     class_name,
     enclosing,
+    fold,
     number,
     stored_size,
     turned,
     turned_ellipse,
 )
+from defectflow.data.origin import REVIEWED
 
 
 def recognises(root: Element) -> bool:
@@ -45,7 +47,8 @@ def read(source: str, root: Element) -> Iterator[Entry]:
         except LabelError as error:
             yield replace(entry, fault=str(error))
         else:
-            yield replace(entry, boxes=boxes, tags=tags)
+            others = [tag for tag in tags if fold(tag) != REVIEWED]
+            yield replace(entry, boxes=boxes, tags=others, reviewed=True if others != tags else None)
 
 
 def _fields(element: Element) -> dict[str, str]:

@@ -54,6 +54,8 @@ class Entry:
     """Other names to try, if no image is named `image`."""
     habit: str | None = None
     """What was made of a tool's habit that the file does not declare. It is said once for each file."""
+    reviewed: bool | None = None
+    """Whether a person has confirmed the label, if the file says."""
 
 
 def fold(name: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote
 
 from defectflow.data.examples import ONE_CLASS
@@ -35,6 +35,12 @@ _REMARKS = ("textarea", "rating", "relation", "number", "datetime")
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "comment"}
 
 
+class _Annotation(NamedTuple):
+    results: list[JsonObject]
+    is_submitted: bool
+    """False for one that was made from a prediction in bulk, which takes no time."""
+
+
 def recognises(document: object) -> bool:
     """Tell whether parsed JSON is a list of Label Studio's tasks, or one task."""
     task = document[0] if isinstance(document, list) and document else document
@@ -54,7 +60,7 @@ def read(source: str, document: Any) -> Iterator[Entry]:
         image, *aliases = _names(data if isinstance(data, dict) else {}, where)
         entry = Entry(source, "label-studio", image=image, sidecar=False, aliases=aliases)
         try:
-            yield _labelled(entry, _results(task, where) if "data" in task else _minimal_results(task), where)
+            yield _labelled(entry, _annotation(task, where) if "data" in task else _minimal_annotation(task), where)
         except LabelError as error:
             yield replace(entry, fault=str(error))
 
@@ -96,8 +102,8 @@ def _path(address: str) -> str:
     return parse_qs(query).get("d", [unquote(path)])[0]  # local storage has the path in its query
 
 
-def _results(task: JsonObject, where: str) -> list[JsonObject] | None:
-    """The results of the annotation that counts: the one marked as ground truth, or else the latest."""
+def _annotation(task: JsonObject, where: str) -> _Annotation | None:
+    """The annotation that counts: the one marked as ground truth, or else the latest."""
     key = "completions" if "completions" in task else "annotations"
     listed = objects(task, key) if task.get(key) else []
     done = [each for each in listed if not (each.get("was_cancelled") or each.get("skipped"))]
@@ -108,7 +114,7 @@ def _results(task: JsonObject, where: str) -> list[JsonObject] | None:
     results = [objects(each, "result") for each in done]
     if len({_gist(each) for each in results}) > 1:
         raise LabelError(f"the annotations of {where} disagree; mark one as ground truth")
-    return results[-1]
+    return _Annotation(results[-1], bool(done[-1].get("lead_time") or not done[-1].get("parent_prediction")))
 
 
 def _gist(results: list[JsonObject]) -> tuple[bool, str]:
@@ -118,8 +124,8 @@ def _gist(results: list[JsonObject]) -> tuple[bool, str]:
     return False, str([result.get("value") for result in results if result.get("type") == "choices"])
 
 
-def _minimal_results(task: JsonObject) -> list[JsonObject] | None:
-    """The results in the full form. The minimal one has a key for each control, beside the task's data."""
+def _minimal_annotation(task: JsonObject) -> _Annotation | None:
+    """The annotation in the full form. The minimal one has a key for each control, beside the task's data."""
     results = []
     for control, values in task.items():
         if control in _BOOKKEEPING:
@@ -135,12 +141,14 @@ def _minimal_results(task: JsonObject) -> list[JsonObject] | None:
                 or verdict_named(value)
             ):
                 results.append({"type": "choices", "from_name": control, "value": {"choices": [value]}})
-    return results or None  # a skipped task looks the same as an empty annotation
+    # A skipped task looks the same as an empty annotation.
+    return _Annotation(results, bool(task.get("lead_time"))) if results else None
 
 
-def _labelled(entry: Entry, results: list[JsonObject] | None, where: str) -> Entry:
-    if results is None:
+def _labelled(entry: Entry, annotation: _Annotation | None, where: str) -> Entry:
+    if annotation is None:
         return replace(entry, fault=f"{where} was skipped, or has no annotation", pending=True)
+    results = annotation.results
     regions: dict[object, list[JsonObject]] = defaultdict(list)  # a shape shares its id with its label and attributes
     for index, result in enumerate(results):
         if result.get("type") not in _REMARKS:
@@ -166,7 +174,7 @@ def _labelled(entry: Entry, results: list[JsonObject] | None, where: str) -> Ent
             boxes += [Box(each, corners, where) for corners in _fractions(shape, where) for each in own or [name]]
         if not shapes:
             tags += [tag for part in parts for tag in _tags(part, where)]
-    return replace(entry, boxes=boxes, tags=tags, relative=True)
+    return replace(entry, boxes=boxes, tags=tags, relative=True, reviewed=annotation.is_submitted or None)
 
 
 def _list(result: JsonObject, key: str) -> list[Any]:

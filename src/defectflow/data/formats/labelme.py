@@ -19,6 +19,7 @@ from defectflow.data.formats.entry import (
     number,
     stored_size,
 )
+from defectflow.data.origin import REVIEWED
 from defectflow.data.verdicts import verdict_named
 from defectflow.results import JsonObject
 
@@ -35,8 +36,12 @@ def read(source: str, document: JsonObject) -> Iterator[Entry]:
     size = stored_size(document.get("imagewidth"), document.get("imageheight"))
     flags = document.get("flags")
     flags = {name: is_set(value) for name, value in flags.items()} if isinstance(flags, dict) else {}
+    reviewed = flags.pop(REVIEWED, None)
+    if is_set(document.get("checked")):  # X-AnyLabeling's own mark
+        reviewed = True
     tags = [name for name, is_on in flags.items() if is_on and not is_reserved(name)]
-    entry = Entry(source, "labelme", boxes, str(document.get("imagepath") or "") or None, size=size, tags=tags)
+    image = str(document.get("imagepath") or "") or None
+    entry = Entry(source, "labelme", boxes, image, size=size, tags=tags, reviewed=reviewed)
     if flags.get("__ignore__"):
         entry = replace(entry, fault="it is flagged __ignore__", pending=True)
     elif not (boxes or tags) and any(verdict_named(name) == "OK" for name in flags):

@@ -67,6 +67,8 @@ def _columns(sheet: Sheet) -> Columns:
         } - _EMPTY
 
     columns = find_columns(sheet.header)
+    if columns.verdict is not None and columns.name is None and not held(columns.verdict):
+        return columns  # a form that nobody has filled in yet
     if columns.verdict is not None and not any(
         verdict_named(word) or answer_of(word) is not None for word in held(columns.verdict)
     ):

@@ -1,5 +1,6 @@
 """Giving each image its split. A group lives in one split, and only `resplit` ever moves an image."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,18 +31,25 @@ _SURPLUS = Rule("duplicate-image", "info", "twin", "It is identical to {twin}, w
 
 
 def split_images(tables: Tables, params: DataParams, ledger: Ledger) -> None:
-    """Add `home`, the split that an image belongs to for good, and `split`, which is empty if it is left out."""
+    """Add `home`, the split that an image belongs to for good, and `split`, which is empty if it is left out.
+
+    An image that was handed out because of what a model made of it would bias the test, so it never goes there.
+    """
     images = tables.images
     usable = images[images.reason.isna()]
     if ledger.overrules_declared and usable.declared.notna().any():
         message = "The splits that the data declares are not used. 'defectflow resplit --keep-declared' restores them."
         tables.findings.append(Finding("splits-overruled", "info", None, message))
         usable = usable.assign(declared=None)
+    is_biased = usable.role.notna() & usable.role.ne("random")
+    usable = usable.assign(declared=usable.declared.mask(is_biased))
     missing = [split for split in SPLITS[1:] if not usable.declared.eq(split).any()]
     remembered = ledger.recall(usable, "home")
     # A missing split is made from training, so those images are as free as undeclared ones.
     carved = usable.declared.eq("train") & bool(missing)
     fixed = usable.declared.mask(carved)
+    was_validated = remembered.eq("val") & ledger.recall(usable, "used").eq(True)
+    fixed = fixed.mask(is_biased, "train").mask(is_biased & was_validated, "val")
     remembered = remembered.mask(carved & ~remembered.isin(["train", *missing]), np.nan)
     rank = fixed.where(fixed.notna(), remembered).map(_RANKS).astype(float)
     of_group = rank.groupby(usable.group).transform("max")
@@ -62,6 +70,8 @@ def split_images(tables: Tables, params: DataParams, ledger: Ledger) -> None:
         dealt = pd.concat([_deal(ranks, shares / shares.sum()) for _, ranks in groups.groupby(strata)])
         rank = rank.fillna(pool.group.map(dealt))
 
+    is_free = is_biased & (ledger.recall(usable, "used").ne(True) | bool(ledger.former))
+    rank = rank.mask(_wanted_for_validation(usable, rank, is_free, params.split), _RANKS["val"])
     homes = rank.map(dict(enumerate(SPLITS))).astype(object)
     IMAGES.add(images, "home", homes.reindex(images.index).fillna(ledger.recall(images, "home")))
     _leave_out_surplus(tables, usable.assign(home=homes, rank=rank))
@@ -79,6 +89,18 @@ def _scarce_defects(usable: pd.DataFrame, rank: "pd.Series[float]") -> "pd.Serie
         and not rank[defective].lt(_RANKS["test"]).any()
     )
     return defective & rank.isna() & are_scarce
+
+
+def _wanted_for_validation(
+    usable: pd.DataFrame, rank: "pd.Series[float]", is_free: "pd.Series[bool]", ratio: Sequence[float]
+) -> "pd.Series[bool]":
+    """Mark some of the free images if they bring training enough defects for a detector, and validation has none."""
+    defective = usable[usable.defective & rank.lt(_RANKS["test"])]
+    learned = set(defective.group)
+    if len(learned) < FEW_DEFECTIVE or rank[defective.index].eq(_RANKS["val"]).any():
+        return pd.Series(False, usable.index)
+    free = sorted(learned - set(usable.group[~is_free]))
+    return usable.group.isin(free[: math.ceil(len(learned) * ratio[1] / (ratio[0] + ratio[1]))])
 
 
 def _most_seen_first(images: pd.DataFrame, former: Ledger) -> "pd.Index[str]":

@@ -14,17 +14,14 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
 from defectflow.data.cache import Store, code_digest, open_store
-from defectflow.data.splits.likeness import SIDE, Likeness, Thumbnail, compare, outline
+from defectflow.data.splits.likeness import Likeness, Thumbnail, compare
+from defectflow.data.splits.poses import DESCRIPTION, WEAK_MATCH, best_poses, describe, upright_poses
 
-_RINGS = 8
-_ANGLES = 64
-_HARMONICS = 16
-_MAP = 10
+_CODE = ("data/splits/likeness.py", "data/splits/poses.py", "data/splits/copies.py")
 _NEIGHBOURS = 8
 _CHECKS = 64  # rows that a search looks at
 _FOREST: dict[str, Any] = {"algorithm": 1, "trees": 4}
 _EVERY_ROW: dict[str, Any] = {"algorithm": 0}
-_WEAK_MATCH = 0.55
 _STRONG_MATCH = 0.85
 _STANDS_OUT = 0.6  # a weak match must be this much closer than the average neighbour
 _TRIES = 3  # comparisons that may fail for one image
@@ -33,11 +30,6 @@ _BLOCK = 2048
 _WORTH_A_PROCESS = 3000  # thumbnails
 
 Thumbnails = NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
-
-_DESCRIPTION = np.dtype([("spectra", np.complex64, (_RINGS, _HARMONICS)), ("layout", np.float32, _MAP**2)])
-_radius = np.linspace(2, 13.5, _RINGS)[:, None]
-_angle = np.arange(_ANGLES) * (2 * np.pi / _ANGLES)
-_POLAR = [(SIDE / 4 - 0.5 + _radius * turn(_angle)).astype(np.float32) for turn in (np.cos, np.sin)]
 
 
 class _Link(NamedTuple):
@@ -68,7 +60,7 @@ def find_copies(thumbnails: Thumbnails) -> list[set[int]]:
     """Find the sets of two or more `thumbnails` that show one picture."""
     if len(thumbnails) < 2:
         return []
-    code = f"{code_digest('data/splits/likeness.py', 'data/splits/copies.py')} {cv2.__version__}".encode()
+    code = f"{code_digest(*_CODE)} {cv2.__version__}".encode()
     digests = [xxhash.xxh3_128_digest(code + thumbnail.tobytes()) for thumbnail in thumbnails]
     with open_store() as store:
         candidates = _candidates(_descriptions(thumbnails, digests, store))
@@ -129,7 +121,7 @@ def _candidates(descriptions: NDArray[np.void]) -> NDArray[np.int32]:
     low = spectra[..., :8]
     unturned = np.hstack([np.abs(low), 3 * (low[:, 1:] * low[:, :-1].conj()).real])
     with ThreadPoolExecutor(2) as pool:
-        scorers = partial(_best_poses, spectra), partial(_upright_poses, layouts)
+        scorers = partial(best_poses, spectra), partial(upright_poses, layouts)
         table = np.concatenate(list(pool.map(_matches, [unturned.reshape(len(low), -1), layouts], scorers)))
     poses = table[np.argsort(-table[:, 0], kind="stable"), 1:].astype(np.int32)
     return np.asarray(poses[np.sort(np.unique(poses, axis=0, return_index=True)[1])])
@@ -137,23 +129,10 @@ def _candidates(descriptions: NDArray[np.void]) -> NDArray[np.int32]:
 
 def _descriptions(thumbnails: Thumbnails, digests: list[bytes], store: Store) -> NDArray[np.void]:
     known = store.get(digests)
-    new = {key: _describe(own) for key, own in zip(digests, thumbnails, strict=True) if key not in known}
+    new = {key: describe(own) for key, own in zip(digests, thumbnails, strict=True) if key not in known}
     store.put(new)
     known.update(new)
-    return np.frombuffer(b"".join(known[key] for key in digests), _DESCRIPTION)
-
-
-def _describe(thumbnail: Thumbnail) -> bytes:
-    """A `_DESCRIPTION`: the spectra of rings about the centre, where a turn is a phase; and a map that bears shifts."""
-    structure = outline(thumbnail)
-    rings = cv2.remap(structure, *_POLAR, cv2.INTER_LINEAR) * np.sqrt(_radius)  # type: ignore[call-overload]
-    layout = cv2.resize(structure[1:-1, 1:-1], (_MAP, _MAP), interpolation=cv2.INTER_AREA)
-    spectra = np.fft.rfft(rings)[:, :_HARMONICS].astype(np.complex64)
-    return np.array((_unit(spectra), _unit(layout.ravel())), _DESCRIPTION).tobytes()
-
-
-def _unit(values: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(values / (np.linalg.norm(values) + 1e-6))
+    return np.frombuffer(b"".join(known[key] for key in digests), DESCRIPTION)
 
 
 def _matches(descriptors: NDArray[Any], score: Callable[[NDArray[np.int32]], NDArray[Any]]) -> NDArray[Any]:
@@ -168,7 +147,7 @@ def _matches(descriptors: NDArray[Any], score: Callable[[NDArray[np.int32]], NDA
     chosen = (match >= _STRONG_MATCH) | (1 - match < _STANDS_OUT * usual[pairs].max(1))
     others = np.flatnonzero(~chosen)
     chosen[others[np.argsort(-match[others], kind="stable")[:_SPARE]]] = True
-    return np.asarray(table[chosen & (match >= _WEAK_MATCH)])
+    return np.asarray(table[chosen & (match >= WEAK_MATCH)])
 
 
 def _near_pairs(descriptors: NDArray[Any]) -> NDArray[np.int32]:
@@ -183,18 +162,3 @@ def _near_pairs(descriptors: NDArray[Any]) -> NDArray[np.int32]:
     codes = np.sort(low * len(near) + high)
     distinct = codes[np.diff(codes, prepend=-1) > 0]  # a tenth of np.unique's time
     return np.column_stack(np.divmod(distinct, len(near))).astype(np.int32)
-
-
-def _upright_poses(layouts: NDArray[np.float32], pairs: NDArray[np.int32]) -> NDArray[np.float64]:
-    match = np.einsum("nk,nk->n", layouts[pairs[:, 0]], layouts[pairs[:, 1]])
-    return np.column_stack([match, pairs, np.zeros((len(pairs), 2))])
-
-
-def _best_poses(spectra: NDArray[np.complex64], pairs: NDArray[np.int32]) -> NDArray[np.float64]:
-    first = spectra[pairs[:, 0]]
-    second = spectra[pairs[:, 1]]
-    products = np.stack([(first * second.conj()).sum(1), (first * second).sum(1)], 1)
-    products[..., 0] *= 2  # the inverse transform counts every other harmonic twice
-    match = np.fft.irfft(products, 360).reshape(len(pairs), 720) * 180
-    flipped, degrees = np.divmod(match.argmax(1), 360)
-    return np.column_stack([match.max(1), pairs, degrees, flipped])

@@ -9,6 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from defectflow.data.checks.rules import Rule, apply_rules
+from defectflow.data.origin import unmarked
 from defectflow.data.schemas import IMAGES
 from defectflow.data.tables import Tables
 from defectflow.results.data import Finding, Severity
@@ -66,7 +67,7 @@ def _groups(images: pd.DataFrame) -> "pd.Series[str]":
 
 def part_key(file: str, pattern: re.Pattern[str]) -> str | None:
     """Return what the pattern's groups capture in a path, or all that it matches if it has none."""
-    match = pattern.search(file)
+    match = pattern.search(unmarked(file))
     return ("/".join(filter(None, match.groups())) or match[0] or None) if match else None
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from defectflow.runtime.images import Pixels
@@ -34,6 +35,11 @@ class Likeness(IntEnum):
     """A copy that differs by no more than resizing, encoding or a change of brightness makes it."""
     TWIN = 4
     """A copy that differs by no more than rounding."""
+
+
+def digest_of(image: Pixels) -> str:
+    """Return the digest by which identical images are known, whatever their files' format or metadata."""
+    return xxhash.xxh3_128_hexdigest(image.data, seed=image.shape[1])[:24]
 
 
 def thumbnail(image: Pixels) -> Thumbnail:

@@ -1,0 +1,37 @@
+"""The labels that people have given the images of handouts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from defectflow.config.data import DataParams
+from defectflow.data.checks.images import SET_ASIDE
+from defectflow.data.examples import Example
+from defectflow.data.lot import LotSource
+from defectflow.data.lot_reading import NothingLabelledError
+from defectflow.data.origin import origin_of
+from defectflow.errors import InputError
+from defectflow.results.data import Finding
+
+
+def read_answers(folder: Path, params: DataParams, spelling: Sequence[str] = ()) -> dict[str, Example]:
+    """Read the handed-out images in and below `folder` that a person has labelled, by the keys of their origins.
+
+    Class names take on the letter case and spacing of those in `spelling`. A label that cannot be used, or a file
+    that is not understood, is an InputError: it must not pass for an answer that is still to come.
+    """
+    # The settings about the project's own files say nothing of a handout.
+    own: dict[str, object] = {"annotations": None, "folder_labels": {}, "group_by": None, "unlabelled": "skip"}
+    try:
+        lot = LotSource(folder, params.model_copy(update=own), spelling=tuple(spelling)).read()
+    except NothingLabelledError as nothing:
+        _require_usable(nothing.findings, folder)
+        return {}
+    _require_usable(lot.findings, folder)
+    origins = [(origin_of(file), row) for file, row in lot.rows().items()]
+    return {origin.key: lot.examples[row] for origin, row in origins if origin}
+
+
+def _require_usable(findings: Sequence[Finding], folder: Path) -> None:
+    faults = [str(finding) for finding in findings if finding.rule in (*SET_ASIDE, "unknown-file")]
+    if faults:
+        raise InputError("\n  ".join([f"Some labels in {folder} cannot be used. Mend or remove them:", *faults[:10]]))
