@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Info,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from defectflow.recording.recorder import Recorder
@@ -22,7 +31,9 @@ class Metrics:
 
     def __init__(self, watcher: ModelWatcher, load: Load, recorder: Recorder | None) -> None:
         self._watcher = watcher
-        self._registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self._registry = registry
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         ProcessCollector(registry=registry)
         self._parts = Counter("defectflow_parts", "Parts, by verdict.", ["verdict"], registry=registry)
         self._defects = Counter(

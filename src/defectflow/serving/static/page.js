@@ -83,7 +83,7 @@ function show(state) {
   showWarnings(state.warnings);
   showLast(state.last, state.idle_seconds);
   showCounts(state.shift, state.earlier_shift);
-  lastContact = new Date();
+  lastContact = state.time;
   setMode("live", state.last ? VERDICTS[state.last.verdict].word : "Waiting");
 }
 
@@ -104,7 +104,7 @@ function showFailure(error) {
     setMode("locked", "Token needed");
     if (!wasLocked) byId("token").focus();
   } else {
-    const since = lastContact ? `The last contact was at ${lastContact.toLocaleString()}. ` : "";
+    const since = lastContact ? `The last contact was at ${lastContact}. ` : "";
     setText("lost-since", `${since}It keeps trying.`);
     setMode("lost", "NO CONNECTION");
   }
@@ -138,7 +138,7 @@ function showCounts(shift, earlier) {
     const share = total ? `${((100 * count) / total).toFixed(1)}%` : "";
     return countRow(verdict, VERDICTS[verdict].word, count, share);
   });
-  setText("shift", `This shift, counted since ${shift.since}`);
+  setText("shift", `This shift, since ${shift.since}`);
   byId("counts").replaceChildren(countRow("all", "Parts", total, ""), ...rows);
   const passed = earlier && `${earlier.counts.OK.toLocaleString()} of ${sum(earlier.counts).toLocaleString()}`;
   setText("earlier-shift", earlier ? `In the shift from ${earlier.since}, ${passed} were OK.` : "");
