@@ -15,7 +15,8 @@ LOOK_BYTES = sum(_WIDTHS) * np.dtype(_STORED).itemsize
 def packed_look(surveyed: Survey) -> bytes:
     """Return a picture's look as records and cards store it. Its layout is part of their formats."""
     textures = surveyed.textures
-    parts = (surveyed.measures, textures.mean(0), textures[:, 0], textures[:, 1], surveyed.grain, surveyed.colours)
+    middle = textures.reshape(GRID, GRID, -1)[1:-1, 1:-1].mean((0, 1))
+    parts = (surveyed.measures, middle, textures[:, 0], textures[:, 1], surveyed.grain, surveyed.colours)
     return np.concatenate(parts).astype(_STORED).tobytes()
 
 
@@ -25,7 +26,7 @@ class Looks(NamedTuple):
     measures: Floats
     """In the order of `Measures`."""
     texture: Floats
-    """The mean of the regions' textures."""
+    """The mean texture of the regions in the middle, which a band at the frame's edge leaves as they are."""
     levels: Floats
     """The logarithm of each region's mean level."""
     deviations: Floats
