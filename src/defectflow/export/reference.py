@@ -17,7 +17,7 @@ from defectflow.runtime.measures import survey
 from defectflow.runtime.preprocess import resized
 from defectflow.runtime.reference import Reference
 
-_PIXELS = 120_000_000  # of all the images that are decoded
+_PIXELS = 80_000_000  # of all the images that are decoded
 _IMAGES = (40, 240)  # the fewest and the most that are measured
 _DEFECTIVE_SHARE = 0.25  # of those, where there are enough good parts, since a line shows mostly good ones
 _PICTURES = 3

@@ -11,6 +11,7 @@ from defectflow.evaluation.predictions import Figures, ScoredModel
 from defectflow.export.accept import best_graph
 from defectflow.export.folder import RUNTIME_PACKAGE, write_model
 from defectflow.export.patch_accept import Candidate, Demands, PatchGraph, alone, beside, best_patch_graph
+from defectflow.export.reference import with_reference
 from defectflow.models.build import TrainableNetwork
 from defectflow.project import code_version
 from defectflow.report.galleries import example_pictures
@@ -66,7 +67,7 @@ def export(job: Job, trained: TrainedModel | FittedModel, fitted: FittedModel | 
             candidate = _patches_alone(job, trained)
         else:
             candidate = _detector(job, trained, fitted)
-        card = candidate.scored.card
+        card = with_reference(candidate.scored.card, job.dataset)
         lineage = {
             "recipe": job.project.params.train.recipe if card.finds_classes else card.kind,
             "dataset": job.dataset_hash,
