@@ -30,14 +30,15 @@ train:
   # input_scale: 1.0             # multiplies that, so that one search space suits any data
   # crops: true                  # train on crops where the boxes are small
   # class_agnostic: false        # learn every defect class as the one class 'defect'
-  # backbone: mobilenetv4        # mobilenetv4, mobilenetv2, resnet18, darknet53, darknet19, tiny or csp
+  # backbone: mobilenetv4        # mobilenetv4, mobilenetv2, resnet18, darknet53, darknet19, tiny, tiny-dense, lite or csp
   # activation: null             # in the backbone: relu, leaky_relu, mish or silu
-  # neck: light                  # light, yolov3, pan, passthrough, fused or none
+  # neck: light                  # light, yolov3, residual, pan, passthrough, reduced, three-level, fused or none
   # strides: null                # of the heads, such as [8, 16, 32]; unset, they follow the boxes
   # width: 1.0                   # multiplies the channels
   # depth: 1.0                   # multiplies the repeated blocks
   # assigner: aligned            # aligned (no anchors), best-anchor or neighbours
   # anchors: 3                   # for each stride
+  # balance_anchors: false       # each class weighs the same in choosing them, however few its boxes
   # ignore_iou: 1.0              # an unassigned anchor that overlaps a box by more is not pushed down
   # iou_objectness: false        # an assigned anchor's objectness learns its IoU, not 1
   # box_loss: ciou               # squared, iou, giou, ciou or alpha-ciou
@@ -46,6 +47,7 @@ train:
   # box_weight: 4.0              # of the box loss
   # class_weight: 1.0            # of the class loss
   # object_weight: 1.0           # of the objectness loss, with anchors
+  # balance_loss: false          # with anchors, each class weighs the same in the loss, however few its boxes
   # nms: hard                    # hard, linear or gaussian
   # nms_iou: 0.5                 # the overlap above which hard and linear NMS act
   # nms_sigma: 0.5               # the width of gaussian NMS

@@ -13,7 +13,7 @@ TINY = sets("train.epochs=1", "train.width=0.125", "train.input_size=128")
 
 def test_recipes_needs_no_project(tmp_path):
     listed = {row["name"]: row["parameters"] for row in defectflow(tmp_path, "recipes", "--json").json}
-    assert list(listed) == list(RECIPES) and len(listed) == 18 and listed["yolov3"] == 61_545_274
+    assert list(listed) == list(RECIPES) and len(listed) == 25 and listed["yolov3"] == 61_545_274
 
 
 def test_an_ablation_is_one_parent_run_and_a_table(project, page):

@@ -13,8 +13,10 @@ from defectflow.models.build import build_loss, build_network
 from defectflow.models.layers import Mish
 from defectflow.models.papers.anchors import cluster
 from defectflow.models.papers.assigners import best_anchor, neighbours
+from defectflow.models.papers.balance import box_weights, class_weights
 from defectflow.training.augment import Augmenter
 from defectflow.training.learning_rate import LearningRateCurve
+from tests.making import part
 
 ANCHORS = [(4, 4), (8, 8), (16, 8), (12, 24), (24, 24), (40, 20), (48, 48), (30, 60), (60, 60)]
 
@@ -98,6 +100,25 @@ def test_anchors_cluster_by_iou_and_not_by_distance():
     assert np.array(anchors) == pytest.approx(np.array([[4, 4], [12, 4], [200, 200]]), rel=0.03)
     assert cluster(sizes, 1)[1] < cluster(sizes, 2)[1] < fit > 0.9
     assert len(cluster(sizes[:2], 9)[0]) == 9
+
+
+def test_balanced_anchors_lie_midway_between_a_common_and_a_rare_class():
+    parts = [part([("pit", 0, 0, 10, 10)] * 9), part([("fold", 0, 0, 30, 30)])]
+    sizes = np.concatenate([each.boxes[:, 2:] for each in parts])
+    assert class_weights(parts) == pytest.approx({"fold": 5, "pit": 5 / 9})
+    assert cluster(sizes, 1)[0] == [(12, 12)]
+    assert cluster(sizes, 1, box_weights(parts)) == ([(20, 20)], pytest.approx((1 / 4 + 4 / 9) / 2))
+
+
+def test_a_balanced_loss_counts_a_box_by_the_weight_of_its_class():
+    recipe = TrainParams(recipe="yolov3", width=0.1, depth=0.1, ignore_iou=1)
+    predictions = blank_predictions(recipe)
+    targets = torch.tensor([[0.0, 0, 14, 28, 38, 52], [0, 1, 16, 0, 60, 48]])
+    first, second = (build_loss(recipe)(predictions, row[None], 64 * 64)["box_loss"].item() for row in targets)
+    losses = build_loss(recipe, (0.5, 3.5))(predictions, targets, 64 * 64)
+    assert losses["box_loss"].item() == pytest.approx((0.5 * first + 3.5 * second) / 4)
+    assert losses["class_loss"].item() == pytest.approx(2 * math.log(2))
+    assert losses["object_loss"].item() == pytest.approx((len(predictions.cells) - 2 + 4) * math.log(2) / 4)
 
 
 def test_the_panel_papers_learning_rate():

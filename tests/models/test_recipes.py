@@ -1,9 +1,11 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
 
 from defectflow.config.gate import GateParams
-from defectflow.config.recipes import BASELINES, RECIPES
+from defectflow.config.recipes import BASELINES, HOUGH, RECIPES
 from defectflow.config.train import TrainParams
 from defectflow.evaluation.metrics import Metrics
 from defectflow.evaluation.predictions import predict_examples
@@ -28,11 +30,17 @@ PARENTS = {
     "yolov3-c": "yolov3",
     "yolov3-mc": "yolov3-c",
     "yolov3-p2": "yolov3",
+    "yolov3-wk": "yolov3",
+    "yolov3-dw": "yolov3",
     "metal-yolov3": "yolov3-c",
     "yolov2-tiny": "yolov2",
     "m-yolo": "yolov2",
     "fm-yolo": "m-yolo",
     "fgm-yolo": "fm-yolo",
+    "yolo-lite": "yolov2-tiny",
+    "tiny-yolo-dense": "yolov2-tiny",
+    "yolov2-reduced": "yolov2",
+    "yolov2-vehicle": "yolov2-reduced",
     "yolov5-ra": "yolov5",
     "yolov5-ra-aciou": "yolov5-ra",
     "rivet-yolov5": "yolov5-ra-aciou",
@@ -45,6 +53,8 @@ def parts(tmp_path_factory):
     marked = marked_parts(tmp_path_factory.mktemp("marks"))
     for each in marked[::2]:
         each.classes[:] = "even"
+    for index, each in enumerate(marked):
+        each.boxes[:, 2:] += index  # sizes that differ, for anchors to be chosen from
     return marked
 
 
@@ -60,6 +70,29 @@ def test_the_papers_sizes():
         network = build_network(TrainParams(recipe="yolov3-p2"), 5, "random", 416, [(1, 1)] * 12)
         levels = network.neck(network.backbone(torch.zeros(1, 3, 416, 416)))
     assert [level.shape[2:] for level in levels] == [(104, 104), (52, 52), (26, 26), (13, 13)]
+
+
+def convolution(inputs, outputs, side):
+    """Its weights, with the two of batch norm for each channel."""
+    return (inputs * side**2 + 2) * outputs
+
+
+def test_the_rivals_sizes_follow_from_their_descriptions():
+    assert parameters("yolov3-wk") == parameters("yolov3")
+    shortcuts = sum(convolution(width, width // 2, 1) for width in (256, 512, 1024))
+    assert parameters("yolov3-dw") == parameters("yolov3") + shortcuts
+
+    assert parameters("yolov2-reduced") == parameters("yolov2") - 2 * convolution(1024, 1024, 3)
+    third_level = convolution(256, 16, 1) + 16 * 4**2 * 3**2 * 1024
+    assert parameters("yolov2-vehicle") == parameters("yolov2-reduced") + third_level
+
+    outputs = 5 * (5 + 5)  # for each anchor a box, an objectness and the classes
+    six_layers = sum((9 * a + 1) * b for a, b in pairwise((3, 16, 32, 64, 128, 128, 256)))
+    assert parameters("yolo-lite") == six_layers + (256 + 1) * outputs
+    stem = sum(convolution(a, b, 3) for a, b in pairwise((3, 16, 32, 64, 128, 256, 512)))
+    dense = sum(convolution(512 + 64 * layer, 256, 1) + convolution(256, 64, 3) for layer in range(4))
+    assert parameters("tiny-yolo-dense") == stem + dense + (768 + 1) * outputs
+    assert parameters("hough") == 6
 
 
 def behaviour(parts, **settings):
@@ -80,11 +113,13 @@ def behaviour(parts, **settings):
     )
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != HOUGH])
 def test_every_row_runs_and_differs_from_its_parent(parts, name):
-    own = behaviour(parts, recipe=name)
-    assert own == behaviour(parts, recipe=name)
-    assert own != behaviour(parts, recipe=PARENTS.get(name, "yolov3" if name == "default" else "default"))
+    parent = PARENTS.get(name, "yolov3" if name == "default" else "default")
+    shared = {"anchors": 1} if name == "yolov3-wk" else {}  # fewer anchors than boxes, or weights could not matter
+    own = behaviour(parts, recipe=name, **shared)
+    assert own == behaviour(parts, recipe=name, **shared)
+    assert own != behaviour(parts, recipe=parent, **shared)
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,7 @@ OTHER_VALUES = {
     "depth": 3,
     "assigner": "neighbours",
     "anchors": 2,
+    "balance_loss": True,
     "ignore_iou": 0.01,
     "iou_objectness": True,
     "box_loss": "iou",

@@ -94,7 +94,7 @@ def ablate(
 
 def recipes(as_json: AsJson = False) -> None:
     """List the recipes, with their parameters for 5 classes."""
-    from defectflow.config.recipes import BASELINES, RECIPES
+    from defectflow.config.recipes import BASELINES, HOUGH, RECIPES
     from defectflow.config.train import TrainParams
     from defectflow.models.build import count_parameters
 
@@ -107,6 +107,7 @@ def recipes(as_json: AsJson = False) -> None:
     for size in sizes:
         recipe = settings[size.name]
         neck_and_loss = ["-", "-"] if size.name in BASELINES else [recipe.neck, recipe.box_loss]
-        rows.append([size.name, f"{size.parameters:,}", recipe.backbone, *neck_and_loss])
+        backbone = "-" if size.name == HOUGH else recipe.backbone
+        rows.append([size.name, f"{size.parameters:,}", backbone, *neck_and_loss])
     print_table(["Recipe", "Parameters", "Backbone", "Neck", "Box loss"], rows)
-    say(f"{' and '.join(BASELINES)} are for ablate only. Next: defectflow ablate RECIPE RECIPE --seeds 3")
+    say(f"For ablate only: {', '.join(BASELINES)}. Next: defectflow ablate RECIPE RECIPE --seeds 3")

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from defectflow.config.recipes import BASELINES, RECIPES
+from defectflow.config import train_groups as groups
+from defectflow.config.recipes import BASELINES, HOUGH, RECIPES
 from defectflow.config.space import Dimension, Range, Space, Subset
 from defectflow.config.train import TrainParams
 
@@ -33,8 +34,8 @@ def _has_no_width(train: TrainParams) -> bool:
 
 def _has_no_depth(train: TrainParams) -> bool:
     one_level = train.strides is not None and len(train.strides) == 1
-    neck_repeats = train.recipe not in BASELINES and (train.neck == "yolov3" or (train.neck == "pan" and not one_level))
-    return train.backbone in (*_FIXED_BACKBONES, "tiny") and not neck_repeats
+    neck_repeats = train.neck in ("yolov3", "residual") or (train.neck == "pan" and not one_level)
+    return train.backbone in (*_FIXED_BACKBONES, "tiny", "lite") and (train.recipe in BASELINES or not neck_repeats)
 
 
 def _starts_at_random(train: TrainParams) -> bool:
@@ -49,9 +50,20 @@ def _has_no_magnitude(train: TrainParams) -> bool:
     return train.randaugment_ops is not None and set(train.randaugment_ops) <= _OPERATIONS_WITHOUT_MAGNITUDE
 
 
-_OF_ANCHORS = ("anchors", "ignore_iou", "iou_objectness", "object_weight")
+_NETWORK_GROUPS = (
+    groups.NetworkSettings,
+    groups.LossSettings,
+    groups.CropSettings,
+    groups.AugmentationSettings,
+    groups.BatchSettings,
+    groups.OptimiserSettings,
+    groups.CurveSettings,
+)
+_OF_A_NETWORK = ("weights", *(name for group in _NETWORK_GROUPS for name in group.model_fields))
+_OF_ANCHORS = ("anchors", "balance_anchors", "ignore_iou", "iou_objectness", "object_weight", "balance_loss")
 _OF_THE_BOX_LOSS = ("box_loss", "alpha", "favour_small_boxes")
 _RULES = (
+    _Rule(_OF_A_NETWORK, (), lambda train: train.recipe == HOUGH, "{recipe} has no network"),
     _Rule(
         ("neck", "assigner", "box_weight", "class_weight", *_OF_ANCHORS, *_OF_THE_BOX_LOSS),
         (),

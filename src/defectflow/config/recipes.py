@@ -50,6 +50,7 @@ _YOLOV2 = _row(
     iou_objectness=True,
 )
 _M_YOLO = _row(_YOLOV2, backbone="mobilenetv2", neck="none")
+_YOLOV2_TINY = _row(_YOLOV2, backbone="tiny", neck="none")
 _FM_YOLO = _row(_M_YOLO, neck="fused")
 
 # E: Wei and Su, aircraft rivets.
@@ -71,6 +72,9 @@ _YOLOV5 = _row(
 _YOLOV5_RA = _row(_YOLOV5, randaugment_n=3)
 _YOLOV5_RA_ACIOU = _row(_YOLOV5_RA, box_loss="alpha-ciou")
 
+HOUGH = "hough"
+"""The one recipe without a network."""
+
 RECIPES: Mapping[str, Row] = {
     "default": _row({}),
     "yolov3": _YOLOV3,
@@ -79,6 +83,8 @@ RECIPES: Mapping[str, Row] = {
     "yolov3-mc": _row(_YOLOV3_C, activation="mish"),
     # B: Zhang, Fang and Xu, oil-seal castings.
     "yolov3-p2": _row(_YOLOV3, strides=(4, 8, 16, 32), batch_size=4),
+    "yolov3-wk": _row(_YOLOV3, balance_anchors=True, batch_size=4),
+    "yolov3-dw": _row(_YOLOV3, neck="residual", balance_loss=True, batch_size=4),
     # D: Yuan and Tan, refrigerator panels.
     "metal-yolov3": _row(
         _YOLOV3_C,
@@ -94,16 +100,21 @@ RECIPES: Mapping[str, Row] = {
         stop_steps=10_000,
     ),
     "yolov2": _YOLOV2,
-    "yolov2-tiny": _row(_YOLOV2, backbone="tiny", neck="none"),
+    "yolov2-tiny": _YOLOV2_TINY,
     "m-yolo": _M_YOLO,
     "fm-yolo": _FM_YOLO,
     "fgm-yolo": _row(_FM_YOLO, box_loss="giou"),
+    "yolo-lite": _row(_YOLOV2_TINY, backbone="lite"),
+    "tiny-yolo-dense": _row(_YOLOV2_TINY, backbone="tiny-dense"),
+    "yolov2-reduced": _row(_YOLOV2, neck="reduced"),
+    "yolov2-vehicle": _row(_YOLOV2, neck="three-level"),
     "yolov5": _YOLOV5,
     "yolov5-ra": _YOLOV5_RA,
     "yolov5-ra-aciou": _YOLOV5_RA_ACIOU,
     "rivet-yolov5": _row(_YOLOV5_RA_ACIOU, nms="gaussian"),
     "ssd": _row(_BASELINE, input_size=300),
     "faster-rcnn": _row(_BASELINE, input_size=600),
+    HOUGH: _row({}, input_size=224, crops=False, nms_iou=0.45, voting=False),
 }
-BASELINES = ("ssd", "faster-rcnn")
-"""torchvision's detectors. They are only compared with, and never shipped."""
+BASELINES = ("ssd", "faster-rcnn", HOUGH)
+"""The detectors that have no export. They are only compared with, and never shipped."""

@@ -51,7 +51,7 @@ class TrainParams(
     def _components_fit(self) -> Self:
         if self.strides is not None and self.strides not in _STRIDES:
             raise ValueError("train.strides must be a run of 4, 8, 16 and 32, such as [8, 16].")
-        if self.neck in ("passthrough", "fused") and self.strides != (32,):
+        if self.neck in ("passthrough", "reduced", "three-level", "fused") and self.strides != (32,):
             raise ValueError(f"train.neck {self.neck} feeds one head, and needs train.strides [32].")
         return self
 

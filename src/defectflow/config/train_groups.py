@@ -6,9 +6,11 @@ from pydantic import ConfigDict
 
 from defectflow.config.fields import AnyCase, Count, Positive, Section, Share, Weight, choices, setting
 
-Backbone = Literal["mobilenetv4", "mobilenetv2", "resnet18", "darknet53", "darknet19", "tiny", "csp"]
+Backbone = Literal[
+    "mobilenetv4", "mobilenetv2", "resnet18", "darknet53", "darknet19", "tiny", "tiny-dense", "lite", "csp",
+]  # fmt: skip
 Activation = Literal["relu", "leaky_relu", "mish", "silu"]
-Neck = Literal["light", "yolov3", "pan", "passthrough", "fused", "none"]
+Neck = Literal["light", "yolov3", "residual", "pan", "passthrough", "reduced", "three-level", "fused", "none"]
 Assigner = Literal["aligned", "best-anchor", "neighbours"]
 BoxLoss = Literal["squared", "iou", "giou", "ciou", "alpha-ciou"]
 Nms = Literal["hard", "linear", "gaussian"]
@@ -72,6 +74,7 @@ class NetworkSettings(Group):
     depth: float = setting(1.0, "multiplies the repeated blocks", gt=0, le=4)
     assigner: Annotated[Assigner, AnyCase] = setting("aligned", "aligned (no anchors), best-anchor or neighbours")
     anchors: int = setting(3, "for each stride", ge=1, le=12)
+    balance_anchors: bool = setting(False, "each class weighs the same in choosing them, however few its boxes")
 
 
 class LossSettings(Group):
@@ -85,6 +88,7 @@ class LossSettings(Group):
     box_weight: Weight = setting(4.0, "of the box loss")
     class_weight: Weight = setting(1.0, "of the class loss")
     object_weight: Weight = setting(1.0, "of the objectness loss, with anchors")
+    balance_loss: bool = setting(False, "with anchors, each class weighs the same in the loss, however few its boxes")
 
 
 class NmsSettings(Group):

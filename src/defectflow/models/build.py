@@ -1,12 +1,13 @@
 """Assembling the network and the loss that a recipe names. Each component is given only its own settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from defectflow.config.recipes import BASELINES
+from defectflow.config.recipes import BASELINES, HOUGH
 from defectflow.config.train import TrainParams
 from defectflow.config.train_groups import LossSettings, NetworkSettings
 from defectflow.models.assigner import aligned
@@ -20,8 +21,9 @@ from defectflow.models.papers.assigners import best_anchor, neighbours
 from defectflow.models.papers.backbones import paper_backbone
 from defectflow.models.papers.baselines import Baseline, baseline_losses
 from defectflow.models.papers.head import AnchorHead
+from defectflow.models.papers.hough import HoughParameters
 from defectflow.models.papers.loss import AnchorLoss
-from defectflow.models.papers.necks import Passthrough, PathAggregation, Yolov3
+from defectflow.models.papers.necks import Passthrough, PathAggregation, ResidualYolov3, Yolov3
 from defectflow.models.pretrained import StartingWeights
 from defectflow.runtime.preprocess import STRIDE
 
@@ -32,8 +34,11 @@ Objective = Callable[[Tensor, Tensor], Losses]
 _NECKS: dict[str, type[Neck]] = {
     "light": Light,
     "yolov3": Yolov3,
+    "residual": ResidualYolov3,
     "pan": PathAggregation,
     "passthrough": Passthrough,
+    "reduced": Passthrough,
+    "three-level": Passthrough,
     "fused": Passthrough,
     "none": Neck,
 }
@@ -54,24 +59,26 @@ def build_network(recipe: TrainParams, classes: int, weights: str, size: int, an
     return Detector(backbone, neck, _heads(settings, neck, classes, anchors))
 
 
-def build_loss(recipe: TrainParams) -> DetectionLoss:
-    """Make the loss for a recipe's `Detector`."""
+def build_loss(recipe: TrainParams, class_weights: Sequence[float] = ()) -> DetectionLoss:
+    """Make the loss for a recipe's `Detector`. Without `class_weights`, every box counts the same."""
     settings = recipe.only(LossSettings)
     if recipe.assigner == "aligned":
         return AnchorFreeLoss(settings, aligned)
-    return AnchorLoss(settings, _ANCHOR_ASSIGNERS[recipe.assigner])
+    return AnchorLoss(settings, _ANCHOR_ASSIGNERS[recipe.assigner], class_weights)
 
 
-def build_objective(recipe: TrainParams, network: TrainableNetwork) -> Objective:
+def build_objective(recipe: TrainParams, network: TrainableNetwork, class_weights: Sequence[float] = ()) -> Objective:
     """Join a recipe's network with its loss."""
     if isinstance(network, Baseline):
         return partial(baseline_losses, network)
-    loss = build_loss(recipe)
+    loss = build_loss(recipe, class_weights)
     return lambda images, targets: loss(network.predict(images), targets, images.shape[1] * images.shape[2])
 
 
 def count_parameters(recipe: TrainParams, classes: int) -> int:
-    """Count the weights of a recipe's network, without filling any memory."""
+    """Count the weights of a recipe's network, without filling any memory. `hough` has a few numbers instead."""
+    if recipe.recipe == HOUGH:
+        return len(fields(HoughParameters))
     anchors = [(1.0, 1.0)] * recipe.anchors * len(recipe.strides or STRIDES)
     with torch.device("meta"):
         network = build_network(recipe, classes, "random", recipe.input_size or STRIDE, anchors)

@@ -35,7 +35,7 @@ class DetectionLoss(nn.Module, ABC):
         with torch.no_grad():
             iou = box_iou(targets[:, None, 2:], predictions.boxes[targets[:, 0].long()])[:, 0]
             assignment = self.assigner(predictions, targets, iou)
-        weights = self.weights(assignment)
+        weights = self.weights(targets, assignment)
         terms = self.score_terms(predictions, targets, assignment, iou, known)
         terms["box_loss"] = self._box_term(predictions, targets, assignment, weights, area)
         # The floor keeps a batch of good parts from taking a huge step.
@@ -43,7 +43,7 @@ class DetectionLoss(nn.Module, ABC):
         return {name: term / total for name, term in terms.items()}
 
     @abstractmethod
-    def weights(self, assignment: Assignment) -> Tensor:
+    def weights(self, targets: Tensor, assignment: Assignment) -> Tensor:
         """Return how much each assigned prediction counts [P]."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class DetectionLoss(nn.Module, ABC):
 class AnchorFreeLoss(DetectionLoss):
     """The default loss, in which class scores learn how well a box fits, and so stand for objectness too."""
 
-    def weights(self, assignment: Assignment) -> Tensor:
+    def weights(self, targets: Tensor, assignment: Assignment) -> Tensor:
         return assignment.quality
 
     def score_terms(

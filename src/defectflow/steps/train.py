@@ -5,6 +5,7 @@ from pathlib import Path
 from defectflow.data.sizing import scaled_sides
 from defectflow.files import remove
 from defectflow.models.papers.anchors import cluster
+from defectflow.models.papers.balance import box_weights
 from defectflow.project import Project, code_version, digest
 from defectflow.report.plots import anchor_fit
 from defectflow.search.pruning import RUNGS, Pruner
@@ -86,7 +87,8 @@ def _log_plan(run: Run, training_data: TrainingData) -> None:
     if plan.anchors:
         used = len(plan.anchors)
         sides = scaled_sides(training_data.training, plan.card.input_size)
-        fits = {k: cluster(sides, k)[1] for k in range(1, max(used, _MOST_ANCHORS_PLOTTED) + 1)}
+        weights = box_weights(training_data.training) if plan.recipe.balance_anchors else None
+        fits = {k: cluster(sides, k, weights)[1] for k in range(1, max(used, _MOST_ANCHORS_PLOTTED) + 1)}
         run.log_text(anchor_fit(fits, used).decode(), "plots/anchors.svg")
 
 

@@ -14,6 +14,7 @@ from defectflow.data.examples import Example
 from defectflow.data.sizing import input_size, scaled_sides
 from defectflow.models.build import TrainableNetwork, build_network
 from defectflow.models.papers.anchors import Anchors, cluster
+from defectflow.models.papers.balance import box_weights, class_weights
 from defectflow.results import JsonObject
 from defectflow.runtime import Card
 from defectflow.training import choices
@@ -42,6 +43,8 @@ class Plan:
     usual_epochs: int
     """The length for this data where it must be known beforehand, as in a search."""
     anchors: Anchors
+    class_weights: tuple[float, ...] = ()
+    """Of a box of each of the card's classes, with `train.balance_loss`."""
 
     def network(self, weights: str) -> TrainableNetwork:
         """Make the planned network, with its backbone started from `weights`: "pretrained", "random" or a file."""
@@ -110,6 +113,7 @@ def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe
     strides = recipe.strides or choices.strides(sides, large)
     default_epochs = choices.epochs(len(examples), batch_size, crops_in_frame)
     has_anchors = recipe.assigner != "aligned" and recipe.recipe not in BASELINES
+    weights = box_weights(examples) if recipe.balance_anchors else None
     return Plan(
         recipe=_completed(recipe, examples, strides, default_epochs),
         card=_card(examples, good_classes, recipe, size, crop),
@@ -119,7 +123,8 @@ def make_plan(examples: Sequence[Example], good_classes: tuple[str, ...], recipe
         batch_size=batch_size,
         crops_per_image=choices.crops_per_image(crops_in_frame),
         usual_epochs=default_epochs,
-        anchors=cluster(sides, recipe.anchors * len(strides))[0] if has_anchors else [],
+        anchors=cluster(sides, recipe.anchors * len(strides), weights)[0] if has_anchors else [],
+        class_weights=tuple(class_weights(examples).values()) if recipe.balance_loss else (),
     )
 
 

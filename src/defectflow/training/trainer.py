@@ -42,7 +42,7 @@ class Trainer:
         self._mixed_precision = has_bfloat16(self.device)
         if self._mixed_precision and self.device.type == "cpu":
             keep_depthwise_in_float(self.network)
-        self._objective = build_objective(plan.recipe, self.network)
+        self._objective = build_objective(plan.recipe, self.network, plan.class_weights)
         self._optimisers = make_optimisers(self.network, plan.recipe.only(OptimiserSettings))
         if saved:
             self.network.load_state_dict(saved.weights)
@@ -51,6 +51,7 @@ class Trainer:
                 optimiser.load_state_dict(stored)
         self._weights = list(self.network.parameters())
         self._statistics = [buffer for name, buffer in self.network.named_buffers() if ".running_" in name]
+        self._statistics.append(torch.empty(0, device=self.device))  # so that there is one even without batch norm
         self._skipped = 0
 
     def state(self) -> TrainerState:

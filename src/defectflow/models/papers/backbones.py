@@ -1,4 +1,4 @@
-"""The papers' backbones: three of timm's classifiers, and three that have no pretrained weights."""
+"""The papers' backbones: three of timm's classifiers, and five that have no pretrained weights."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from defectflow.config.train_groups import NetworkSettings
 from defectflow.errors import InputError
 from defectflow.models.backbone import Backbone
 from defectflow.models.layers import ACTIVATIONS, Blocks
-from defectflow.models.papers.layers import CrossStage, PyramidPooling, alternating
+from defectflow.models.papers.layers import CrossStage, DenseBlock, PyramidPooling, Unnormalised, alternating
 from defectflow.models.pretrained import StartingWeights, load_weights, timm_classifier
 
 # Table 2 of Sandler and others (2018), after its first block: channels, repeats and stride.
@@ -90,13 +90,27 @@ def _darknet19(settings: NetworkSettings) -> list[nn.Module]:
 
 
 def _tiny(settings: NetworkSettings) -> list[nn.Module]:
+    """Tiny YOLOv2. In `tiny-dense`, a dense block takes the place of its last two convolutions."""
     blocks = Blocks(settings, settings.activation or "leaky_relu")
     *widths, last = (blocks.wide(16 << step) for step in range(7))
     stages = _pooled_stages(blocks, widths, [0] * 5)
+    ending: list[nn.Module]
+    if settings.backbone == "tiny-dense":
+        ending = [DenseBlock(blocks, widths[5], growth=blocks.wide(64), layers=blocks.deep(4))]
+    else:
+        ending = [blocks.conv(widths[5], last, 3), blocks.conv(last, last, 3)]
     same_size_pooling = [nn.ReplicationPad2d((0, 1, 0, 1)), nn.MaxPool2d(2, stride=1)]
-    stages[4] = nn.Sequential(
-        stages[4], *same_size_pooling, blocks.conv(widths[5], last, 3), blocks.conv(last, last, 3)
-    )
+    stages[4] = nn.Sequential(stages[4], *same_size_pooling, *ending)
+    return stages
+
+
+def _lite(settings: NetworkSettings) -> list[nn.Module]:
+    """YOLO-LITE (Huang and others, 2018): six convolutions without batch norm. The head's is its seventh layer."""
+    activation = settings.activation or "leaky_relu"
+    widths = [3, *map(Blocks(settings, activation).wide, (16, 32, 64, 128, 128, 256))]
+    *pooled, last = (Unnormalised(inputs, outputs, activation) for inputs, outputs in pairwise(widths))
+    stages: list[nn.Module] = [nn.Sequential(layer, nn.MaxPool2d(2)) for layer in pooled]
+    stages[4] = nn.Sequential(stages[4], last)
     return stages
 
 
@@ -110,7 +124,7 @@ def _pooled_stages(blocks: Blocks, widths: list[int], pairs: list[int]) -> list[
     return stages
 
 
-_OWN_STAGES = {"csp": _csp, "darknet19": _darknet19, "tiny": _tiny}
+_OWN_STAGES = {"csp": _csp, "darknet19": _darknet19, "tiny": _tiny, "tiny-dense": _tiny, "lite": _lite}
 _SCALED = {"mobilenetv2": _scaled_mobilenet_v2, "darknet53": _scaled_darknet53}
 _TIMM_STAGES: dict[str, Callable[[Any], list[nn.Module]]] = {
     "mobilenetv2": lambda net: [

@@ -1,9 +1,9 @@
-"""The blocks of Darknet and of YOLOv5."""
+"""The blocks of Darknet, DenseNet and YOLOv5."""
 
 import torch
 from torch import Tensor, nn
 
-from defectflow.models.layers import Blocks
+from defectflow.models.layers import ACTIVATIONS, Blocks
 
 
 def alternating(blocks: Blocks, inputs: int, outputs: int, count: int) -> nn.Sequential:
@@ -11,6 +11,38 @@ def alternating(blocks: Blocks, inputs: int, outputs: int, count: int) -> nn.Seq
     half = outputs // 2
     pairs = [nn.Sequential(blocks.conv(outputs, half), blocks.conv(half, outputs, 3)) for _ in range(count)]
     return nn.Sequential(blocks.conv(inputs, outputs, 3), *pairs)
+
+
+class Unnormalised(nn.Module):
+    """A 3 × 3 convolution with a bias in place of batch norm, and its activation."""
+
+    def __init__(self, inputs: int, outputs: int, activation: str) -> None:
+        super().__init__()
+        # The bias stands apart, since the optimisers take a convolution that has one for an output layer.
+        self.convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        self.bias = nn.Parameter(torch.zeros(outputs, 1, 1))
+        self.activation = ACTIVATIONS[activation]()
+        nn.init.kaiming_normal_(self.convolution.weight)  # from torch's usual start, the signal fades in each layer
+
+    def forward(self, feature: Tensor) -> Tensor:
+        activated: Tensor = self.activation(self.convolution(feature) + self.bias)
+        return activated
+
+
+class DenseBlock(nn.Module):
+    """DenseNet's block (Huang and others, 2017): each layer reads all that came before, and adds `growth` channels."""
+
+    def __init__(self, blocks: Blocks, inputs: int, growth: int, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.Sequential(blocks.conv(inputs + index * growth, 4 * growth), blocks.conv(4 * growth, growth, 3))
+            for index in range(layers)
+        )
+
+    def forward(self, feature: Tensor) -> Tensor:
+        for layer in self.layers:
+            feature = torch.cat([feature, layer(feature)], 1)
+        return feature
 
 
 class CrossStage(nn.Module):

@@ -39,11 +39,30 @@ class Yolov3(Neck):
         levels: list[Tensor] = []
         routed: list[Tensor] = []
         for index, stride in enumerate(reversed(self.strides)):
-            body = self.bodies[index](torch.cat([*routed, features[stride]], 1))
+            body = self.body(index, features[stride], routed)
             levels.insert(0, self.outputs[index](body))
             if index < len(self.routes):
                 routed = [doubled(self.routes[index](body))]
         return levels
+
+    def body(self, index: int, feature: Tensor, routed: list[Tensor]) -> Tensor:
+        """Run a level's five convolutions on its feature and on what the coarser level sends. The coarsest is 0."""
+        body: Tensor = self.bodies[index](torch.cat([*routed, feature], 1))
+        return body
+
+
+class ResidualYolov3(Yolov3):
+    """YOLOv3's neck, with each residual stage's feature also added after its level's five convolutions."""
+
+    def __init__(self, settings: NetworkSettings, channels: dict[int, int], strides: Sequence[int]) -> None:
+        super().__init__(settings, channels, strides)
+        blocks = Blocks(settings, "leaky_relu")
+        levels = reversed(list(zip(strides, self.widths, strict=True)))
+        self.shortcuts = nn.ModuleList(blocks.conv(channels[stride], width // 2) for stride, width in levels)
+
+    def body(self, index: int, feature: Tensor, routed: list[Tensor]) -> Tensor:
+        shortcut: Tensor = self.shortcuts[index](feature)
+        return super().body(index, feature, routed) + shortcut
 
 
 class PathAggregation(Neck):
@@ -69,24 +88,37 @@ class PathAggregation(Neck):
 
 
 class Passthrough(Neck):
-    """A neck that reorganises the stride-16 feature to stride 32 and joins the two. YOLOv2's has more convolutions."""
+    """A neck that reorganises the stride-16 feature to stride 32 and joins the two.
+
+    `fused` does no more. `reduced` narrows that feature first, `three-level` also joins the stride-8 one, and
+    YOLOv2's own `passthrough` is `reduced` with two more convolutions at stride 32.
+    """
 
     def __init__(self, settings: NetworkSettings, channels: dict[int, int], strides: Sequence[int]) -> None:
         super().__init__(settings, channels, strides)
         blocks = Blocks(settings, "leaky_relu")
         self.fine: nn.Module = nn.Identity()
         self.coarse: nn.Module = nn.Identity()
+        self.finest: nn.Module | None = None
         if settings.neck == "fused":
             self.widths = [blocks.wide(512)]
             self.join = blocks.conv(4 * channels[16] + channels[32], self.widths[0])
-        else:
-            wide = blocks.wide(1024)
-            narrow = blocks.wide(64)
-            self.widths = [wide]
-            self.fine = blocks.conv(channels[16], narrow)
+            return
+        wide = blocks.wide(1024)
+        narrow = blocks.wide(64)
+        self.widths = [wide]
+        self.fine = blocks.conv(channels[16], narrow)
+        joined = 4 * narrow + channels[32]
+        if settings.neck == "passthrough":
             self.coarse = nn.Sequential(blocks.conv(channels[32], wide, 3), blocks.conv(wide, wide, 3))
-            self.join = blocks.conv(4 * narrow + wide, wide, 3)
+            joined = 4 * narrow + wide
+        elif settings.neck == "three-level":
+            self.finest = blocks.conv(channels[8], blocks.wide(16))
+            joined += 16 * blocks.wide(16)
+        self.join = blocks.conv(joined, wide, 3)
 
     def forward(self, features: Features) -> list[Tensor]:
-        reorganised = functional.pixel_unshuffle(self.fine(features[16]), 2)
-        return [self.join(torch.cat([reorganised, self.coarse(features[32])], 1))]
+        levels = [functional.pixel_unshuffle(self.fine(features[16]), 2), self.coarse(features[32])]
+        if self.finest is not None:
+            levels.append(functional.pixel_unshuffle(self.finest(features[8]), 4))
+        return [self.join(torch.cat(levels, 1))]
