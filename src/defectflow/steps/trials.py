@@ -1,23 +1,25 @@
 """One trial of a search or an ablation: training a recipe, and scoring it on validation data. It runs on any worker."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 from defectflow.config.loading import flatten
-from defectflow.config.recipes import BASELINES
+from defectflow.config.recipes import BASELINES, HOUGH
 from defectflow.config.train import NMS_SETTINGS
 from defectflow.evaluation.metrics import AP75, Metrics
-from defectflow.evaluation.predictions import Figures, ScoredModel
+from defectflow.evaluation.predictions import Figures, Predictions, ScoredModel
 from defectflow.export.accept import timed, unchecked_graph, validated
 from defectflow.files import remove
 from defectflow.project import code_version
 from defectflow.runtime import Inspector
 from defectflow.runtime.inspector import onnx_network
 from defectflow.search import suppression
+from defectflow.search.circles import fit_circles
 from defectflow.search.outcomes import Complete, Pruned
 from defectflow.search.pruning import Pruner
 from defectflow.steps.export import log_validation
-from defectflow.steps.job import Job
+from defectflow.steps.job import Job, progress
 from defectflow.steps.train import train_logged
 from defectflow.stores.tracking import Run
 from defectflow.training.devices import own_gpu
@@ -74,6 +76,8 @@ class TrialReport:
 
     outcome: Complete | Pruned
     details: TrialDetails
+    predictions: Predictions | None = None
+    """On validation data. A pruned trial has none."""
 
 
 def start_trial(job: Job, parent: Run, name: str, key: str, search: SearchRules | None = None) -> TrialSpec:
@@ -92,22 +96,50 @@ def run_trial(spec: TrialSpec) -> TrialReport:
     settings = spec.job.project.params.train
     run = Run(spec.job.project, spec.run_id)
     checkpoint = spec.job.folder / f"{spec.key}.pt"
-    earlier_scores = spec.search.earlier_scores if spec.search else None
-    pruner = None if earlier_scores is None else Pruner(earlier_scores)
     with run.running():
         training_data = TrainingData.of(spec.job.dataset, settings)
-        if spec.search:
-            training_data = _shortened(training_data, spec.search.share, run)
-        with own_gpu(settings.device):
-            trained = train_logged(training_data, checkpoint, run, pruner)
-        if pruner and pruner.pruned:
-            outcome = Pruned(trained.epochs[-1].seconds, pruner.scores)
-            report = TrialReport(outcome, TrialDetails(trained.start, trained.epochs, figures={}))
+        if settings.recipe == HOUGH:
+            report = _circle_trial(spec, training_data, run)
         else:
-            report = _score(spec, trained, pruner.scores if pruner else [], run)
+            report = _network_trial(spec, training_data, checkpoint, run)
         run.log_tags({"state": report.outcome.state})
     remove(checkpoint)
     return report
+
+
+def _network_trial(spec: TrialSpec, training_data: TrainingData, checkpoint: Path, run: Run) -> TrialReport:
+    earlier_scores = spec.search.earlier_scores if spec.search else None
+    pruner = None if earlier_scores is None else Pruner(earlier_scores)
+    if spec.search:
+        training_data = _shortened(training_data, spec.search.share, run)
+    with own_gpu(spec.job.project.params.train.device):
+        trained = train_logged(training_data, checkpoint, run, pruner)
+    if pruner and pruner.pruned:
+        outcome = Pruned(trained.epochs[-1].seconds, pruner.scores)
+        return TrialReport(outcome, TrialDetails(trained.start, trained.epochs, figures={}))
+    return _score(spec, trained, pruner.scores if pruner else [], run)
+
+
+def _circle_trial(spec: TrialSpec, training_data: TrainingData, run: Run) -> TrialReport:
+    """Fit `hough`, which is too quick to need a checkpoint, and score it through the runtime."""
+    logged = run.last_step("progress")
+    epochs = []
+    for fit in fit_circles(training_data):
+        epoch = fit.epoch
+        epochs.append(epoch)
+        if epoch.number > logged:
+            run.log_metrics({key: value for key, value in epoch.figures().items() if key != "epoch"}, epoch.number)
+        progress.info(f"epoch {epoch.number} of the search for {HOUGH}'s parameters", extra={"done": epoch.progress})
+    parameters = asdict(fit.finder.parameters)
+    run.log_params({f"plan.{name}": value for name, value in parameters.items()})
+    validation = training_data.validation
+    scored = validated(fit.finder, training_data.plan.card, validation, spec.job.project.params.gate)
+    scored = timed(scored, fit.finder, validation, size=0)
+    figures = _figures(scored) | {"parameters": len(parameters)}
+    log_validation(run, scored, training_data, spec.job.folder, figures)
+    outcome = Complete(figures["map50"] or 0.0, epochs[-1].seconds, [], scored.predictions.latency_ms[1])
+    details = TrialDetails("no weights, since it has no network", tuple(epochs), figures)
+    return TrialReport(outcome, details, scored.predictions)
 
 
 def _shortened(training_data: TrainingData, share: float, run: Run) -> TrainingData:
@@ -150,7 +182,7 @@ def _score(spec: TrialSpec, trained: TrainedModel, rung_scores: list[float], run
     if graph and takes_the_lead and space.keys() & NMS_SETTINGS:
         tuned = suppression.tune(Inspector(scored.card, onnx_network(graph, threads=1)), validation, space)
     outcome = Complete(map50, trained.epochs[-1].seconds, rung_scores, latency_ms, too_slow, tuned)
-    return TrialReport(outcome, TrialDetails(trained.start, trained.epochs, figures))
+    return TrialReport(outcome, TrialDetails(trained.start, trained.epochs, figures), scored.predictions)
 
 
 def _figures(scored: ScoredModel) -> Figures:
