@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,15 +21,27 @@ _SHOWN = 3
 _COLOURS = {"error": "red", "warning": "yellow", "info": None}
 
 
+class Sample(StrEnum):
+    """The synthetic datasets that `init` can generate."""
+
+    WELD_SEAMS = "weld-seams"
+    SPOT_WELDS = "spot-welds"
+
+
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project's folder.")],
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="Labelled images to copy to data/.")] = None,
+    sample: Annotated[Sample | None, typer.Option(case_sensitive=False, help="Synthetic images instead.")] = None,
 ) -> None:
     """Make a project. Without --data, it gets a synthetic sample of weld seams."""
+    if data and sample:
+        raise InputError("Give either --data or --sample.")
     from defectflow.steps.create import create_project
 
-    project = create_project(folder, data)
-    say(f"Made the project {project.root}, with {'your data' if data else 'a synthetic sample of weld seams'}.")
+    sample = sample or Sample.WELD_SEAMS
+    project = create_project(folder, data, sample)
+    content = "your data" if data else f"a synthetic sample of {sample.replace('-', ' ')}"
+    say(f"Made the project {project.root}, with {content}.")
     enter = "" if project.root == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
     say(f"Next: {enter}defectflow {'check' if data else 'run'}")
 

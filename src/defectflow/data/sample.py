@@ -1,8 +1,9 @@
 """A seeded generator of synthetic weld seams. It shows the whole job; it says nothing about real accuracy."""
 
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -20,39 +21,66 @@ _Y = np.arange(HEIGHT, dtype=np.float32)[:, None]
 Field = NDArray[Any]
 
 
+class Drawing(NamedTuple):
+    """A synthetic image with its labels."""
+
+    file: str
+    pixels: NDArray[np.uint8]
+    boxes: list[tuple[str, list[int]]]
+    """Each with its class, as x0, y0, x1, y1."""
+
+
 def write_sample(folder: Path, count: int = 600, seed: int = 0) -> None:
-    """Write `count` synthetic images, and their labels as one COCO file."""
-    (folder / "images").mkdir(parents=True)
+    """Write `count` synthetic weld seams, and their labels as one COCO file."""
+    drawings = (
+        Drawing(f"images/synthetic_{index:04}.jpg", *_weld(np.random.default_rng([seed, index])))
+        for index in range(1, count + 1)
+    )
+    write_drawings(folder, "weld seams", CLASSES, drawings)
+
+
+def write_drawings(folder: Path, subject: str, classes: Sequence[str], drawings: Iterable[Drawing]) -> None:
+    """Write synthetic images of a `subject`, and their labels as one COCO file."""
     images = []
     annotations: list[CocoAnnotation] = []
-    for index in range(1, count + 1):
-        pixels, defects = _weld(np.random.default_rng([seed, index]))
-        name = f"images/synthetic_{index:04}.jpg"
+    for index, (name, pixels, boxes) in enumerate(drawings, 1):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes())
-        images.append({"id": index, "file_name": name, "width": WIDTH, "height": HEIGHT})
-        for label, (x0, y0, x1, y1) in defects:
+        images.append({"id": index, "file_name": name, "width": pixels.shape[1], "height": pixels.shape[0]})
+        for label, (x0, y0, x1, y1) in boxes:
             annotation = CocoAnnotation(
                 id=len(annotations) + 1,
                 image_id=index,
-                category_id=CLASSES.index(label) + 1,
+                category_id=classes.index(label) + 1,
                 bbox=[x0, y0, x1 - x0, y1 - y0],
                 area=(x1 - x0) * (y1 - y0),
                 iscrowd=0,
             )
             annotations.append(annotation)
     document = {
-        "info": {"description": "Synthetic weld seams, drawn and labelled by Defectflow's generator"},
-        "categories": [{"id": index, "name": name} for index, name in enumerate(CLASSES, 1)],
+        "info": {"description": f"Synthetic {subject}, drawn and labelled by Defectflow's generator"},
+        "categories": [{"id": index, "name": name} for index, name in enumerate(classes, 1)],
         "images": images,
         "annotations": annotations,
     }
     (folder / "annotations.json").write_text(json.dumps(document))
 
 
+def texture(random: np.random.Generator, cells: tuple[int, int], size: tuple[int, int]) -> Field:
+    """Draw smooth noise of a width and height, with so many independent `cells` across and down."""
+    return cv2.resize(random.standard_normal(cells[::-1], np.float32), size, interpolation=cv2.INTER_CUBIC)
+
+
+def shading(relief: Field, random: np.random.Generator) -> Field:
+    """Light a height field from a random side. Where it is flat, the result is 1."""
+    slope_y, slope_x = np.gradient(cv2.GaussianBlur(relief.astype(np.float32), (0, 0), 0.7))
+    angle = random.uniform(0, 2 * np.pi)
+    shade = (1 + 0.7 * (np.cos(angle) * slope_x + np.sin(angle) * slope_y)) / np.sqrt(1 + slope_x**2 + slope_y**2)
+    return np.asarray(shade.clip(0.15))
+
+
 def _texture(random: np.random.Generator, across: int, down: int) -> Field:
-    return cv2.resize(
-        random.standard_normal((down, across), np.float32), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC
-    )
+    return texture(random, (across, down), (WIDTH, HEIGHT))
 
 
 def _dome(x: float, y: float, radius: float) -> Field:
@@ -106,9 +134,7 @@ def _weld(random: np.random.Generator) -> tuple[NDArray[np.uint8], list[tuple[st
     bead = np.sqrt((1 - across**2).clip(min=0))
     ripples = np.sin((_X + 6 * across.clip(-1, 1) ** 2) / random.uniform(1.0, 1.5) + _texture(random, 16, 2))
     relief = np.maximum(bead * (0.5 * girth + 0.35 * ripples), lumps) - 4 * pits
-    slope_y, slope_x = np.gradient(cv2.GaussianBlur(relief.astype(np.float32), (0, 0), 0.7))
-    angle = random.uniform(0, 2 * np.pi)
-    shade = (1 + 0.7 * (np.cos(angle) * slope_x + np.sin(angle) * slope_y)) / np.sqrt(1 + slope_x**2 + slope_y**2)
+    shade = shading(relief, random)
 
     plate = 0.45 + 0.025 * _texture(random, 14, 90) + 0.035 * _texture(random, 20, 10)
     plate *= (1 - 0.3 * np.exp(-(((_Y - centre) / (2.2 * half)) ** 2))) * (
@@ -116,7 +142,5 @@ def _weld(random: np.random.Generator) -> tuple[NDArray[np.uint8], list[tuple[st
     )
     metal = np.where((bead > 0) | (lumps > 0), 0.62 + 0.04 * _texture(random, 50, 24), plate)
     light = random.uniform(0.65, 1.3) * (1 + 0.12 * _texture(random, 3, 2))
-    grey = metal * shade.clip(0.15) * (1 - 0.85 * pits.clip(0, 1) ** 0.5) * light + 0.012 * _texture(
-        random, WIDTH, HEIGHT
-    )
+    grey = metal * shade * (1 - 0.85 * pits.clip(0, 1) ** 0.5) * light + 0.012 * _texture(random, WIDTH, HEIGHT)
     return (grey[..., None] * random.uniform(240, 270, 3)).clip(0, 255).astype(np.uint8), defects

@@ -9,14 +9,17 @@ from pathlib import Path
 from defectflow.config.loading import as_yaml, read_values, template
 from defectflow.data.listing import list_files
 from defectflow.data.sample import write_sample
+from defectflow.data.spot_welds import write_spot_welds
 from defectflow.errors import InputError
 from defectflow.files import staged, write_atomically
 from defectflow.project import PARAMS_FILE, RESTORE_NAME, STATE_FOLDER, Project
 from defectflow.stores.versioning import add_version
 
+_SAMPLES = {"weld-seams": write_sample, "spot-welds": write_spot_welds}
 
-def create_project(folder: Path, data: Path | None) -> Project:
-    """Copy `data`, or generate the sample, into `folder`. A params.yaml that is there already is kept."""
+
+def create_project(folder: Path, data: Path | None, sample: str = "weld-seams") -> Project:
+    """Copy `data`, or generate the named sample, into `folder`. A params.yaml that is there already is kept."""
     root = folder.resolve()
     target = root / "data"
     if root.is_file():
@@ -30,7 +33,7 @@ def create_project(folder: Path, data: Path | None) -> Project:
     if not in_place:
         with staged(target) as draft:
             if data is None:
-                write_sample(draft)
+                _SAMPLES[sample](draft)
             else:
                 for file in files:
                     (draft / file).parent.mkdir(parents=True, exist_ok=True)
