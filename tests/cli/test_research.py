@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 
 from defectflow.config.recipes import RECIPES
+from defectflow.data.sample import write_sample
+from defectflow.data.spot_welds import SCENES
 from tests.cli.commands import children_of, defectflow, mlflow_of, sets
 from tests.cli.conftest import HOSTILE
 
+RIVALS = ("yolov3-wk", "yolov3-dw", "yolo-lite", "tiny-yolo-dense", "yolov2-reduced", "yolov2-vehicle")
 TINY = sets("train.epochs=1", "train.width=0.125", "train.input_size=128")
 
 
@@ -35,6 +38,9 @@ def test_an_ablation_is_one_parent_run_and_a_table(project, page):
     assert result["rows"][1]["figures"]["map50"] == pytest.approx(
         {"mean": sum(scores) / 2, "spread": abs(scores[0] - scores[1]) / 2**0.5}
     )
+    means = [row["figures"]["map50"]["mean"] for row in result["rows"]]
+    gain = result["rows"][1]["gains"][entries[0]]["map50"]
+    assert gain["low"] < gain["value"] == pytest.approx(means[1] - means[0]) and gain["value"] < gain["high"]
     anchored = next(run for run in children if run not in own)
     assert [file.path for file in client.list_artifacts(anchored.info.run_id, "plots")] == ["plots/anchors.svg"]
 
@@ -42,6 +48,25 @@ def test_an_ablation_is_one_parent_run_and_a_table(project, page):
         assert [row["recipe"] for row in csv.DictReader(file)] == entries
     page.goto(Path(result["report"]).as_uri())
     assert f"AP50 {HOSTILE}" in page.inner_text("#figures") and page.locator("img").count() == 3
+    assert f"{gain['value']:+.3f} ({gain['low']:+.3f} to" in page.inner_text("#gains")
+
+
+@pytest.mark.slow
+def test_the_rivals_are_compared_scene_by_scene(tmp_path):
+    defectflow(tmp_path, "init", ".", "--sample", "spot-welds")
+    rows = defectflow(tmp_path, "ablate", *RIVALS, "hough", "--json", *TINY).json["rows"]
+    assert [row["recipe"] for row in rows] == [*RIVALS, "hough"]
+    assert all(f"map50 in {scene}" in row["figures"] for row in rows for scene in SCENES)
+    assert rows[-1]["figures"]["map50 in plain"]["mean"] > rows[-1]["figures"]["map50 in rusty"]["mean"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RIVALS)
+def test_a_rival_meets_the_gate(tmp_path, name):
+    write_sample(tmp_path / "data", count=120)
+    defectflow(tmp_path, "init", ".", "--data", "data")
+    result = defectflow(tmp_path, "run", "--json", *TINY, *sets(f"train.recipe={name}"), code=3).json
+    assert result["outcome"] == "rejected" and any("mAP50" in reason for reason in result["reasons"])
 
 
 def test_a_class_agnostic_recipe_takes_the_whole_path(project):

@@ -84,9 +84,12 @@ def ablate(
     if as_json:
         print_json(result)
         return
-    from defectflow.report.ablation import lines
+    from defectflow.report.ablation import gain_lines, lines
 
     print_table(["Validation", *(row.recipe for row in result.rows)], lines(result.rows))
+    if gains := gain_lines(result.rows):
+        print_table([f"Gain over {result.rows[0].recipe}", *(row.recipe for row in result.rows[1:])], gains)
+        say("Gains have 95% intervals, paired by seed and by image. A star marks one that leaves out 0.")
     for row in result.rows:
         say(f"{row.recipe} started from {row.start}.")
     say(f"Curves: {result.report}\nTable: {result.table}")

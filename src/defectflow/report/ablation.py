@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from defectflow.report.plots import History, curves
 from defectflow.report.templating import template
-from defectflow.results.research import AblationRow, SeedStatistics
+from defectflow.results.research import IN_FOLDER, AblationRow, FigureDifference, SeedStatistics
 
 _NOT_MEASURED = SeedStatistics(None, None)
 _TITLES = {
@@ -30,9 +30,16 @@ def lines(rows: Sequence[AblationRow]) -> list[list[str]]:
     """Return the table for people: a line for each figure, with a cell for each recipe."""
     table = []
     for key in _keys(rows):
-        title, style = _TITLES.get(key, (key.replace("ap50", "AP50", 1), ".3f"))
-        table.append([title, *(_cell(row.figures.get(key, _NOT_MEASURED), style) for row in rows)])
+        style = _TITLES[key][1] if key in _TITLES else ".3f"
+        table.append([title_of(key), *(_cell(row.figures.get(key, _NOT_MEASURED), style) for row in rows)])
     return table
+
+
+def gain_lines(rows: Sequence[AblationRow]) -> list[list[str]]:
+    """Return what the recipes gain over the first: a line for each figure, with a cell for each of the others."""
+    gains = [row.gains.get(rows[0].recipe, {}) for row in rows[1:]]
+    keys = dict.fromkeys(key for own in gains for key in own)
+    return [[title_of(key), *(gain_cell(own.get(key)) for own in gains)] for key in keys]
 
 
 def spreadsheet(rows: Sequence[AblationRow]) -> str:
@@ -50,8 +57,24 @@ def spreadsheet(rows: Sequence[AblationRow]) -> str:
 
 def page(rows: Sequence[AblationRow], histories: Sequence[tuple[str, History]], dataset: str, score: float) -> str:
     """Render an ablation as an HTML page. `histories` has each trial's recipe and epochs."""
-    plots = curves(histories)
-    return template("ablation.html").render(rows=rows, lines=lines(rows), plots=plots, dataset=dataset, score=score)
+    return template("ablation.html").render(
+        rows=rows, lines=lines(rows), gains=gain_lines(rows), plots=curves(histories), dataset=dataset, score=score
+    )
+
+
+def title_of(key: str) -> str:
+    """Return the name by which people know a figure."""
+    if key.startswith(IN_FOLDER):
+        return f"mAP50 in {key.removeprefix(IN_FOLDER)}"
+    return _TITLES[key][0] if key in _TITLES else key.replace("ap50", "AP50", 1)
+
+
+def gain_cell(gain: FigureDifference | None) -> str:
+    """Format a gain with its interval. A star marks one that leaves out 0."""
+    if gain is None:
+        return "not comparable"
+    star = "*" if gain.low > 0 or gain.high < 0 else ""
+    return f"{gain.value:+.3f} ({gain.low:+.3f} to {gain.high:+.3f}{star})"
 
 
 def _keys(rows: Sequence[AblationRow]) -> list[str]:

@@ -1,12 +1,14 @@
 """The results of `search`, `ablate`, `compare` and `recipes`. Their fields are those that `--json` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from defectflow.results.conversion import JsonObject
 
 TrialState = Literal["complete", "pruned", "failed"]
 TrialOrigin = Literal["current", "champion", "drawn"]
+IN_FOLDER = "map50 in "
+"""With a folder's name after it, the key of an ablation's mAP50 on the images in that folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,15 @@ class SearchResult:
 
 
 @dataclass(frozen=True)
+class FigureDifference:
+    """How a figure differs from another run's or recipe's, with a two-sided 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class SeedStatistics:
     """The mean and spread of one figure over a recipe's seeds."""
 
@@ -62,6 +73,8 @@ class AblationRow:
     start: str
     """In words, the weights that its backbone started from."""
     figures: dict[str, SeedStatistics]
+    gains: dict[str, dict[str, FigureDifference]] = field(default_factory=dict)
+    """Over each earlier recipe, by figure. They need two seeds, and both recipes to name classes or neither."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +87,6 @@ class AblationResult:
     table: str
     """The path of the rows as a CSV file."""
     rows: list[AblationRow]
-
-
-@dataclass(frozen=True)
-class FigureDifference:
-    """How a run's figure differs from the first run's, with a two-sided 95% interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,35 @@
 import json
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
+from defectflow.evaluation.bootstrap import Estimate
+from defectflow.evaluation.gains import gain, precisions
+from defectflow.evaluation.predictions import Figures, Predictions
 from defectflow.files import write_atomically
 from defectflow.project import digest
 from defectflow.report import ablation as report
 from defectflow.results import from_json
-from defectflow.results.research import AblationResult, AblationRow, SeedStatistics
+from defectflow.results.research import AblationResult, AblationRow, FigureDifference, SeedStatistics
 from defectflow.steps.job import Job
 from defectflow.steps.trials import COUNTED_FROM_SCORE, TrialDetails, TrialReport, TrialSpec, start_trial
 from defectflow.stores.tracking import Run
+
+
+@dataclass(frozen=True)
+class _FinishedTrial:
+    details: TrialDetails
+    precisions: dict[str, Estimate]
+    class_agnostic: bool
+
+    @property
+    def figures(self) -> Figures:
+        """The trial's own, and after them those by folder."""
+        own = self.details.figures
+        return own | {key: estimate.value for key, estimate in self.precisions.items() if key not in own}
 
 
 class Ablation:
@@ -38,17 +55,20 @@ class Ablation:
         return start_trial(job, self._parent, f"{recipe}-seed{seed}", key)
 
     def record(self, spec: TrialSpec, get_report: Callable[[], TrialReport]) -> None:
-        """Keep a trial's details. A trial that crashes ends the ablation."""
-        write_atomically(self._details_file(spec.key), json.dumps(asdict(get_report().details)))
+        """Keep a trial's predictions, and then its details, which mark it as done. One that crashes ends it all."""
+        trial = get_report()
+        assert trial.predictions, "an ablation prunes no trial"
+        trial.predictions.save(self._predictions_file(spec.key))
+        write_atomically(self._details_file(spec.key), json.dumps(asdict(trial.details)))
 
     def summarise(self) -> AblationResult:
         """Make a row for each recipe, and write the ablation's page and spreadsheet."""
         trials = [(recipe, self._load(key)) for key, (recipe, _) in self._trials.items()]
-        by_recipe: dict[str, list[TrialDetails]] = {}
+        by_recipe: dict[str, list[_FinishedTrial]] = {}
         for recipe, trial in trials:
             by_recipe.setdefault(recipe, []).append(trial)
-        rows = [_row(recipe, own) for recipe, own in by_recipe.items()]
-        histories = [(recipe, [epoch.figures() for epoch in trial.epochs]) for recipe, trial in trials]
+        rows = [_row(recipe, by_recipe) for recipe in by_recipe]
+        histories = [(recipe, [epoch.figures() for epoch in trial.details.epochs]) for recipe, trial in trials]
         page = self._write("html", report.page(rows, histories, self._job.dataset_hash, COUNTED_FROM_SCORE))
         table = self._write("csv", report.spreadsheet(rows))
         return AblationResult(self._job.dataset_hash, self._parent.id, str(page), str(table), rows)
@@ -56,8 +76,16 @@ class Ablation:
     def _details_file(self, key: str) -> Path:
         return self._job.folder / f"{key}.json"
 
-    def _load(self, key: str) -> TrialDetails:
-        return from_json(TrialDetails, json.loads(self._details_file(key).read_bytes()))
+    def _predictions_file(self, key: str) -> Path:
+        return self._job.folder / f"{key}.npz"
+
+    def _load(self, key: str) -> _FinishedTrial:
+        details = from_json(TrialDetails, json.loads(self._details_file(key).read_bytes()))
+        predictions = Predictions.load(self._predictions_file(key))
+        dataset = self._job.dataset
+        validation = dataset.split("val")
+        evidence = predictions.evidence(validation, dataset.good_classes)
+        return _FinishedTrial(details, precisions(evidence, validation), predictions.card.class_agnostic)
 
     def _write(self, suffix: str, text: str) -> Path:
         path = self._job.project.state / "reports" / f"ablation-{self._parent.id[:8]}.{suffix}"
@@ -66,9 +94,21 @@ class Ablation:
         return path
 
 
-def _row(recipe: str, trials: Sequence[TrialDetails]) -> AblationRow:
-    figures = {key: _statistics(trial.figures[key] for trial in trials) for key in trials[0].figures}
-    return AblationRow(recipe, len(trials), trials[0].start, figures)
+def _row(recipe: str, by_recipe: Mapping[str, Sequence[_FinishedTrial]]) -> AblationRow:
+    trials = by_recipe[recipe]
+    first = trials[0]
+    figures = {key: _statistics(trial.figures[key] for trial in trials) for key in first.figures}
+    earlier = takewhile(lambda name: name != recipe, by_recipe)
+    alike = [name for name in earlier if by_recipe[name][0].class_agnostic == first.class_agnostic]
+    gains = {name: _gains(trials, by_recipe[name]) for name in alike} if len(trials) > 1 else {}
+    return AblationRow(recipe, len(trials), first.details.start, figures, gains)
+
+
+def _gains(own: Sequence[_FinishedTrial], other: Sequence[_FinishedTrial]) -> dict[str, FigureDifference]:
+    return {
+        key: gain([trial.precisions[key] for trial in own], [trial.precisions[key] for trial in other])
+        for key in own[0].precisions
+    }
 
 
 def _statistics(values: Iterable[float | None]) -> SeedStatistics:
