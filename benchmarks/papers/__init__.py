@@ -1,0 +1,1 @@
+"""The papers' tables on public data, and what becomes of each gain that they claim."""
