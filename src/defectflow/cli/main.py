@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from defectflow import __version__
-from defectflow.cli import data, evaluate, models, predict, research, run, schedule, serve, suggest, ui
+from defectflow.cli import data, evaluate, models, predict, record, research, run, schedule, serve, suggest, ui, watch
 from defectflow.cli.installs import is_full, require_full
 from defectflow.cli.leaving import silence_exit
 from defectflow.cli.output import plain
@@ -27,6 +27,8 @@ LINE_COMMANDS = (
     predict.predict,
     serve.serve,
     suggest.suggest,
+    watch.watch,
+    record.record,
 )
 """Those that work in the small install too."""
 _FULL_NAMES = [command.__name__ for command in FULL_COMMANDS]

@@ -1,89 +1,108 @@
 """The predict command."""
 
 import os
+import time
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from defectflow.cli.output import AsJson, print_json, say
+from defectflow.cli.recording import RecordDir, RecordLimit, RecordSample, Station, opened_recorder, require_record
 from defectflow.errors import InputError
 
 if TYPE_CHECKING:
-    from defectflow.runtime.records import DetectionRecord, InspectionRecord
+    from defectflow.runtime import Inspection, Inspector
 
+MinScore = Annotated[
+    float | None, typer.Option(min=0, max=1, help="List detections from this score. The verdict stays the same.")
+]
 _COLOURS = {"OK": "green", "NG": "red", "REVIEW": "cyan", "ERROR": "yellow"}
-_LISTED = 5
-_NOTES = {
-    "region": " (outside rules.region)",
-    "min_size": " (under rules.min_size)",
-    "thresholds": " (under rules.thresholds)",
-    "review": " (for review)",
-}
+
+
+class _Judged(NamedTuple):
+    inspection: "Inspection"
+    image: bytes | None
+    """The file as it was read, if it is needed again."""
+    seconds: float
 
 
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="A folder made by 'defectflow pull'.")],
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of images.")],
-    min_score: Annotated[
-        float | None, typer.Option(min=0, max=1, help="List detections from this score. The verdict stays the same.")
-    ] = None,
+    min_score: MinScore = None,
     draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the images with their boxes here.")] = None,
+    record: RecordDir = None,
+    record_limit: RecordLimit = None,
+    record_sample: RecordSample = None,
+    part_id: Annotated[str | None, typer.Option(metavar="ID", help="The part that these images show.")] = None,
+    station: Station = None,
     as_json: AsJson = False,
 ) -> None:
     """Give each image a verdict and its boxes. Exits with 2 if an image could not be judged."""
-    from defectflow.report import drawing
-    from defectflow.runtime import Card, ModelError
-    from defectflow.runtime.batch import inspect_files
-    from defectflow.runtime.images import read_image
+    from defectflow.recording.entries import Origin
+    from defectflow.runtime import ModelError
+    from defectflow.runtime.batch import inspect_each, inspector_for
 
-    files, skipped = _images(paths)
+    require_record(record, part_id=part_id, station=station)
+    files, skipped = _images(paths, record)
     drawings = _drawing_paths(files, draw) if draw else {}
     try:
-        card = Card.load(model)
-        inspections = inspect_files(model, files, min_score)
+        inspector = inspector_for(model, len(files))
     except ModelError as error:
         raise InputError(str(error)) from error
     if skipped:
         typer.echo(skipped, err=as_json)
     verdicts: Counter[str] = Counter()
-    for file, inspection in zip(files, inspections, strict=True):
-        verdicts[inspection.verdict] += 1
-        found = inspection.detections
-        if as_json:
-            print_json({"file": str(file), **inspection.record()})
-        else:
-            say(
-                f"{inspection.verdict:5} {file}  {_findings(inspection.record())}".rstrip(),
-                _COLOURS[inspection.verdict],
-            )
-        if draw and inspection.verdict != "ERROR":
-            drawings[file].parent.mkdir(parents=True, exist_ok=True)
-            drawings[file].write_bytes(
-                drawing.draw(read_image(file), card, drawing.marks(found, card, inspection.frame))
-            )
-    if not as_json and len(files) > 1:
-        say(", ".join(f"{verdicts[verdict]} {verdict}" for verdict in _COLOURS if verdicts[verdict]))
-    raise typer.Exit(2 if verdicts["ERROR"] else 0)
+    with opened_recorder(record, record_limit, record_sample) as recorder:
+        results = inspect_each(lambda file: _judge(inspector, file, min_score, bool(record)), files)
+        for file, (inspection, image, seconds) in zip(files, results, strict=True):
+            verdicts[inspection.verdict] += 1
+            if recorder:
+                recorder.add(inspection, inspector.card, image, seconds, Origin(str(file), part_id, station))
+            _print(file, inspection, as_json)
+            if draw and inspection.verdict != "ERROR":
+                _draw(file, inspection, inspector, drawings[file])
+        if not as_json and len(files) > 1:
+            say(", ".join(f"{verdicts[verdict]} {verdict}" for verdict in _COLOURS if verdicts[verdict]))
+        if verdicts["ERROR"]:
+            raise typer.Exit(2)
 
 
-def _findings(record: "InspectionRecord") -> str:
-    """The record in words, with the reasons for its verdict first."""
-    found = sorted(record["detections"], key=lambda detection: detection.get("rule") not in (None, "review"))
-    missing = [f"no {name} is seen" for name in record.get("missing", ())]
-    more = [f"{len(found) - _LISTED} more"] if len(found) > _LISTED else []
-    return record.get("error") or "; ".join([*missing, *map(_described, found[:_LISTED]), *more])
+def _judge(inspector: "Inspector", file: Path, min_score: float | None, for_record: bool) -> _Judged:
+    from defectflow.runtime import Detections, ImageError, Inspection
+    from defectflow.runtime.images import read_bytes
+
+    try:
+        image = read_bytes(file)
+    except ImageError as error:
+        return _Judged(Inspection("ERROR", Detections.none(), str(error)), None, 0)
+    start = time.perf_counter()
+    inspection = inspector.inspect(image, min_score=min_score, for_record=for_record)
+    return _Judged(inspection, image if for_record else None, time.perf_counter() - start)
 
 
-def _described(detection: "DetectionRecord") -> str:
-    size = f", {detection['size_mm']:.3g} mm," if "size_mm" in detection else ""
-    place = [round(value) for value in detection["box"]]
-    return f"{detection['class']} {detection['score']:.2f}{size} at {place}{_NOTES.get(detection.get('rule', ''), '')}"
+def _print(file: Path, inspection: "Inspection", as_json: bool) -> None:
+    from defectflow.runtime.wording import findings
+
+    if as_json:
+        print_json({"file": str(file), **inspection.record()})
+    else:
+        say(f"{inspection.verdict:5} {file}  {findings(inspection.record())}".rstrip(), _COLOURS[inspection.verdict])
 
 
-def _images(paths: list[Path]) -> tuple[list[Path], str]:
-    """The images, and a note on the other files."""
+def _draw(file: Path, inspection: "Inspection", inspector: "Inspector", target: Path) -> None:
+    from defectflow.report import drawing
+    from defectflow.runtime.images import read_image
+
+    marks = drawing.marks(inspection.detections, inspector.card, inspection.frame)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(drawing.draw(read_image(file), inspector.card, marks))
+
+
+def _images(paths: list[Path], record: Path | None) -> tuple[list[Path], str]:
+    """The images, and a note on the other files. Those that the record has kept are no new parts."""
     from defectflow.runtime.survey import left_out, survey
 
     surveys = []
@@ -91,6 +110,11 @@ def _images(paths: list[Path]) -> tuple[list[Path], str]:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         found = survey(path)
+        if record and record.resolve() == path.resolve():
+            raise InputError(f"--record {record} is a folder of inputs. The record needs a folder of its own.")
+        if record and record.resolve().is_relative_to(path.resolve()):
+            own = path / record.resolve().relative_to(path.resolve())
+            found.images = [file for file in found.images if not file.is_relative_to(own)]
         if not found.images:
             raise InputError(f"{path} holds no images. {left_out([found])}".rstrip())
         surveys.append(found)

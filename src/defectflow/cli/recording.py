@@ -28,7 +28,15 @@ RecordSample = Annotated[
     float | None,
     typer.Option("--record-sample", metavar="SHARE", help=f"The share of OK images that is kept.  [default: {SAMPLE}]"),
 ]
+Station = Annotated[str | None, typer.Option(metavar="NAME", help="The station that the record names for each part.")]
 _LEAST_LIMIT = 10**6
+
+
+def require_record(folder: Path | None, **options: object) -> None:
+    """Refuse any of these options that is given without --record."""
+    for name, value in options.items():
+        if folder is None and value is not None:
+            raise InputError(f"--{name.replace('_', '-')} needs --record DIR.")
 
 
 @contextmanager
@@ -40,8 +48,7 @@ def opened_recorder(
 ) -> Iterator["Recorder | None"]:
     """Open the recorder that the options ask for, if any. If it lost anything, the block ends in a ServiceError."""
     if folder is None:
-        if limit is not None or sample is not None:
-            raise InputError("--record-limit and --record-sample need --record DIR.")
+        require_record(folder, record_limit=limit, record_sample=sample)
         yield None
         return
     from defectflow.recording.recorder import Recorder

@@ -1,7 +1,9 @@
 """What is handed to a record about one part."""
 
+import json
 import time
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple, Self
 
 from defectflow.runtime import Card, Inspection
@@ -71,3 +73,13 @@ class Gap:
     start: float
     end: float
     parts: int
+
+
+def stored_card(text: str) -> Card:
+    """Read what a card's `to_json` gave."""
+    return Card.from_fields({key: value for key, value in json.loads(text).items() if key != "checksum"})
+
+
+def local_time(seconds: float) -> str:
+    """Return a time in ISO 8601, on this machine's clock and with its offset."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="milliseconds")

@@ -4,7 +4,7 @@ import itertools
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, cast
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from defectflow.errors import InputError, ServiceError
 from defectflow.recording.database import DATABASE_FILE, connect, has_tables, storable
-from defectflow.recording.entries import Gap
+from defectflow.recording.entries import Gap, stored_card
 from defectflow.recording.kept_images import image_path
 from defectflow.runtime import Card
 from defectflow.runtime.records import InspectionRecord, Verdict
@@ -39,7 +39,7 @@ class RecordedModel:
 
     @cached_property
     def card(self) -> Card:
-        return Card.from_fields({key: v for key, v in json.loads(self.card_json).items() if key != "checksum"})
+        return stored_card(self.card_json)
 
 
 @dataclass(frozen=True)
@@ -131,9 +131,19 @@ class Record:
         self._connection.close()
 
     def count(self, search: Search = _ALL) -> int:
+        return self.pin(search)[0]
+
+    def pin(self, search: Search, newest: int | None = None) -> tuple[int, Search]:
+        """Count the parts that match now, and return a search for just those, or for the `newest` of them."""
         condition, values = _condition(search)
-        query = f"SELECT count(*) FROM parts WHERE number BETWEEN ? AND ? AND {condition}"
-        return sum(count for (count,) in self._rows(query, [search.first, search.last, *values]))
+        is_ranged = (search.first, search.last) != (_ALL.first, _ALL.last)
+        number = "number" if is_ranged else "+number"  # the sign leaves SQLite to the other indexes
+        query = f"SELECT count(*), min(number), max(number) FROM parts WHERE {number} BETWEEN ? AND ? AND {condition}"
+        count, first, last = next(iter(self._rows(query, [search.first, search.last, *values])), (0, None, None))
+        pinned = replace(search, first=first or 1, last=last or 0)
+        if newest and count > newest:
+            pinned = replace(pinned, first=next(self._pages("1", "", pinned, True, newest))[-1][0])
+        return count, pinned
 
     def models(self) -> list[RecordedModel]:
         """Return the models, in the order in which each judged its first part."""
@@ -178,7 +188,7 @@ class Record:
     def _pages(self, columns: str, joins: str, search: Search, newest_first: bool, size: int) -> Iterator[list[Row]]:
         condition, values = _condition(search)
         order = "DESC" if newest_first else "ASC"
-        query = f"SELECT number, {columns} FROM parts {joins} WHERE number BETWEEN ? AND ? AND {condition}"
+        query = f"SELECT number, {columns} FROM parts NOT INDEXED {joins} WHERE number BETWEEN ? AND ? AND {condition}"
         first = search.first
         last = search.last
         while True:
@@ -229,7 +239,8 @@ def _condition(search: Search) -> tuple[str, list[object]]:
     if search.station is not None:
         terms.append(("coalesce(station, '') = ? COLLATE NOCASE", [storable(search.station)]))
     if search.has_image or search.is_sampled:
-        terms.append((f"number IN (SELECT number FROM images {'WHERE is_sampled' if search.is_sampled else ''})", []))
+        kept = "SELECT 1 FROM images AS kept WHERE kept.number = parts.number AND kept.is_sampled >= ?"
+        terms.append((f"EXISTS ({kept})", [search.is_sampled]))
     return " AND ".join(term for term, _ in terms), [value for _, values in terms for value in values]
 
 

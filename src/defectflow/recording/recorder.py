@@ -111,7 +111,7 @@ class Recorder:
     def _write_some(self) -> bool:
         entries, gap = self._backlog.oldest(_BATCH)
         try:
-            self._writer = self._writer or Writer(self.folder, self._settings.limit)
+            self._writer = self._writer or Writer(self.folder, self._settings.limit, makes_parents=False)
             failures = self._writer.write(entries, gap)
         except Exception as error:  # whatever it is, the line goes on, and the parts wait
             self._close_writer()

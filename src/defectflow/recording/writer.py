@@ -20,8 +20,8 @@ _RECENT_CARDS = 4
 class Writer:
     """An open record. A locked file or a full disk raises OSError or sqlite3.Error, and then nothing was stored."""
 
-    def __init__(self, folder: Path, limit: int) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, folder: Path, limit: int, makes_parents: bool = True) -> None:
+        folder.mkdir(parents=makes_parents, exist_ok=True)
         self._folder = folder
         self._connection = connect(folder, _PATIENCE)
         self._images = KeptImages(folder, self._connection, limit)

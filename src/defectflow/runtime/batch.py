@@ -31,7 +31,12 @@ def inspect_each(inspect: Callable[[Item], Result], items: Iterable[Item]) -> It
         yield from (future.result() for future in pending)
 
 
+def inspector_for(model: Path, count: int) -> Inspector:
+    """Load a model folder, to judge so many images through `inspect_each`."""
+    return Inspector.load(model, threads=1 if count >= WORKERS else None)
+
+
 def inspect_files(model: Path, files: list[Path], min_score: float | None = None) -> Iterator[Inspection]:
     """Load a model folder now, and judge each of `files` in order as the result is read."""
-    inspector = Inspector.load(model, threads=1 if len(files) >= WORKERS else None)
+    inspector = inspector_for(model, len(files))
     return inspect_each(lambda file: inspector.inspect(file, min_score=min_score), files)

@@ -49,7 +49,7 @@ def survey(path: Path) -> Survey:
             if is_clutter(entry.name):
                 found.hidden.append(child)
             elif not _is_folder(entry):
-                (found.images if _is_picture(child) else found.others).append(child)
+                (found.images if is_picture(child) else found.others).append(child)
             elif entry.is_symlink():
                 waiting.append(child)
             else:
@@ -79,7 +79,8 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _is_picture(file: Path) -> bool:
+def is_picture(file: Path) -> bool:
+    """Tell whether a file gets a verdict, by its suffix or else by its first bytes."""
     if is_image(file.name) or file.suffix.lower() in _RARE_SUFFIXES:
         return True
     try:
