@@ -58,7 +58,7 @@ class Ledger:
             except Timeout as error:
                 raise ServiceError(f"Another 'defectflow watch' is writing to {folder.parent}.") from error
             address = f"file:{quote(os.fsencode(self._path.absolute()), safe='')}?vfs={_WITHOUT_LOCKS}"
-            self._connection = sqlite3.connect(address, uri=True, isolation_level=None)
+            self._connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
             stack.callback(self._connection.close)
             self._prepare()
             self._closing = stack.pop_all()

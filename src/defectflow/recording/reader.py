@@ -1,9 +1,8 @@
 """Reading a record, also while it is being written."""
 
-import itertools
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -68,9 +67,11 @@ class Part:
 
 @dataclass(frozen=True)
 class Series:
-    """Consecutive parts that one model judged, as columns."""
+    """Consecutive parts of a record, as columns."""
 
-    model: RecordedModel
+    models: Mapping[int, RecordedModel]
+    """By the values of `model_ids`."""
+    model_ids: NDArray[np.int64]
     numbers: NDArray[np.int64]
     times: NDArray[np.float64]
     verdicts: NDArray[np.str_]
@@ -169,21 +170,21 @@ class Record:
         """Yield the parts that match as columns, some thousands at a time, in the order of their numbers."""
         columns = "model, time, verdict, coalesce(station, ''), look, width, height, top_score, novelty"
         for page in self._pages(columns, "CROSS JOIN readings USING (number)", search, False, _PAGE):
-            for model, rows in itertools.groupby(page, lambda row: int(row[1])):
-                numbers, _, times, verdicts, stations, looks, *readings = zip(*rows, strict=True)
-                widths, heights, top_scores, novelties = np.array(readings, np.float64)
-                yield Series(
-                    self._model(model),
-                    np.array(numbers),
-                    np.array(times),
-                    np.array(verdicts),
-                    np.array(stations),
-                    widths,
-                    heights,
-                    top_scores,
-                    novelties,
-                    looks,
-                )
+            numbers, model_ids, times, verdicts, stations, looks, *readings = zip(*page, strict=True)
+            widths, heights, top_scores, novelties = np.array(readings, np.float64)
+            yield Series(
+                models={model: self._model(model) for model in set(model_ids)},
+                model_ids=np.array(model_ids, np.int64),
+                numbers=np.array(numbers, np.int64),
+                times=np.array(times, np.float64),
+                verdicts=np.array(verdicts),
+                stations=np.array(stations),
+                widths=widths,
+                heights=heights,
+                top_scores=top_scores,
+                novelties=novelties,
+                looks=looks,
+            )
 
     def _pages(self, columns: str, joins: str, search: Search, newest_first: bool, size: int) -> Iterator[list[Row]]:
         condition, values = _condition(search)

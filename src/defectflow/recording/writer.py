@@ -8,7 +8,15 @@ from dataclasses import astuple
 from pathlib import Path
 
 from defectflow.errors import InputError
-from defectflow.recording.database import IMAGES_FOLDER, connect, create_tables, has_tables, storable, transaction
+from defectflow.recording.database import (
+    DATABASE_FILE,
+    IMAGES_FOLDER,
+    connect,
+    create_tables,
+    has_tables,
+    storable,
+    transaction,
+)
 from defectflow.recording.entries import Entry, Gap
 from defectflow.recording.kept_images import KeptImages
 from defectflow.runtime import Card
@@ -21,6 +29,8 @@ class Writer:
     """An open record. A locked file or a full disk raises OSError or sqlite3.Error, and then nothing was stored."""
 
     def __init__(self, folder: Path, limit: int, makes_parents: bool = True) -> None:
+        if not (folder / DATABASE_FILE).exists() and any((folder / IMAGES_FOLDER).glob("*")):
+            raise InputError(f"{folder} holds {IMAGES_FOLDER}/, but no record. Choose a new folder.")
         folder.mkdir(parents=makes_parents, exist_ok=True)
         self._folder = folder
         self._connection = connect(folder, _PATIENCE)
@@ -56,8 +66,6 @@ class Writer:
         self._connection.execute("PRAGMA journal_mode = TRUNCATE")  # virus scanners get in the way of deleting it
         with transaction(self._connection):
             if is_new and not has_tables(self._connection, self._folder):
-                if any((self._folder / IMAGES_FOLDER).glob("*")):
-                    raise InputError(f"{self._folder} holds {IMAGES_FOLDER}/, but no record. Choose a new folder.")
                 create_tables(self._connection)
             self._images.delete_strays()
 
