@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastapi import Request
 from starlette.exceptions import HTTPException
 
-from defectflow.recording.entries import Origin
+from defectflow.recording.entries import Entry, Origin
 from defectflow.recording.recorder import Recorder
 from defectflow.runtime import Card, Detections, Inspection
 from defectflow.runtime.batch import WORKERS
@@ -71,10 +71,14 @@ class Line:
         self, origin: Origin, inspection: Inspection, card: Card, image: bytes | None, seconds: float | None
     ) -> Part:
         origin = replace(origin, time=time.time())
-        part = Part(origin, card, inspection.listed_by_default().record(), inspection.frame)
+        if self.recorder:
+            entry = Entry.of(inspection, card, image, seconds or 0, origin)
+            self.recorder.add_entry(entry)
+            result = entry.result
+        else:
+            result = inspection.listed_by_default().record()
+        part = Part(origin, card, result, inspection.frame)
         self.board.add(part, image)
         self.counter.at(origin.time).counts[part.verdict] += 1
         self.metrics.count(part, seconds)
-        if self.recorder:
-            self.recorder.add(inspection, card, image, seconds or 0, origin)
         return part
