@@ -48,7 +48,7 @@ class Line:
             threading.Thread(target=self.counter.recall, args=[recorder.folder], daemon=True).start()
 
     async def judge(self, request: Request, min_score: float | None = None, station: str | None = None) -> Judged:
-        """Judge a request's image. If the request is refused, its part is an ERROR: no earlier OK may stand for it."""
+        """Judge a request's image. If that fails, its part is an ERROR, so that no earlier OK stands for it."""
         origin = Origin(station=station)
         try:
             origin = named(origin, request.query_params)
@@ -61,11 +61,16 @@ class Line:
                 inspection = await asyncio.wrap_future(job)
         except HTTPException as refusal:
             self.metrics.count_refusal(refusal.status_code)
-            unjudged = Inspection("ERROR", Detections.none(), f"the request was refused: {refusal.detail}")
-            self._note(origin, unjudged, self.watcher.model.alone.card, None, None)
+            self._note_unjudged(origin, f"the request was refused: {refusal.detail}")
+            raise
+        except Exception as error:
+            self._note_unjudged(origin, f"the server failed with {type(error).__name__}; its log says why")
             raise
         part = self._note(origin, inspection, inspector.card, image, time.perf_counter() - start)
         return Judged(part, part.result if min_score is None else inspection.record(), model.identity)
+
+    def _note_unjudged(self, origin: Origin, cause: str) -> None:
+        self._note(origin, Inspection("ERROR", Detections.none(), cause), self.watcher.model.alone.card, None, None)
 
     def _note(
         self, origin: Origin, inspection: Inspection, card: Card, image: bytes | None, seconds: float | None
