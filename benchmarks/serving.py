@@ -67,7 +67,7 @@ def operator(address: str, seconds: float) -> None:
             if part["key"] not in fetched and time.monotonic() < start + 0.1:
                 fetched.add(part["key"])
                 get(f"/page/pictures/{part['key']}")
-        time.sleep(max(0.3, 5 * (time.monotonic() - start)))
+        time.sleep(max(0.3, 2 * (time.monotonic() - start)))
 
 
 def install(model: Path, line: Path, version: int) -> None:

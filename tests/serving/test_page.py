@@ -58,7 +58,7 @@ def test_a_shift_from_the_token_to_a_lost_server(page, tmp_path):
         picture = page.locator("#last img").bounding_box()
         quarter = picture | {"width": picture["width"] / 4, "height": picture["width"] / 4}
         assert page.locator("#last .box").bounding_box() == pytest.approx(quarter, abs=1)
-        assert page.evaluate("document.querySelector('#last img').naturalWidth") == 64
+        page.wait_for_function("() => document.querySelector('#last img').naturalWidth === 64")
 
         page.evaluate(DROP, [FILE, list(BRIGHT[:50])])
         expect(page.locator("#dropped")).to_contain_text("! ERROR")
@@ -113,6 +113,23 @@ def test_it_follows_the_model_and_greys_a_verdict_that_has_stood_for_long(page, 
         page.route("**/state", lambda route: route.fulfill(json=route.fetch().json() | {"idle_seconds": 200}))
         expect(page.locator("#last.idle .meaning")).to_have_text("No part for 3 min")
         page.unroute_all(behavior="ignoreErrors")
+
+
+@pytest.mark.slow
+def test_a_slow_picture_holds_up_no_verdict_and_is_never_shown_with_another(page, tmp_path):
+    with served(tmp_path) as server:
+        server.client.post("/predict", content=DARK)
+        page.goto(server.address)
+        expect(page.locator("#last img")).to_be_visible()
+        held_up = []
+        page.route("**/pictures/*", lambda route: held_up.append(route))
+        for image, word in [(BRIGHT, "✕ NG"), (DARK, "✓ OK")]:
+            server.client.post("/predict", content=image)
+            expect(page.locator("#last .word")).to_have_text(word, timeout=5000)
+        (only,) = held_up
+        only.continue_()
+        expect(page.locator("#rejects img")).to_be_visible()
+        assert page.locator("#last img").count() == 0
 
 
 @pytest.mark.slow

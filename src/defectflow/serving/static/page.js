@@ -1,16 +1,16 @@
 // The operator's page: it asks the server for the line's state again and again, and shows it.
 
 import { VERDICTS, card, element, showNoPart, showPart } from "./parts.js";
-import { TokenError, findToken, getPicture, getState, hasToken, sendPhoto, setToken } from "./server.js";
+import { forgetPicturesBut, load, loadSome, pictures } from "./pictures.js";
+import { TokenError, findToken, getState, hasToken, sendPhoto, setToken } from "./server.js";
 
 const PAUSE_MS = 300;
-const LONGEST_PAUSE_MS = 2000;
-const THUMBNAILS_MS = 100; // of one round
+const HIDDEN_PAUSE_MS = 2000;
+const PICTURE_WAIT_MS = 200;
 const IDLE_SECONDS = 60;
 const CLOSER_LOOK_MS = 30_000;
 
 const byId = (id) => document.getElementById(id);
-const pictures = new Map(); // by a part's key: a loaded image, or null if the part has none
 let cards = new Map();
 let lastShown = null;
 let lastContact = null;
@@ -19,54 +19,22 @@ let closing;
 
 async function follow() {
   for (;;) {
-    const start = performance.now();
     try {
       const state = await getState();
-      // The verdict and its picture change together, so that neither is seen beside another part's.
-      if (state.last) await load(state.last);
+      const parts = state.last ? [state.last, ...state.rejects] : [];
+      // A verdict waits a moment for its picture, so that the two usually appear together.
+      await Promise.race([loadSome(parts), sleep(PICTURE_WAIT_MS)]);
       show(state);
-      await loadThumbnails(state.rejects);
-      showRejects(state.rejects);
-      forgetPicturesBut([state.last, dropped, ...state.rejects]);
+      forgetPicturesBut([...parts, dropped]);
     } catch (error) {
       showFailure(error);
     }
-    // Large pictures cost the server time, so the page asks less often for them.
-    const pause = Math.min(Math.max(PAUSE_MS, 5 * (performance.now() - start)), LONGEST_PAUSE_MS);
-    await new Promise((resolve) => setTimeout(resolve, document.hidden ? LONGEST_PAUSE_MS : pause));
+    await sleep(document.hidden ? HIDDEN_PAUSE_MS : PAUSE_MS);
   }
 }
 
-async function load(part) {
-  if (pictures.has(part.key)) return;
-  try {
-    const blob = await getPicture(part);
-    pictures.set(part.key, blob && (await imageOf(blob)));
-  } catch {
-    // The next round asks again, and tells whether the server is lost.
-  }
-}
-
-function imageOf(blob) {
-  return new Promise((resolve, reject) => {
-    const image = Object.assign(new Image(), { alt: "The part", onload: () => resolve(image), onerror: reject });
-    image.src = URL.createObjectURL(blob);
-  });
-}
-
-async function loadThumbnails(parts) {
-  const end = performance.now() + THUMBNAILS_MS;
-  for (const part of parts) {
-    if (performance.now() < end) await load(part);
-  }
-}
-
-function forgetPicturesBut(parts) {
-  for (const [key, picture] of pictures) {
-    if (parts.some((part) => part?.key === key)) continue;
-    if (picture) URL.revokeObjectURL(picture.src);
-    pictures.delete(key);
-  }
+function sleep(milliseconds) {
+  return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }
 
 /** Tell apart all that a part can look like, so that elements are made anew only when they must be. */
@@ -82,6 +50,7 @@ function show(state) {
   byId("forget").hidden = !hasToken();
   showWarnings(state.warnings);
   showLast(state.last, state.idle_seconds);
+  showRejects(state.rejects);
   showCounts(state.shift, state.earlier_shift);
   lastContact = state.time;
   setMode("live", state.last ? VERDICTS[state.last.verdict].word : "Waiting");

@@ -86,7 +86,7 @@ function described(detection) {
 
 /** `picture` is null if there is none, and undefined while it is on its way. */
 function withBoxes(part, picture) {
-  if (!picture) return element("span", "picture", picture === null ? "No picture" : "…");
+  if (!picture) return element("span", "picture", picture === null ? "No picture" : "Loading…");
   const boxes = part.detections.map((detection, rank) => box(detection, part.frame, rank < MOST_CAPTIONS));
   const frame = element("span", "frame", picture.cloneNode(), ...boxes.reverse()); // the first lies on top
   frame.style.setProperty("--ratio", picture.naturalWidth / picture.naturalHeight);

@@ -40,7 +40,7 @@ export async function getState() {
 
 /** Return a part's picture as a blob, or null if the server has none. */
 export async function getPicture(part) {
-  const response = await ask(`page/pictures/${part.key}`, 2);
+  const response = await ask(`page/pictures/${part.key}`, 20);
   return response.status === 204 ? null : response.blob();
 }
 
