@@ -50,9 +50,15 @@ def test_a_returned_part_is_found_with_what_predict_said_and_its_image():
 
 
 @pytest.mark.parametrize(
-    "text", ["=1+1", "@SUM(A1)", " -2+3", "00123", "1E5", 'a;b,"c"\nd', "气孔", "https://a.invalid"]
+    ("text", "in_csv"),
+    [
+        ("=1+1", "'=1+1"),
+        (" -2+3", "' -2+3"),
+        ("a;@SUM(A1)", "a;'@SUM(A1)"),
+        *((text, text) for text in ("00123", '气孔,"1"\n2', "<r>&</r>", "https://a.invalid")),
+    ],
 )
-def test_a_users_text_stays_text_in_a_spreadsheet(text):
+def test_a_users_text_stays_text_in_a_spreadsheet(text, in_csv):
     call("predict", "model", "in/bad.png", "--record", "kept", f"--part-id={text}")
     call("record", "kept", "--export", "parts.xlsx")
     header, cells = openpyxl.load_workbook("parts.xlsx").active.rows
@@ -62,7 +68,7 @@ def test_a_users_text_stays_text_in_a_spreadsheet(text):
     call("record", "kept", "--export", "parts.CSV")
     with Path("parts.CSV").open(encoding="utf-8-sig", newline="") as file:
         (row,) = csv.DictReader(file)
-    assert row["part_id"] == ("'" + text if text.strip()[0] in "=@-" else text)
+    assert row["part_id"] == in_csv
 
 
 def test_predict_gives_every_verdict_beside_a_locked_record_and_then_fails(monkeypatch):

@@ -54,7 +54,7 @@ class Outbox:
     def __exit__(self, *_: object) -> None:
         with suppress(OSError, sqlite3.Error):  # the next start makes up for it
             if self._ledger and self._ledger.is_in_place():
-                self.deliver([])
+                self._commit({}, [])
         self.close()
 
     def close(self) -> None:
@@ -100,25 +100,29 @@ class Outbox:
 
     def deliver(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
         """Hand on outcomes with different names, and whatever is still owed. Return those that were new."""
-        if self._ledger is None:
-            raise OSError("the ledger is not open")
         new = [outcome for outcome in outcomes if not self._is_repeated(outcome)]
         judged = {o.snapshot.name: Judged(o.snapshot.signature, o.snapshot.digest, o.verdict) for o in new}
         owed = [Owed(o.key, o.snapshot.name, o.snapshot.digest, o.entry) for o in new]
         for outcome in new:
             self._files.draft(outcome.key, outcome.text)
+        if owed or self._changes:
+            self._commit(judged, owed)
+        self._pay(owed)
+        return new
+
+    def _commit(self, judged: dict[str, Judged], owed: Sequence[Owed]) -> None:
+        """Enter new verdicts in the ledger, and strike out those whose file and row are in place."""
+        if self._ledger is None:
+            raise OSError("the ledger is not open")
         while self._recorded:
             key = self._recorded.popleft()
             self._unrecorded.discard(key)
             self._paid.add(key)
         paid = self._paid - {each.key for each in self._unrenamed}
-        if owed or paid or self._changes:
-            self._ledger.commit(self._changes | judged, owed, paid)
+        self._ledger.commit(self._changes | judged, owed, paid)
         self._changes.clear()
         self._paid -= paid
         self.judged |= judged
-        self._pay(owed)
-        return new
 
     def _is_repeated(self, outcome: Outcome) -> bool:
         snapshot = outcome.snapshot

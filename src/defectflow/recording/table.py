@@ -1,6 +1,7 @@
 """A record's parts as JSON, and as the rows of a spreadsheet."""
 
 import csv
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +16,7 @@ from defectflow.runtime.wording import findings
 
 MAX_SHEET_ROWS = 2**20 - 1
 """What a sheet of Excel holds below its header."""
-_FORMULA_MARKS = ("=", "+", "-", "@")
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=\s*[=+@-])")  # also where another country's Excel would begin a cell
 
 
 class PartRecord(InspectionRecord):
@@ -110,7 +111,7 @@ def _csv_cell(value: object) -> object:
     """A text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if isinstance(value, datetime):
         return value.isoformat(" ", "seconds")
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_FORMULA_MARKS) else value
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
 
 
 def _write_workbook(rows: Iterable[SheetRow], path: Path) -> None:
@@ -124,5 +125,9 @@ def _write_workbook(rows: Iterable[SheetRow], path: Path) -> None:
         sheet.write_row(0, 0, SheetRow._fields)
         for line, row in enumerate(rows, 1):
             for column, value in enumerate(row):
-                if value is not None and value != "":
-                    (sheet.write_string if isinstance(value, str) else sheet.write)(line, column, value)
+                if not isinstance(value, str):
+                    sheet.write(line, column, value)
+                elif value.startswith("<r>"):  # in one piece, the library would take it for its own XML
+                    sheet.write_rich_string(line, column, value[0], value[1], value[2:])
+                elif value:
+                    sheet.write_string(line, column, value)
