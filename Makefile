@@ -26,7 +26,11 @@ test: install
 test-stack: .venv/stack/installed
 	$(BIN)/pytest -m 'stack and not slow'
 
-test-slow: .venv/stack/installed
+.venv/windows/installed: tests/line/install.sh | install
+	$< $(abspath $(@D))
+	touch $@
+
+test-slow: .venv/stack/installed .venv/windows/installed
 	$(PARALLEL) -m 'slow and not stack'
 	$(BIN)/pytest -m 'slow and stack'
 
