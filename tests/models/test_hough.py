@@ -55,9 +55,10 @@ def test_the_search_finds_discs_too_faint_for_usual_thresholds_and_never_looks_a
     assert other.finder.parameters == last.finder.parameters and other.epoch.validation.map50 == 0
 
 
-def test_a_time_budget_ends_the_search(tmp_path):
+def test_a_time_budget_ends_the_search_within_an_epoch(tmp_path):
     parts = discs(tmp_path / "a", level=200, count=2)
-    assert [fit.epoch.progress for fit in fitted(parts, parts, epochs=50, minutes=1e-6)] == [1]
+    (only,) = fitted(parts, parts, epochs=50, minutes=1e-9)
+    assert only.epoch.progress == 1 and only.finder.parameters.edge == 15, "that of the first draw"
 
 
 def test_it_neither_ships_nor_takes_a_networks_settings(tmp_path):

@@ -46,7 +46,7 @@ def fit_circles(training_data: TrainingData) -> Iterator[CircleFit]:
     progress = 0.0
     while progress < 1:
         number += 1
-        finder = search.run_epoch()
+        finder = search.run_epoch(deadline=start + most_seconds)
         scores = validator.scores(Inspector(card, finder))
         seconds = time.monotonic() - start
         progress = min(max(number / epochs, seconds / most_seconds), 1.0)
@@ -72,9 +72,12 @@ class _Search:
         for edge in _FIRST_EDGES:
             self._study.enqueue_trial({"blur": 1.5, "edge": edge, "votes": 12, "reach": 1.0})
 
-    def run_epoch(self) -> CircleFinder:
-        """Try some more parameters, and return the best finder so far."""
-        self._study.optimize(self._score, _DRAWS_IN_EPOCH)
+    def run_epoch(self, deadline: float) -> CircleFinder:
+        """Try at least one more draw, and none after the `deadline`. Returns the best finder so far."""
+        for _ in range(_DRAWS_IN_EPOCH):
+            self._study.optimize(self._score, n_trials=1)
+            if time.monotonic() >= deadline:
+                break
         return self._finder(self._study.best_trial)
 
     def _finder(self, trial: optuna.trial.BaseTrial) -> CircleFinder:

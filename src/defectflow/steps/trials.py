@@ -121,7 +121,7 @@ def _network_trial(spec: TrialSpec, training_data: TrainingData, checkpoint: Pat
 
 
 def _circle_trial(spec: TrialSpec, training_data: TrainingData, run: Run) -> TrialReport:
-    """Fit `hough`, which is too quick to need a checkpoint, and score it through the runtime."""
+    """Fit `hough`, and score it through the runtime. It keeps no checkpoint, so an interrupted fit starts again."""
     logged = run.last_step("progress")
     epochs = []
     for fit in fit_circles(training_data):
