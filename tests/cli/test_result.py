@@ -4,6 +4,7 @@ import pytest
 
 from defectflow.cli.result import print_result
 from defectflow.results import from_json
+from defectflow.results.gate import SHADOW_ADVICE
 from defectflow.results.run import RunResult
 
 RESULT = {
@@ -35,9 +36,10 @@ REJECTED = {"outcome": "rejected", "version": None}
         (REPEATED | {"champion": 1}, "version 1 is champion now", "became champion"),
         (REPEATED | {"champion": None}, "there is no champion", "pull"),
         (REPEATED | {"compared_with": 2}, "unchanged: version 2 stays champion", "as in the last run"),
-        (REPEATED | {"last_outcome": "inconclusive"}, "made it champion since", "approve"),
+        (REPEATED | {"last_outcome": "inconclusive"}, "made champion since", "approve"),
         ({"outcome": "inconclusive", "champion": 1}, "approve 2", "add labelled images"),
         ({"outcome": "inconclusive", "champion": 1, "more_test_images": 80}, "add labelled images", "pull"),
+        ({"outcome": "inconclusive", "champion": 1, "reasons": [SHADOW_ADVICE]}, "Next: defectflow shadow", "pull"),
         ({"outcome": "rejected", "version": None, "champion": None}, "no version was registered", "champion"),
         ({"outcome": "rejected", "version": None}, "docs/rejections.md", "approve"),
         ({"outcome": "promoted", "training": TRAINING}, "More time would have helped.", "remedy"),

@@ -242,7 +242,8 @@ def test_answers_are_boxes_rows_of_a_table_or_a_place_in_a_folder(tmp_path):
     (out / "images" / names[2]).rename(out / "NG" / names[2])
     keys = [key_of((tmp_path / f"line/{seed}.png").read_bytes()) for seed in (900, 901, 902)]
     answers = read_answers(out, DataParams(unlabelled="good"))
-    assert [answers.pop(key).defect_classes(()) for key in keys] == [{"crack"}, set(), {"defect"}]
+    assert [answers[key].is_bare for key in keys] == [False, True, True]
+    assert [answers.pop(key).example.defect_classes(()) for key in keys] == [{"crack"}, set(), {"defect"}]
     assert answers == {}
     write(out / "verdicts.csv", f"file,verdict\n{names[1]},OK\n{names[3]},maybe\n")
     with pytest.raises(InputError, match="'maybe' is neither OK nor NG"):

@@ -250,3 +250,20 @@ def test_a_class_agnostic_model_is_compared_on_one_class_and_never_replaces_one_
 def test_a_candidate_behind_a_perfect_champion_is_not_promoted_on_a_small_test(images):
     draw = made_up(SimulatedModel(0.02, 0.03, 0), SimulatedModel(0, 0, 0))
     assert [cell.by_night[0] for cell in simulate([whole_gate, map_rule], draw, images, trials=20)] == [0, 0]
+
+
+def test_only_a_test_that_is_too_small_leaves_the_candidate_open_to_a_shadow_test():
+    parts = line(60, 60)
+    champion = model(parts)
+
+    def is_open(candidate, rival=champion, **history):
+        decision = decide(candidate, rival, GATE, History(2, **history))
+        assert decision.outcome == "inconclusive"
+        return decision.open_to_shadow
+
+    assert is_open(model(parts, faint=[0]))
+    assert not is_open(model(parts, misplaced=range(6))), "a lower mAP50 at 95%, which is too little to reject it"
+    weak = model(parts, misplaced=range(16))
+    assert is_open(weak, weak) and not is_open(weak, weak, earlier={1: champion})
+    few = line(60, 5)
+    assert not is_open(model(few), model(few)), "its overkill was never measured"

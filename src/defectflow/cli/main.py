@@ -10,7 +10,21 @@ from typing import Annotated
 import typer
 
 from defectflow import __version__
-from defectflow.cli import data, evaluate, models, predict, record, research, run, schedule, serve, suggest, ui, watch
+from defectflow.cli import (
+    data,
+    evaluate,
+    models,
+    predict,
+    record,
+    research,
+    run,
+    schedule,
+    serve,
+    shadow,
+    suggest,
+    ui,
+    watch,
+)
 from defectflow.cli.installs import is_full, require_full
 from defectflow.cli.leaving import silence_exit
 from defectflow.cli.output import plain
@@ -20,7 +34,7 @@ FULL_COMMANDS = (
     *(data.init, data.check, data.convert, data.resplit, run.run),
     *(research.search, research.ablate, research.compare, research.recipes),
     *(models.models, models.approve, models.rollback, models.restore, models.verify, models.publish),
-    *(evaluate.evaluate, schedule.schedule, ui.ui),
+    *(evaluate.evaluate, shadow.shadow, schedule.schedule, ui.ui),
 )
 LINE_COMMANDS = (
     models.pull,

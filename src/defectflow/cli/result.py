@@ -5,6 +5,7 @@ from pathlib import Path
 
 from defectflow.cli.output import figures, print_table, say, telling_figures
 from defectflow.results import to_json
+from defectflow.results.gate import SHADOW_ADVICE
 from defectflow.results.run import Remedy, RunResult
 
 _COLOURS = {"promoted": "green", "rejected": "red", "inconclusive": "yellow"}
@@ -55,13 +56,15 @@ def _title_and_advice(result: RunResult, outcome: str, is_champions_twin: bool) 
         return "no version was registered", advice
     if version == champion:
         if outcome == "inconclusive":
-            return f"version {version} was challenger, and a person has made it champion since", "defectflow pull DIR"
+            return f"version {version} was challenger, and has been made champion since", "defectflow pull DIR"
         return f"version {version} {'stays' if is_champions_twin else 'became'} champion", "defectflow pull DIR"
     if outcome == "promoted":
         now = f"version {champion} is champion" if champion else "there is no champion"
         return f"version {version} was replaced after that run, and {now} now", "defectflow models shows who and why"
     approval = f"defectflow approve {version} --reason ..."
     title = f"version {version} became challenger"
+    if SHADOW_ADVICE in result.reasons:
+        return title, f"defectflow shadow SOURCE, with a record or a folder of the line's images; or {approval}"
     if result.more_test_images:
         return title, f"add labelled images to data/, or {approval}"
     return title, f"see the reasons above; to ship it on your own authority, {approval}"

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from defectflow.results.conversion import HIDDEN
 
+SHADOW_ADVICE = "'defectflow shadow SOURCE' can settle it on the line's own images, with far fewer labels."
+"""The last reason of an inconclusive decision that is open to a shadow test."""
+
 
 class Shortage(NamedTuple):
     """How many groups of the test are behind a figure, and how many it needs."""

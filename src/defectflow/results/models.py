@@ -31,6 +31,8 @@ class VersionFacts:
     settings: JsonObject | None = field(default=None, metadata=OPTIONAL)
     test: dict[str, float | None] | None = field(default=None, metadata=OPTIONAL)
     """The headline figures of its latest test, and the number of `images` in that."""
+    judged_by: JsonObject | None = field(default=None, metadata=OPTIONAL)
+    """The settings under `gate` and `rules` of that test."""
     fingerprint: str | None = field(default=None, metadata=OPTIONAL)
     """Its card's. Two versions with one fingerprint are the same model."""
     parent: int | None = field(default=None, metadata=OPTIONAL)
@@ -51,6 +53,10 @@ class RegisteredVersion(VersionFacts):
     reasons: list[str] | None = field(default=None, metadata=OPTIONAL)
     ahead: list[int] | None = field(default=None, metadata=OPTIONAL)
     """The champions that scored better when the gate decided on it."""
+    open_against: int | None = field(default=None, metadata=OPTIONAL)
+    """The champion against which the gate left it open to a shadow test."""
+    shadow_run: str | None = field(default=None, metadata=OPTIONAL)
+    """The MLflow run that holds the evidence of the shadow test that decided on it."""
     files: str | None = field(default=None, metadata=OPTIONAL)
     """Where its own copy of its files is. None while they lie in its run only."""
     other_tags: dict[str, str] = field(default_factory=dict, metadata=INLINE)

@@ -14,7 +14,7 @@ from defectflow.stores.tracking import Run
 _TAG = "gate_attempt"
 _SAMPLE = 64  # image digests, which stand for a test of any size
 _PREFIX = 10
-_MONTH = 31 * 24 * 3600
+MONTH = 31 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def count_attempt(project: Project, run: Run, champion: int | None, network: str
     against = {
         each.identity
         for each in attempts
-        if each.champion == champion and (each.shares_half_of(test) or own.time - each.time < _MONTH)
+        if each.champion == champion and (each.shares_half_of(test) or own.time - each.time < MONTH)
     }
     # A run of format 1 has no such record. Images never leave the test split, so it is taken to have used this one.
     unrecorded = sum("outcome" in tags and _TAG not in tags for tags in others)

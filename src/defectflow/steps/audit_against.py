@@ -16,7 +16,7 @@ from defectflow.evaluation.audited import AuditedModel
 from defectflow.evaluation.caveats import exceeds_review_share, unknown_classes
 from defectflow.evaluation.contest import at_best_threshold, reasons, standing
 from defectflow.evaluation.evidence import Evidence
-from defectflow.evaluation.gate.decision import more_images
+from defectflow.evaluation.gate.decision import more_needed
 from defectflow.evaluation.lot_figures import figures
 from defectflow.evaluation.predictions import Predictions, ScoredModel, score_models
 from defectflow.evaluation.rival import ToolPredictions, tool_predictions
@@ -154,7 +154,7 @@ class Rival:
             differences = {key: change for key, change in differences.items() if key not in _VERDICT_FIGURES}
             test = replace(other_figures.test, escape_rate=None, overkill_rate=None, accuracy=None)
             other_figures = replace(other_figures, test=test)
-        more = None if stands.growth == 1 else more_images(first, stands.growth)
+        more = None if stands.growth == 1 else more_needed(len(first), stands.growth)
         said = reasons(stands, first, second, differences, more)
         unknown = unknown_classes(second) if isinstance(self._other, AuditedModel) else None
         if unknown:

@@ -14,6 +14,7 @@ from defectflow.data.examples import Example
 from defectflow.data.splits.exposure import SeenImage, load_thumbnails, seen_examples, seen_images, unseen_examples
 from defectflow.data.splits.likeness import Thumbnail
 from defectflow.errors import ServiceError
+from defectflow.project import Project
 from defectflow.steps.ancestry import Ancestry
 from defectflow.steps.job import Job, progress
 from defectflow.stores.registry import Registry
@@ -74,14 +75,15 @@ def unseen_by_candidate(job: Job) -> list[Example]:
 def unseen_in(job: Job, dataset: Dataset, split: str, seen: Sequence[SeenImage], version: int | None = None) -> Unseen:
     """Leave `seen` out of a split, with copies and other images of the same parts. `version` is who saw them."""
     gone = {image.digest for image in seen} - {example.digest for example in dataset.examples}
-    thumbnails = _thumbnails(job, gone, version) if gone else {}
+    thumbnails = stored_thumbnails(job.project, gone, version) if gone else {}
     examples = unseen_examples(dataset, split, seen, thumbnails.values(), job.project.params.data.group_by)
     return Unseen(examples, len(gone) - len(thumbnails))
 
 
-def _thumbnails(job: Job, digests: set[str], version: int | None) -> dict[str, Thumbnail]:
-    registry = Registry(job.project)
+def stored_thumbnails(project: Project, digests: set[str], version: int | None) -> dict[str, Thumbnail]:
+    """Return the thumbnails of images that a version has seen, by digest, as far as MLflow still has them."""
+    registry = Registry(project)
     if version is None or _OWN_THUMBNAILS not in registry.files(version):
-        return ThumbnailStore(job.project).find(digests)
-    with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+        return ThumbnailStore(project).find(digests)
+    with tempfile.TemporaryDirectory(dir=project.state) as scratch:
         return load_thumbnails(registry.download(version, _OWN_THUMBNAILS, Path(scratch)), digests)

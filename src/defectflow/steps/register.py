@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from defectflow.config.loading import flatten
+from defectflow.config.schema import Params
 from defectflow.project import code_version
-from defectflow.results import to_json
+from defectflow.results import JsonObject, to_json
+from defectflow.results.gate import SHADOW_ADVICE
 from defectflow.results.models import VersionFacts
 from defectflow.runtime import Card
 from defectflow.steps import share
@@ -24,6 +26,7 @@ def register(job: Job, card: Card, gated: GateResult, champion: int | None) -> R
         dataset=job.dataset_hash,
         code=code_version(),
         settings=flatten(job.project.params),
+        judged_by=judging_settings(job.project.params),
         test={key: value for key, value in to_json(gated.figures).items() if key not in _BY_CLASS},
         fingerprint=card.fingerprint,
         parent=Ancestry.of_job(job).parent,
@@ -32,6 +35,7 @@ def register(job: Job, card: Card, gated: GateResult, champion: int | None) -> R
         share.prepare_promotion(job.project, job.dataset_hash)
     run = job.run()
     registration = _explained(Registry(job.project).register(run.id, decision, champion, facts), champion)
+    registration = _with_shadow_advice(registration)
 
     name = job.project.params.model.name
     outcome = "unchanged" if registration.is_unchanged else registration.decision.outcome
@@ -45,6 +49,18 @@ def register(job: Job, card: Card, gated: GateResult, champion: int | None) -> R
     )
     run.log_tags({"outcome": outcome})
     return registration
+
+
+def judging_settings(params: Params) -> JsonObject:
+    """Return the settings that the gate holds a model to, by `section.key`."""
+    return {key: value for key, value in flatten(params).items() if key.startswith(("gate.", "rules."))}
+
+
+def _with_shadow_advice(registration: Registration) -> Registration:
+    decision = registration.decision
+    if decision.outcome != "inconclusive" or not decision.open_to_shadow:
+        return registration
+    return replace(registration, decision=replace(decision, reasons=[*decision.reasons, SHADOW_ADVICE]))
 
 
 def _explained(registration: Registration, champion: int | None) -> Registration:

@@ -73,6 +73,9 @@ class Aliases:
         self.record()
         self._client.set_registered_model_alias(self._name, CHALLENGER, str(version))
 
+    def clear_challenger(self) -> None:
+        self._client.delete_registered_model_alias(self._name, CHALLENGER)
+
     def _write(self, key: str, event: Event) -> None:
         self._client.set_registered_model_tag(self._name, key, json.dumps(to_json(event), ensure_ascii=False))
 

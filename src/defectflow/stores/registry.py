@@ -71,6 +71,9 @@ class Registry:
     def champion(self) -> int | None:
         return self._aliases.all().get(CHAMPION)
 
+    def challenger(self) -> int | None:
+        return self._aliases.all().get(CHALLENGER)
+
     def checksum(self, version: int) -> str:
         """Return a text that differs whenever another model has this number."""
         found = self._versions.get(version)
@@ -107,7 +110,7 @@ class Registry:
         return self._versions.get(version).settings or {}
 
     def ahead_of(self, version: int) -> list[int]:
-        """Return the earlier champions that scored better when the gate promoted `version`, if they still exist."""
+        """Return the earlier champions that scored better when `version` was promoted, if they still exist."""
         found = self._versions.get(version)
         if found.outcome != "promoted" or not found.ahead:
             return []
@@ -119,6 +122,9 @@ class Registry:
         """Carry out the gate's decision. One model gets one version, whether after a crash or from another run."""
         own, same_as = self._known(run_id, facts)
         if decision.outcome == "rejected":
+            if same_as:  # it may be the challenger, which has now failed a later test
+                with self._locked():
+                    self._versions.close_to_shadow(same_as)
             return Registration(decision, None, same_as)
         copied = None if own or same_as else self._versions.copy_run(run_id)
         with self._locked() as require_held:
@@ -137,14 +143,37 @@ class Registry:
             if version is None:
                 if copied is None:
                     raise ServiceError("The candidate's version was deleted while it was being judged. Run again.")
-                version = self._versions.create(copied, facts, decision)
+                version = self._versions.create(copied, facts, decision, champion)
             elif decision.outcome == "promoted" or not self.was_champion(version):  # an earlier promotion stays
-                self._versions.record_decision(version, facts, decision)
+                self._versions.record_decision(version, facts, decision, champion)
             if decision.outcome == "promoted":
                 self._aliases.set_champion(version, "promoted", " ".join(decision.reasons)[:MAX_REASON], require_held)
             else:
                 self._aliases.set_challenger(version)
             return Registration(decision, version, same_as)
+
+    def settle(self, challenger: RegisteredVersion, champion: int, decision: "Decision", run_id: str) -> "Decision":
+        """Carry out a shadow test's decision on the challenger as it was then, and return the final one."""
+        number = challenger.version
+        with self._locked() as require_held:
+            if self.champion() != champion or self._versions.get(number) != challenger:
+                raise ServiceError(
+                    "The champion or the challenger changed while they were being compared, so nothing was decided. "
+                    "Run it again; the labels are kept."
+                )
+            if decision.outcome == "promoted":
+                decision = self._overruled(decision, number)
+            if decision.outcome == "promoted" or not self.was_champion(number):  # an earlier promotion stays
+                self._versions.record_shadow(number, decision, run_id)
+            if decision.outcome == "promoted":
+                self._aliases.set_champion(number, "promoted", " ".join(decision.reasons)[:MAX_REASON], require_held)
+            elif decision.outcome == "rejected":
+                self._aliases.clear_challenger()
+            return decision
+
+    def objection(self, version: int | None) -> str | None:
+        """Say why the champion's history leaves it to a person to promote a version, if it does. A new one is None."""
+        return Succession.of(self.history()).objection(version, [each.version for each in self.versions()])
 
     def approve(self, version: int, reason: str) -> None:
         """Make a version champion on a person's authority."""
@@ -230,11 +259,12 @@ class Registry:
 
     def _overruled(self, decision: "Decision", version: int | None) -> "Decision":
         """Leave the decision to a person if the champion's history calls for that."""
-        objection = Succession.of(self.history()).objection(version, [each.version for each in self.versions()])
+        objection = self.objection(version)
         if objection is None:
             return decision
         reasons = [objection, *decision.reasons]
-        return replace(decision, outcome="inconclusive", rule=_A_PERSON_DECIDES, reasons=reasons, more_images=None)
+        undecided = replace(decision, outcome="inconclusive", rule=_A_PERSON_DECIDES, reasons=reasons)
+        return replace(undecided, more_images=None, open_to_shadow=False)
 
     @contextmanager
     def _locked(self) -> Iterator[Callable[[], None]]:

@@ -20,7 +20,7 @@ from defectflow.stores.version_files import VersionFiles, source_of
 if TYPE_CHECKING:  # its imports would double the time that a pull takes
     from defectflow.evaluation.gate import Decision
 
-_JSON_TAGS = ("settings", "test", "reasons", "ahead", "has_weights", "parent")
+_JSON_TAGS = ("settings", "test", "reasons", "ahead", "has_weights", "parent", "judged_by", "open_against")
 _FILES = "files"
 """The tag that says where a version's own copy is: `_AT_SOURCE`, or a version of the model NAME.copies."""
 _AT_SOURCE = "source"
@@ -68,15 +68,24 @@ class Versions:
         files = VersionFiles.at(self._client, self._client.get_run(run_id).info.artifact_uri)
         return CopiedFiles(run_id, files.copy(self._client, self._project, run_id), files.has_weights())
 
-    def create(self, copied: CopiedFiles, facts: VersionFacts, decision: "Decision") -> int:
-        """Register a new version, and return its number."""
+    def create(self, copied: CopiedFiles, facts: VersionFacts, decision: "Decision", champion: int | None) -> int:
+        """Register a new version, which was compared with `champion`, and return its number."""
         files = {_FILES: _AT_SOURCE, "has_weights": copied.has_weights}
-        return self._add(self._name, copied.run_id, copied.model, _as_tags(_described(facts, decision) | files))
+        tags = _as_tags(_described(facts, decision, champion) | files)
+        return self._add(self._name, copied.run_id, copied.model, tags)
 
-    def record_decision(self, number: int, facts: VersionFacts, decision: "Decision") -> None:
+    def record_decision(self, number: int, facts: VersionFacts, decision: "Decision", champion: int | None) -> None:
         """Replace a version's test figures and decision by later ones. What it was trained on stays as it is."""
-        for key, value in _as_tags(_described(VersionFacts(test=facts.test), decision)).items():
-            self._client.set_model_version_tag(self._name, str(number), key, value)
+        self._tag(number, _described(VersionFacts(test=facts.test, judged_by=facts.judged_by), decision, champion))
+
+    def record_shadow(self, number: int, decision: "Decision", run_id: str) -> None:
+        """Replace a version's decision by that of a shadow test. The figures of the gate's test stay."""
+        self._tag(number, {"shadow_run": run_id, **_outcome(decision)})
+
+    def close_to_shadow(self, number: int) -> None:
+        """Take back that a shadow test may promote a version."""
+        if self.get(number).open_against is not None:
+            self._tag(number, {"open_against": None})
 
     def give_own_copy(self, version: RegisteredVersion) -> None:
         """Copy the files of a version that 0.1.0 left in its run.
@@ -88,6 +97,10 @@ class Versions:
             copy = files.copy(self._client, self._project, version.run_id)
             number = self._add(self._copies, version.run_id, copy, {"copy_of": str(version.version)})
             self._client.set_model_version_tag(self._name, str(version.version), _FILES, str(number))
+
+    def _tag(self, number: int, values: JsonObject) -> None:
+        for key, value in _as_tags(values).items():
+            self._client.set_model_version_tag(self._name, str(number), key, value)
 
     def _add(self, name: str, run_id: str, copy: LoggedModel, tags: dict[str, str]) -> int:
         if registered(self._client, name) is None:
@@ -126,9 +139,15 @@ def _parsed(tag: str) -> object:
         return None
 
 
-def _described(facts: VersionFacts, decision: "Decision") -> JsonObject:
+def _described(facts: VersionFacts, decision: "Decision", champion: int | None) -> JsonObject:
+    # This goes first, so that a crash between two tags leaves no version open that should not be.
+    opening = {"open_against": champion if decision.open_to_shadow else None}
+    return {**opening, **to_json(facts), **_outcome(decision)}
+
+
+def _outcome(decision: "Decision") -> JsonObject:
     reasons = [reason[:MAX_REASON] for reason in decision.reasons[:_REASONS_KEPT]]
-    return {**to_json(facts), "outcome": decision.outcome, "reasons": reasons, "ahead": decision.ahead}
+    return {"outcome": decision.outcome, "reasons": reasons, "ahead": decision.ahead}
 
 
 def _as_tags(values: JsonObject) -> dict[str, str]:

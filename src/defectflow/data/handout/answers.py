@@ -1,11 +1,14 @@
 """The labels that people have given the images of handouts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from defectflow.config.data import DataParams
 from defectflow.data.checks.images import SET_ASIDE
 from defectflow.data.examples import Example
+from defectflow.data.folders import is_folder
+from defectflow.data.formats.catalogue import SUFFIXES, suffix_of
 from defectflow.data.lot import LotSource
 from defectflow.data.lot_reading import NothingLabelledError
 from defectflow.data.origin import origin_of
@@ -13,7 +16,17 @@ from defectflow.errors import InputError
 from defectflow.results.data import Finding
 
 
-def read_answers(folder: Path, params: DataParams, spelling: Sequence[str] = ()) -> dict[str, Example]:
+@dataclass(frozen=True)
+class Answer:
+    """What a person has said of one image."""
+
+    example: Example
+    good_classes: tuple[str, ...]
+    is_bare: bool
+    """Whether it is a verdict alone, from a table or a folder, so that the lack of a box says nothing."""
+
+
+def read_answers(folder: Path, params: DataParams, spelling: Sequence[str] = ()) -> dict[str, Answer]:
     """Read the handed-out images in and below `folder` that a person has labelled, by the keys of their origins.
 
     Class names take on the letter case and spacing of those in `spelling`. A label that cannot be used, or a file
@@ -27,8 +40,14 @@ def read_answers(folder: Path, params: DataParams, spelling: Sequence[str] = ())
         _require_usable(nothing.findings, folder)
         return {}
     _require_usable(lot.findings, folder)
+    sources = {each.file: each.source or "" for each in lot.files}
+    answers = [Answer(each, lot.good_classes, _is_bare(each, sources[each.file])) for each in lot.examples]
     origins = [(origin_of(file), row) for file, row in lot.rows().items()]
-    return {origin.key: lot.examples[row] for origin, row in origins if origin}
+    return {origin.key: answers[row] for origin, row in origins if origin}
+
+
+def _is_bare(example: Example, source: str) -> bool:
+    return not len(example.boxes) and (is_folder(source) or suffix_of(source) in SUFFIXES["table"])
 
 
 def _require_usable(findings: Sequence[Finding], folder: Path) -> None:

@@ -110,6 +110,11 @@ class Comparison:
         in_map = not self.on_verdicts and self.gain.lower(CONFIDENCE) > 0
         return in_map or sign_test(-self._cost_changes) <= 1 - CONFIDENCE
 
+    def shows_a_loss(self) -> bool:
+        """Whether the candidate has a significant loss, more escapes, or an mAP50 that is lower at plain 95%."""
+        in_map = not self.on_verdicts and self.gain.upper(CONFIDENCE) < 0
+        return in_map or bool(self.losses()) or self.shows_more_escapes()
+
     def checks(self) -> list[Check]:
         """Give the two bounds that must lie within the margin."""
         return [self._overkill_check() if self.on_verdicts else self._map_check(), self._escape_check()]
@@ -119,7 +124,7 @@ class Comparison:
         lowest = 0 if self.same_network else self.gain.lower(self.confidence)
         message = self._sameness or (
             f"mAP50 differs from the champion's by {self.gain.value:+.3f} (at least {lowest:+.3f}, with "
-            f"{_percent(self.confidence)} confidence); gate.margin allows a bound above {-margin:+.3f}."
+            f"{as_percent(self.confidence)} confidence); gate.margin allows a bound above {-margin:+.3f}."
         )
         proven = self._proves_quality(self.confidence)
         return Check(
@@ -162,7 +167,7 @@ class Comparison:
     def _in_words(self, change: RateChange) -> str:
         return (
             f"over {len(change.changes)} distinct parts, a change of {change.value:+.1%} (at most "
-            f"{change.upper(self.confidence):+.1%}, with {_percent(self.confidence)} confidence); "
+            f"{change.upper(self.confidence):+.1%}, with {as_percent(self.confidence)} confidence); "
             f"gate.margin allows a bound of {self.params.margin:+.1%}."
         )
 
@@ -240,7 +245,7 @@ def _common_ground(candidate: Evidence, champion: Evidence, known: set[str]) -> 
     return candidate.select(shared, classes), champion.select(shared, classes)
 
 
-def _percent(confidence: float) -> str:
+def as_percent(confidence: float) -> str:
     """Write a confidence without rounding it up to 100%."""
     digits = next(digits for digits in range(12) if round(100 * (1 - confidence), digits) >= 1.5 * 10**-digits)
     return f"{confidence:.{digits}%}"

@@ -29,6 +29,8 @@ class Decision:
     """About how many more test images would decide an inconclusive case."""
     ahead: tuple[int, ...] = ()
     """The champions, this or earlier, that scored better. The next candidate is held to them too."""
+    open_to_shadow: bool = False
+    """Whether nothing stands against the candidate but that the test is too small, which verdicts can make up for."""
 
 
 def decide(
@@ -71,7 +73,7 @@ def _enough_defects(evidence: Evidence, kind: str, params: GateParams) -> list[C
 def _unmeasured(candidate: Evidence, checks: list[Check]) -> Decision:
     unknown = [check for check in checks if check.passed is None]
     shortages = filter(None, (check.shortage for check in unknown))
-    more = more_images(candidate, max(needed / found if found else math.inf for found, needed in shortages))
+    more = more_needed(len(candidate), max(needed / found if found else math.inf for found, needed in shortages))
     advice = [f"About {more:,} more test images of the same mix would settle it."] if more else []
     return Decision("inconclusive", 2, [*(check.message for check in unknown), *advice], checks, more)
 
@@ -97,13 +99,22 @@ def _against(
     for_a_person = lost + (history.labels.doubts(comparison) if history.labels else [])
     if for_a_person:
         return Decision("inconclusive", 5, [*for_a_person, _escape_counts(comparison), "A person must decide."], checks)
-    reasons = comparison.reasons_to_replace()
-    if not reasons:
-        return _undecided(comparison, "the champion", checks, history)
     earlier = {
         v: Comparison(candidate, evidence, params, comparison.confidence) for v, evidence in history.earlier.items()
     }
     earlier = {version: other for version, other in earlier.items() if other.has_common_ground}
+    decision = _on_merit(comparison, earlier, checks, history)
+    everyone = {history.version or 0: comparison, **earlier}
+    is_open = decision.rule == 7 and not any(each.shows_a_loss() for each in everyone.values())
+    return replace(decision, ahead=_ahead(everyone), open_to_shadow=is_open) if decision.rule >= 6 else decision
+
+
+def _on_merit(
+    comparison: Comparison, earlier: dict[int, Comparison], checks: list[Check], history: History
+) -> Decision:
+    reasons = comparison.reasons_to_replace()
+    if not reasons:
+        return _undecided(comparison, "the champion", checks, history)
     for version, other in earlier.items():
         rival = f"version {version}, which scored better than today's champion"
         if other.losses():
@@ -111,8 +122,7 @@ def _against(
             return Decision("inconclusive", 5, [reason, *(check.message for check in other.checks())], checks)
         if not other.reasons_to_replace():
             return _undecided(other, rival, checks, history)
-    ahead = _ahead({history.version or 0: comparison, **earlier})
-    return Decision("promoted", 6, ["It meets every floor and cap.", *reasons], checks, ahead=ahead)
+    return Decision("promoted", 6, ["It meets every floor and cap.", *reasons], checks)
 
 
 def _lost_classes(candidate: Evidence, champion: Evidence) -> list[str]:
@@ -137,7 +147,7 @@ def _undecided(comparison: Comparison, rival: str, checks: list[Check], history:
     reasons += doubts
     if history.attempt > 1:
         reasons.append(f"This is attempt {history.attempt} against this champion, so its bounds are stricter.")
-    more = more_images(comparison.candidate, comparison.growth_to_decide(attempt_confidence(history.attempt + 1)))
+    more = more_needed(len(comparison.candidate), comparison.growth_to_decide(attempt_confidence(history.attempt + 1)))
     if more is None:
         reasons.append("More test images of the same kind are unlikely to decide it.")
     else:
@@ -154,11 +164,11 @@ def _ahead(comparisons: dict[int, Comparison]) -> tuple[int, ...]:
     return tuple(sorted({max(behind, key=behind.__getitem__) for behind in leads}))
 
 
-def more_images(evidence: Evidence, growth: float) -> int | None:
-    """Return how many more images make a test `growth` times as large, to two digits and rounded up."""
+def more_needed(size: int, growth: float) -> int | None:
+    """Return by how much a test of `size` must grow to be `growth` times as large, to two digits and rounded up."""
     if math.isinf(growth):
         return None
-    more = max(len(evidence) * (growth - 1), 1)
+    more = max(size * (growth - 1), 1)
     step = 10 ** max(int(math.log10(more)) - 1, 0)
     return int(step * math.ceil(more / step - 1e-9))
 

@@ -1,0 +1,64 @@
+"""The folder in which images are handed out with no word of any model, and in which their labels come back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from defectflow.config.data import DataParams
+from defectflow.data.handout.answers import Answer, read_answers
+from defectflow.data.handout.folder import write_handout
+from defectflow.data.handout.items import IMAGES_FOLDER, Item, Tool
+from defectflow.data.origin import origin_of
+from defectflow.evaluation.specification import is_rejectable
+from defectflow.files import write_atomically
+from defectflow.monitoring.shadow.parts import Label
+from defectflow.monitoring.shadow.pool import Specimen
+from defectflow.runtime import Card
+from defectflow.runtime.survey import survey
+
+SHEET_FILE = "verdicts.csv"
+
+
+@dataclass(frozen=True)
+class Desk:
+    """The labeller's folder, with a subfolder for each round."""
+
+    folder: Path
+    params: DataParams
+    card: Card
+    """The challenger's, which gives the classes, and the rules by which boxes make a part defective."""
+
+    def images(self) -> dict[str, Path]:
+        """Return the handed-out images that lie here, by key."""
+        found = survey(self.folder).images if self.folder.is_dir() else []
+        origins = ((origin_of(path.name), path) for path in found)
+        return {origin.key: path for origin, path in origins if origin and origin.role == "shadow"}
+
+    def labels(self) -> dict[str, Label]:
+        """Return the label of each image that lies here, by key."""
+        labels = dict.fromkeys(self.images(), Label.AWAITED)
+        answers = read_answers(self.folder, self.params, self.card.classes) if labels else {}
+        return labels | {key: Label(self._is_defective(answer)) for key, answer in answers.items()}
+
+    def hand_out(self, specimens: Mapping[str, Specimen], tool: Tool) -> None:
+        """Write those of the parts, by key, that do not lie here yet, as a new round."""
+        present = self.images()
+        # A camera's own names may hold a verdict, and the order of the files' times must not tell the draws apart.
+        wanted = [each.path for key, each in sorted(specimens.items()) if key not in present and each.path.is_file()]
+        if not wanted:
+            return
+        out = next(path for path in (self.folder / f"round-{number}" for number in count(1)) if not path.exists())
+        if not self.folder.exists():
+            write_atomically(self.folder / ".gitignore", "*\n")
+        classes = self.card.classes if self.card.finds_classes else ()
+        names = write_handout(out, [Item(path, "shadow", name="part") for path in wanted], classes, tool)
+        write_atomically(out / SHEET_FILE, "file,verdict\n" + "".join(f"{IMAGES_FOLDER}/{name},\n" for name in names))
+
+    def _is_defective(self, answer: Answer) -> bool:
+        example = answer.example
+        if answer.is_bare:
+            return example.is_defective(answer.good_classes)
+        if self.card.class_agnostic:
+            return is_rejectable(example.as_one_class(answer.good_classes), self.card.rules, ())
+        return is_rejectable(example, self.card.rules, answer.good_classes)

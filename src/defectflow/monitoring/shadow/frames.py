@@ -1,0 +1,59 @@
+"""The frames of a source that are an even sample of the line."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from defectflow.data.origin import key_of, origin_of
+from defectflow.errors import InputError
+from defectflow.recording.reader import Record, Search, is_record
+from defectflow.runtime.images import ImageError, read_bytes
+from defectflow.runtime.survey import survey
+
+
+@dataclass(frozen=True, order=True)
+class Frame:
+    """One image file from the line."""
+
+    time: float
+    """When it was recorded, or else when its file was last changed."""
+    name: str
+    """The path in which `data.group_by` finds its part."""
+    path: Path
+    part_id: str | None = field(default=None, compare=False)
+    is_sampled: bool = True
+    """False for an image that a record kept only because of its verdict."""
+
+
+def read_frames(source: Path) -> list[Frame]:
+    """Return the images of a record or of any folder, oldest first."""
+    if not source.is_dir():
+        raise InputError(f"{source} is not a folder." if source.exists() else f"{source} does not exist.")
+    source = source.resolve()
+    if is_record(source):
+        with Record(source) as record:
+            kept = record.parts(Search(has_image=True))
+            return sorted(Frame(p.time, p.file or "", p.image, p.part_id, p.is_sampled) for p in kept if p.image)
+    paths = [path for path in survey(source).images if path.is_file()]
+    folders = {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}
+    if record_folder := next(filter(is_record, sorted(folders)), None):
+        raise InputError(
+            f"The images of the record {record_folder} are no even sample of the line, since it keeps every NG part. "
+            "Give that record's own folder, which says which of them are."
+        )
+    # An image that was handed out for labelling was chosen by what a model made of it.
+    paths = [path for path in paths if not origin_of(path.name)]
+    return sorted(Frame(path.stat().st_mtime, path.relative_to(source).as_posix(), path) for path in paths)
+
+
+def after_the_last_of(frames: list[Frame], keys: Collection[str], until: float) -> list[Frame]:
+    """Return the frames that are newer than any whose file has one of the `keys`, up to the time `until`.
+
+    Where the hard images were taken out of a source to be trained on, what is left of it is easier than the line.
+    """
+    for frame in reversed(frames if keys else []):
+        with suppress(ImageError):
+            if frame.time <= until and key_of(read_bytes(frame.path)) in keys:
+                return [each for each in frames if each.time > frame.time]
+    return frames

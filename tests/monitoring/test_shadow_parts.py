@@ -1,0 +1,105 @@
+"""Which images of a source a shadow test takes for parts of the line."""
+
+import os
+
+import cv2
+import numpy as np
+import pytest
+
+from defectflow.data.origin import key_of
+from defectflow.data.probe import probe_images
+from defectflow.errors import InputError
+from defectflow.monitoring.shadow.frames import after_the_last_of, read_frames
+from defectflow.monitoring.shadow.pool import Seen, Sieve
+from defectflow.recording.entries import Entry, Origin, StoredReadings
+from defectflow.recording.writer import Writer
+from defectflow.runtime import Card
+from tests.making import picture, write
+
+NOTHING = Seen((), (), ())
+
+
+def pool(source, seen=NOTHING, taken=(), group_by=None, wanted=100, seed=0):
+    return Sieve(read_frames(source), seen, taken, group_by).pool(wanted, np.random.default_rng(seed))
+
+
+def names(found):
+    return sorted(specimen.path.stem for specimen in found.specimens)
+
+
+def test_copies_frames_of_one_part_and_what_a_model_saw_give_no_new_part(tmp_path):
+    line = tmp_path / "line"
+    for name, seed in {"a": 1, "a_again": 1, "b": 2, "lot7_top": 3, "lot7_side": 4, "lot8_top": 5, "same": 6}.items():
+        write(line / f"{name}.png", picture(seed))
+    write(line / "b_flipped.jpg", picture(2)[:, ::-1])
+    write(line / "edited.jpg", picture(7)[::-1])
+    write(line / "cut.png", b"\x89PNG")
+    write(line / "x_df-hard-0123456789ab.png", picture(8))
+    write(tmp_path / "data/6.png", picture(6))
+    write(tmp_path / "data/7.png", picture(7))
+    probes, thumbnails = probe_images(tmp_path / "data", ["6.png", "7.png"])
+
+    seen = Seen({probes[0].digest}, {"lot8"}, [thumbnails[1]])
+    found = pool(line, seen, group_by=r"lot\d")
+    assert [name[0] for name in names(found)] == ["a", "b", "l"]
+    assert (found.seen, found.repeats, found.unreadable) == (3, 3, 1)
+
+    write(line / "later.png", picture(9))
+    write(line / "later_a.jpg", picture(1))
+    assert names(pool(line, seen, found.specimens, r"lot\d")) == ["later"]
+
+
+def test_a_line_that_stands_still_gives_one_part(tmp_path):
+    random = np.random.default_rng(0)
+    surface = cv2.resize(random.uniform(40, 200, (40, 60)), (192, 128))
+    for number in range(40):
+        write(tmp_path / f"{number:03}.png", (surface + random.normal(0, 3, surface.shape)).astype(np.uint8))
+    write(tmp_path / "040.png", picture(2))
+    assert len(pool(tmp_path).specimens) == 2
+
+
+def test_the_frames_of_a_moving_part_give_one_part(tmp_path):
+    for number in range(60):
+        sharp = (picture(number // 5, 192, 128) > 120).astype(np.uint8) * 255
+        write(tmp_path / f"{number:03}.png", np.roll(sharp, number % 5, 1))
+    assert len(pool(tmp_path).specimens) == 12
+
+
+def test_any_frame_of_a_part_may_stand_for_it_and_no_more_are_read_than_needed(tmp_path):
+    for number in range(20):
+        write(tmp_path / f"part{number // 2}_{number % 2}.png", picture(number))
+    assert {name[-1] for name in names(pool(tmp_path, group_by=r"part\d+"))} == {"0", "1"}
+    assert 2 <= len(pool(tmp_path, wanted=2).specimens) <= 4
+
+
+def test_a_record_says_which_images_are_a_sample_and_its_folders_are_refused(tmp_path):
+    writer = Writer(tmp_path / "record", 10**9)
+    images = [write(tmp_path / f"{seed}.png", picture(seed)).read_bytes() for seed in range(3)]
+    entries = [
+        Entry(origin, Card(("dent",), 64), {"verdict": "NG", "detections": []}, 1, StoredReadings(), image, is_sampled)
+        for origin, image, is_sampled in zip(
+            [Origin("a.png", "7", time=1), Origin("b.png", "7", time=2), Origin("c.png", time=3)],
+            images,
+            [True, True, False],
+            strict=True,
+        )
+    ]
+    writer.write(entries)
+    writer.close()
+    frames = read_frames(tmp_path / "record")
+    assert [(frame.name, frame.is_sampled) for frame in frames] == [("a.png", True), ("b.png", True), ("c.png", False)]
+    assert len(Sieve(frames[:2], NOTHING, (), None).pool(9, np.random.default_rng(0)).specimens) == 1
+    for folder in (frames[0].path.parent, tmp_path):
+        with pytest.raises(InputError, match="no even sample"):
+            read_frames(folder)
+
+
+def test_what_is_left_where_hard_images_were_picked_is_not_used(tmp_path):
+    for number in range(5):
+        os.utime(write(tmp_path / f"{9 - number}.png", picture(number % 4)), (number, number))
+    frames = read_frames(tmp_path)
+    picked = {key_of(frames[number].path.read_bytes()) for number in (0, 2)}
+    assert after_the_last_of(frames, picked, until=3) == frames[3:], (
+        "the last is a picked one, shown after the training"
+    )
+    assert after_the_last_of(frames, {"another"}, until=9) == frames
