@@ -4,11 +4,12 @@ import hashlib
 import json
 import os
 import shutil
+import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import cv2
 import numpy as np
@@ -16,7 +17,7 @@ import pytest
 
 from benchmarks.hot_folder import SWAPS, Line, run_with_kills
 from defectflow.errors import ServiceError
-from defectflow.hotfolder import arrivals, loop, notices
+from defectflow.hotfolder import arrivals, judging, loop, notices
 from defectflow.hotfolder.inbox import Inbox
 from defectflow.hotfolder.judging import Judge
 from defectflow.hotfolder.ledger import Ledger
@@ -314,6 +315,46 @@ def test_a_verdict_that_cannot_get_its_name_holds_up_no_other(station, caplog):
         assert "Cannot write the verdict on left/a.png" in caplog.text
         (station.verdicts / "left").unlink()
         assert station.take("left/a.png")["verdict"] == "NG"
+
+
+def test_an_image_on_which_the_program_fails_is_error_and_stops_no_other(station, monkeypatch):
+    real = judging.inspect_within_memory
+
+    def failing(inspector, image, *arguments, **options):
+        if image == BRIGHT:
+            raise MemoryError
+        return real(inspector, image, *arguments, **options)
+
+    monkeypatch.setattr(judging, "inspect_within_memory", failing)
+    with station.watching(patience=0.1):
+        station.drop("a.png", BRIGHT)
+        assert "MemoryError" in station.take("a.png")["error"]
+        station.settle()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("full", ["record", "verdicts"])
+def test_a_disk_that_is_really_full_loses_no_verdict_and_no_row(station, tmp_path, caplog, full):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("needs the right to mount a small file system")
+    setattr(station, full, disk / full)
+    try:
+        with station.watching():
+            with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+                while filler.write(bytes(4096)):
+                    pass
+            station.drop("a.png", BRIGHT)
+            wait_until(lambda: "Cannot write verdicts" in caplog.text or "cannot be written" in caplog.text, 60)
+            assert station.untaken() == (["a.png.json"] if full == "record" else [])
+            (disk / "filler").unlink()
+            assert station.take("a.png")["verdict"] == "NG"
+            station.settle()
+        assert (station.untaken(), station.rows()) == ([], [("a.png", "NG")])
+        assert [path.read_bytes() for path in station.record.glob("images/*/*_a.png")] == [BRIGHT]
+    finally:
+        subprocess.run(["umount", disk], check=True)
 
 
 def test_a_second_watch_on_an_inbox_is_refused(station):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from defectflow.hotfolder.snapshots import Snapshot
 from defectflow.recording.entries import Entry, Origin, local_time
-from defectflow.runtime import Detections, Inspection
+from defectflow.runtime import Detections, Inspection, Inspector
 from defectflow.runtime.records import Verdict
 from defectflow.serving.memory import inspect_within_memory
 from defectflow.serving.watching import ModelWatcher
@@ -40,10 +40,7 @@ class Judge:
         model = self.watcher.model
         inspector = model.alone if is_alone else model.beside_others
         start = time.perf_counter()
-        if snapshot.error:
-            inspection = Inspection("ERROR", Detections.none(), snapshot.error)
-        else:
-            inspection = inspect_within_memory(inspector, snapshot.data, self.min_score, for_record=self.is_recorded)
+        inspection = self._inspect(inspector, snapshot)
         seconds = time.perf_counter() - start
         if not (inspection.frame or inspection.readings.survey or snapshot.is_final):
             return None
@@ -53,3 +50,11 @@ class Judge:
         text = json.dumps({"file": origin.file, **inspection.record(), **model.identity, **about}) + "\n"
         entry = Entry.of(inspection, inspector.card, snapshot.data, seconds, origin) if self.is_recorded else None
         return Outcome(snapshot, key, inspection.verdict, text, entry)
+
+    def _inspect(self, inspector: Inspector, snapshot: Snapshot) -> Inspection:
+        if snapshot.error:
+            return Inspection("ERROR", Detections.none(), snapshot.error)
+        try:
+            return inspect_within_memory(inspector, snapshot.data, self.min_score, for_record=self.is_recorded)
+        except Exception as error:  # or this one image would stop the line again at every start
+            return Inspection("ERROR", Detections.none(), f"the program failed on it: {error!r}")

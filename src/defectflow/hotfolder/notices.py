@@ -3,6 +3,7 @@
 A share sends no events, and the system drops some in a burst. So events only save time.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -14,7 +15,10 @@ import watchfiles
 from defectflow.hotfolder.inbox import Inbox, place_of
 from defectflow.hotfolder.snapshots import Signature
 
+log = logging.getLogger("defectflow.hotfolder")
+
 LEAST_PAUSE = 0.2
+MOST_PAUSE = 2.0
 """Seconds between two listings."""
 _REST = 20  # times as long as a listing took, before the next of its kind
 Tell = Callable[[Iterable[str]], None]
@@ -61,17 +65,18 @@ def keep_listing(
     """
     next_thorough = 0.0
     pause = 0.0
-    rest = LEAST_PAUSE
     while not stop.wait(pause):
         start = time.monotonic()
         is_thorough = start >= next_thorough
-        tell(_unsettled(inbox, settled, remembered(), is_thorough))
-        took = time.monotonic() - start
+        try:
+            tell(_unsettled(inbox, settled, remembered(), is_thorough))
+        except Exception as error:  # were this thread to end, a share's images would go unseen
+            log.warning("Cannot list %s: %s. Trying on.", inbox.folder, error)
+            stop.wait(MOST_PAUSE)
+        rest = _REST * (time.monotonic() - start)
         if is_thorough:
-            next_thorough = start + _REST * took
-        else:
-            rest = max(LEAST_PAUSE, _REST * took)
-        pause = min(rest, max(LEAST_PAUSE, _REST * took))
+            next_thorough = start + rest
+        pause = min(max(rest, LEAST_PAUSE), MOST_PAUSE)
 
 
 def _unsettled(
