@@ -33,6 +33,12 @@ class Backbone(nn.Module):
             stage.requires_grad_(index >= self._frozen)
         self.train(self.training)
 
+    def fix_wide_filters(self) -> None:
+        """Stop training the depthwise filters over 3 × 3. Their gradients take a sixth of a CPU's step."""
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d) and module.groups > 1 and module.kernel_size[0] > 3:
+                module.requires_grad_(False)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.stages[: self._frozen].eval()

@@ -119,7 +119,7 @@ class _Loop:
     def _take_steps(self, origin: float) -> _Steps:
         """Go through an epoch's batches, or as many as the budget has room for."""
         position = self._position(self.state.seconds)
-        self._trainer.network.backbone.freeze(self._curve.start_epoch(position.on_curve))
+        self._trainer.freeze(self._curve.start_epoch(position.on_curve))
         losses = []
         for images, targets in self._batches(position.on_curve):
             rate = self._curve.rate(self.state.step, position.on_curve)

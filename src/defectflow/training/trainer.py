@@ -61,6 +61,12 @@ class Trainer:
             self.network.state_dict(), self.average.network.state_dict(), optimisers, self.random_because
         )
 
+    def freeze(self, stride: int) -> None:
+        """Fix the backbone's stages down to `stride`, and its wide depthwise filters if they are pretrained."""
+        self.network.backbone.freeze(stride)
+        if not self.random_because:
+            self.network.backbone.fix_wide_filters()
+
     def step(self, images: Tensor, targets: Tensor, rate: float) -> dict[str, float]:
         """Learn from one batch, and return `loss` and its terms.
 
