@@ -21,6 +21,7 @@ from defectflow.runtime.rules import Rules
 
 Levels = NDArray[Any]
 """An image in floats, where 0 is black and 1 is white."""
+_MOST_SAMPLED = 100  # images, where no cap depends on the figures
 
 
 def _dark(levels: Levels, _: np.random.Generator, __: float) -> Levels:
@@ -60,7 +61,7 @@ def predict_with_robustness(
 
     Every model gets the same disturbed images, which are made once, at the scale of the first.
     """
-    rows = range(len(examples)) if thorough else sample_rows(examples)
+    rows = range(len(examples)) if thorough else sample_rows(examples)[:_MOST_SAMPLED]
     sample = [examples[row] for row in rows]
 
     def under_each_condition(example: Example) -> list[list[Inspection]]:

@@ -15,6 +15,7 @@ from defectflow.training.plan import TrainingData
 
 MAX_MAP50_COST = 0.005
 _CALIBRATION_BATCHES = 4
+_CALIBRATION_CANVASES = 32
 _OUTPUT = re.compile(r"/heads\.\d+/(?!\w+/\w+\.0/)")  # all of a head but the first layers of its branches
 
 
@@ -32,7 +33,7 @@ def quantised(graph: bytes, training_data: TrainingData) -> bytes:
     """Quantise a graph to int8. Each head's last convolution and the decoding of boxes stay in float."""
     model = onnx.load_from_string(graph)
     layers = [node.name for node in model.graph.node if not _OUTPUT.match(node.name)]
-    return in_int8(model, layers, ["Conv", "Relu", "Add", "Resize"], _training_crops(training_data))
+    return in_int8(model, layers, ["Conv", "Relu", "Add", "Resize"], islice(_training_crops(training_data), _CALIBRATION_CANVASES))
 
 
 def compare_precisions(exact: Evidence, small: Evidence) -> tuple[bool, str]:

@@ -1,7 +1,7 @@
 """What a run's result says beyond the gate's decision: whether more time would have helped, and what to try next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from defectflow.data.examples import Example
 from defectflow.evaluation.gate import Decision
@@ -17,7 +17,7 @@ from defectflow.training.trained import TrainedModel
 from defectflow.training.validation import of_every_kind
 
 _SAMPLE_PIXELS = 3e8  # of the network's input, for each split: a few seconds
-_SAMPLE_IMAGES = (50, 1000)
+_SAMPLE_IMAGES = (50, 400)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ def _symptoms(job: Job, trained: TrainedModel | None, evaluation: Evaluation, de
     """Run the candidate on samples of its training and validation images. The test has been inspected already."""
     dataset = job.dataset
     inspector = Inspector.load(job.model, threads=1)
+    if not inspector.heat:  # only detections are wanted, and the frame check changes none of a detector's
+        inspector = Inspector(replace(inspector.card, frame_check=None), inspector.network)
     fewest, most = _SAMPLE_IMAGES
     count = max(fewest, min(most, int(_SAMPLE_PIXELS / inspector.card.input_size**2)))
     training, validation = (of_every_kind(dataset.split(split), count) for split in ("train", "val"))

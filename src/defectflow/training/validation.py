@@ -19,6 +19,7 @@ from defectflow.training.budget import GROWTH
 from defectflow.training.epochs import ValidationScores
 
 _TRAINED_PER_VALIDATED = 2  # pixels, at least, between two looks
+_PIXELS_PER_IMAGE = 50_000  # that would take as long as what any image costs, however small
 _LONGEST_WAIT = 1500  # steps for that, or large images would hide that training has levelled off
 _MOST_PIXELS = 2.5e8  # in a look
 _IMAGES = (45, 600)  # the fewest and the most, of which two thirds have boxes
@@ -36,7 +37,9 @@ class Validator:
             *(example for example in with_boxes if example.file in chosen),
             *_spread([example for example in examples if not len(example.boxes)], third),
         ]
-        trained_pixels = _TRAINED_PER_VALIDATED * _pixels(self._examples, input_size)
+        trained_pixels = _TRAINED_PER_VALIDATED * (
+            _pixels(self._examples, input_size) + _PIXELS_PER_IMAGE * len(self._examples)
+        )
         self._shortest_gap = min(trained_pixels / pixels_per_step, _LONGEST_WAIT)
 
     def is_due(self, step: int, validated_at: int) -> bool:
