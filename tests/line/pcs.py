@@ -39,7 +39,10 @@ class LinePC:
     def running(self, *arguments, until):
         """Keep a command running. Yields its log, once that has the text `until`."""
         log = self.folder / f"{arguments[0]}.log"
-        with background(self.command("defectflow", *arguments), self.folder, log, env=self.variables) as process:
+        command = self.command("defectflow", *arguments)
+        if self.is_windows:  # under Wine, Python can write to a pipe, but not to a file that it is handed
+            command = ["sh", "-c", '"$@" 2>&1 | cat', "sh", *command]
+        with background(command, self.folder, log, env=self.variables) as process:
             wait_until(lambda: until.encode() in log.read_bytes() or process.poll() is not None)
             assert process.poll() is None, log.read_text(errors="replace")
             yield log
