@@ -42,8 +42,8 @@ def record(
         raise InputError("Give --export or --json, not both.")
     search = Search(
         text=None if part is None else part.strip(),
-        since=_seconds(since, "--since"),
-        until=_seconds(until, "--until"),
+        since=parse_time(since, "--since"),
+        until=parse_time(until, "--until"),
         verdicts=[_verdict(each) for each in verdict or ()],
         station=station,
     )
@@ -95,7 +95,8 @@ def _clock(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def _seconds(text: str | None, option: str) -> float | None:
+def parse_time(text: str | None, option: str) -> float | None:
+    """Return an option's time in seconds since 1970."""
     if text is None:
         return None
     try:

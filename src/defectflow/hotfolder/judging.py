@@ -42,7 +42,7 @@ class Judge:
         start = time.perf_counter()
         inspection = self._inspect(inspector, snapshot)
         seconds = time.perf_counter() - start
-        if not (inspection.frame or inspection.readings.survey or snapshot.is_final):
+        if inspection.signals is None and not snapshot.is_final:
             return None
         key = uuid.uuid4().hex
         origin = Origin(str(self.inbox / snapshot.name), station=self.station, key=key)
