@@ -130,7 +130,8 @@ class Case:
     dataset: Dataset
 
 
-def _open(argument: str) -> Case:
+def open_case(argument: str) -> Case:
+    """Open PROJECT or PROJECT=MODEL_FOLDER."""
     name, _, model = argument.partition("=")
     project = Path(name).resolve()
     with tempfile.TemporaryDirectory() as scratch:
@@ -196,4 +197,4 @@ def timing(cases: Sequence[Case]) -> None:
 
 
 if __name__ == "__main__":
-    {"verdicts": verdicts, "timing": timing}[sys.argv[1]]([_open(argument) for argument in sys.argv[2:]])
+    {"verdicts": verdicts, "timing": timing}[sys.argv[1]]([open_case(argument) for argument in sys.argv[2:]])

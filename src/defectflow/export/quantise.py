@@ -33,7 +33,9 @@ def quantised(graph: bytes, training_data: TrainingData) -> bytes:
     """Quantise a graph to int8. Each head's last convolution and the decoding of boxes stay in float."""
     model = onnx.load_from_string(graph)
     layers = [node.name for node in model.graph.node if not _OUTPUT.match(node.name)]
-    return in_int8(model, layers, ["Conv", "Relu", "Add", "Resize"], islice(_training_crops(training_data), _CALIBRATION_CANVASES))
+    return in_int8(
+        model, layers, ["Conv", "Relu", "Add", "Resize"], islice(_training_crops(training_data), _CALIBRATION_CANVASES)
+    )
 
 
 def compare_precisions(exact: Evidence, small: Evidence) -> tuple[bool, str]:

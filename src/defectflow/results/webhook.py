@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from defectflow.results.drift import Episode
 from defectflow.results.gate import TestFigures
 from defectflow.results.run import Remedy, TrainingSummary
 
@@ -37,3 +38,16 @@ class FailureMessage(Message):
 
     error: str
     outcome: str = "failed"
+
+
+@dataclass(frozen=True)
+class DriftMessage(Message):
+    """The message about an episode of drift."""
+
+    station: str | None
+    record: str
+    """The record's folder."""
+    report: str | None
+    """The page's URL."""
+    episode: Episode
+    outcome: str = "drift"

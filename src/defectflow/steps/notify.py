@@ -1,4 +1,4 @@
-"""Telling a webhook how an unattended run ended."""
+"""Telling a webhook how an unattended run ended, or that a line has drifted."""
 
 import html
 import json
@@ -11,8 +11,9 @@ from pathlib import Path
 
 from defectflow.errors import InputError, OutageError, ServiceError, without_passwords
 from defectflow.results import to_json
+from defectflow.results.drift import TITLES, Episode, StationDrift, clock
 from defectflow.results.run import RunResult
-from defectflow.results.webhook import FailureMessage, Message, OutcomeMessage
+from defectflow.results.webhook import DriftMessage, FailureMessage, Message, OutcomeMessage
 
 VARIABLE = "DEFECTFLOW_WEBHOOK_URL"
 _TIMEOUT = 8
@@ -47,10 +48,31 @@ def outcome_message(model: str, result: RunResult) -> OutcomeMessage:
     )
 
 
-def failure_message(model: str, error: object) -> FailureMessage:
+def failure_message(model: str, error: object, what: str = "the run") -> FailureMessage:
     """Make the message for a run that failed or was stopped."""
     cause = without_passwords(error)[:_MAX_ERROR]
-    return FailureMessage(text=_inert(f"{model}: the run failed. {cause}"), model=model, error=cause)
+    return FailureMessage(text=_inert(f"{model}: {what} failed. {cause}"), model=model, error=cause)
+
+
+def drift_message(station: StationDrift, episode: Episode, record: Path, page: str | None) -> DriftMessage:
+    """Make the message for an episode of drift, which may already be over."""
+    if episode.until is None:
+        how = " ".join(
+            signal.summary for signal in station.signals if signal.drifted and signal.name in episode.signals
+        )
+        text = f"the line has drifted since {clock(episode.since)}. {how}"
+    else:
+        how = ", ".join(TITLES[name] for name in episode.signals)
+        text = f"the line had drifted from {clock(episode.since)} to {clock(episode.until)}, and is back ({how})."
+    report = Path(page).as_uri() if page else None
+    return DriftMessage(
+        text=_inert(f"{station.title}: {text}" + (f" Report: {report}" if report else "")),
+        model=station.model or record.resolve().name,
+        station=station.station,
+        record=str(record.resolve()),
+        report=report,
+        episode=episode,
+    )
 
 
 def notify(message: Message) -> None:

@@ -17,7 +17,11 @@ def has_bfloat16(device: torch.device) -> bool:
 def keep_depthwise_in_float(network: nn.Module) -> None:
     """Take wide or strided depthwise convolutions out of autocast. On a CPU, their gradients are slow in bfloat16."""
     for module in network.modules():
-        if isinstance(module, nn.Conv2d) and module.groups > 1 and (module.kernel_size, module.stride) != ((3, 3), (1, 1)):
+        if (
+            isinstance(module, nn.Conv2d)
+            and module.groups > 1
+            and (module.kernel_size, module.stride) != ((3, 3), (1, 1))
+        ):
             module.forward = partial(_in_float, module)  # type: ignore[method-assign]
 
 

@@ -1,0 +1,69 @@
+"""Telling the webhook of each episode of drift, once. It works in the small install."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock
+
+from defectflow.errors import InputError
+from defectflow.files import write_atomically
+from defectflow.results import from_json, to_json
+from defectflow.results.drift import DriftResult, Episode, StationDrift
+from defectflow.steps import notify
+from defectflow.steps.monitor import FOLDER
+
+_TOLD_FILE = "told.json"
+
+
+@dataclass(frozen=True)
+class _Told:
+    """What the webhook knows of one station."""
+
+    until: str
+    """It knows of the episodes that were noticed up to this time."""
+    is_drifting: bool
+
+
+def alert(folder: Path, result: DriftResult) -> int:
+    """Send a message for each episode that is news, and return how many.
+
+    An episode counts as told once the webhook has taken it, so the next check sends what an outage kept back.
+    """
+    path = folder / FOLDER / _TOLD_FILE
+    path.parent.mkdir(exist_ok=True)
+    sent = 0
+    with FileLock(path.with_suffix(".lock")):
+        told = _read(path)
+        for station in result.stations:
+            key = station.title.lower()
+            for episode in _news(station, told.get(key)):
+                notify.notify(notify.drift_message(station, episode, folder, result.report))
+                sent += 1
+                told[key] = _Told(episode.noticed, episode.until is None)
+                write_atomically(path, json.dumps(to_json(told)))
+            told[key] = _Told(station.last_part, station.drift)
+        write_atomically(path, json.dumps(to_json(told)))
+    return sent
+
+
+def _news(station: StationDrift, told: _Told | None) -> list[Episode]:
+    """Return the episodes since the last check, also one that is already over. A first check tells only of now."""
+    lasting = [episode for episode in station.episodes if episode.until is None]
+    if told is None:
+        return lasting[-1:]
+    until = datetime.fromisoformat(told.until)
+    news = [episode for episode in station.episodes if datetime.fromisoformat(episode.noticed) > until]
+    if lasting and not told.is_drifting and lasting[-1] not in news:  # such as after the clock was put back
+        news.append(lasting[-1])
+    return news
+
+
+def _read(path: Path) -> dict[str, _Told]:
+    try:
+        return {key: from_json(_Told, each) for key, each in json.loads(path.read_bytes()).items()}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged. Delete it, and an episode that lasts is told once more.") from error
