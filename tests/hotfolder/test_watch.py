@@ -215,13 +215,15 @@ def test_a_file_that_is_taken_away_and_copied_in_again_is_a_new_part(station, tm
 
 def test_a_second_write_is_seen_on_a_disk_whose_times_do_not_show_it(station, monkeypatch):
     monkeypatch.setattr(Signature, "of", lambda status: Signature(status.st_size, 10**9, 10**9))
-    monkeypatch.setattr(loop, "_COARSE_SECONDS", 1)
-    first = encoded(".bmp", defect_row=64)
+    suspect = arrivals.Arrivals.suspect
+
+    def write_again_first(self, name, after):
+        station.drop(name, encoded(".bmp"))
+        suspect(self, name, after / 100)
+
+    monkeypatch.setattr(arrivals.Arrivals, "suspect", write_again_first)
+    station.drop("a.bmp", encoded(".bmp", defect_row=64))
     with station.watching():
-        station.drop("a.bmp", first)
-        wait_until(station.untaken)
-        with (station.inbox / "a.bmp").open("r+b") as file:
-            file.write(encoded(".bmp"))
         wait_until(lambda: len(station.untaken()) == 2)
     assert station.rows() == [("a.bmp", "OK"), ("a.bmp", "NG")]
 

@@ -72,9 +72,9 @@ def test_a_users_text_stays_text_in_a_spreadsheet(text, in_csv):
 
 
 def test_predict_gives_every_verdict_beside_a_locked_record_and_then_fails(monkeypatch):
+    said = call("predict", "model", "in", "--record", "kept").stdout
     monkeypatch.setattr(recorder, "CLOSING_SECONDS", 0.05)
     monkeypatch.setattr("defectflow.recording.writer._PATIENCE", 0.01)
-    said = call("predict", "model", "in", "--record", "kept").stdout
     with closing(sqlite3.connect("kept/record.sqlite")) as other:
         other.execute("BEGIN EXCLUSIVE")
         done = CliRunner().invoke(app, ["predict", "model", "in", "--record", "kept"])

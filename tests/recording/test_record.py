@@ -199,6 +199,15 @@ def test_a_search_finds_just_its_parts(tmp_path, monkeypatch, search, numbers):
         assert (count, [part.number for part in record.parts(newest)]) == (len(numbers), numbers[-1:])
 
 
+@pytest.mark.parametrize("count", [0, 10, 11])
+def test_a_record_is_read_whole_wherever_a_page_ends(tmp_path, monkeypatch, count):
+    monkeypatch.setattr(reader, "_PAGE", 10)
+    store(tmp_path, [entry()] * count)
+    with Record(tmp_path) as record:
+        assert [number for series in record.series() for number in series.numbers] == list(range(1, count + 1))
+    assert len(parts(tmp_path)) == count
+
+
 def test_a_series_names_each_parts_model(tmp_path):
     newer = replace(CARD, lineage={"name": "small", "version": 2})
     store(tmp_path, [entry(card=card) for card in (CARD, CARD, newer, replace(CARD))])

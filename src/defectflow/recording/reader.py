@@ -194,7 +194,8 @@ class Record:
         last = search.last
         while True:
             page = self._rows(f"{query} ORDER BY number {order} LIMIT {size}", [first, last, *values])
-            yield page
+            if page:
+                yield page
             if len(page) < size:
                 return
             if newest_first:

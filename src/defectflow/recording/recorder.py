@@ -22,8 +22,9 @@ log = logging.getLogger("defectflow.recording")
 _BATCH = 500
 _PAUSE = 0.25  # seconds between writes, so that many parts share each wait for the disk
 _REMINDER_SECONDS = 60
+_SLOW_DISK_SECONDS = 60  # at the end, for a write that has not failed
 CLOSING_SECONDS = 5.0
-"""How long a record that takes nothing is waited for at the end."""
+"""How long a record that has a fault is waited for at the end."""
 
 
 class Recorder:
@@ -99,6 +100,8 @@ class Recorder:
         while self._thread.is_alive() and self.waiting != before:
             before = self.waiting
             self._thread.join(CLOSING_SECONDS)
+            if self.fault is None:
+                self._thread.join(_SLOW_DISK_SECONDS)
         self._is_abandoned = True
 
     def _keep_writing(self) -> None:
