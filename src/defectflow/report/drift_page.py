@@ -101,7 +101,8 @@ def _chart(analysis: Analysis, signal: Signal) -> Chart:
     everything = [*values.tolist(), *expected] or [0.0]
     middle = (max(everything) + min(everything)) / 2
     # A steady signal must look steady, so the scale always has room for a change that would count.
-    height = max(1.2 * float(np.ptp(everything)), 4 * INDICATORS[NAMES[column]].least_rise)
+    noise = float(np.median(np.abs(np.diff(values)))) if len(values) > 1 else 0
+    height = max(1.2 * float(np.ptp(everything)), 4 * INDICATORS[NAMES[column]].least_rise, 15 * noise)
 
     def across(block: float) -> float:
         return round(100 * block / len(blocks), 1)

@@ -57,7 +57,7 @@ class StationDrift:
     @property
     def title(self) -> str:
         """The station and its model, for people."""
-        return ", ".join(filter(None, [self.station, self.model])) or "No station"
+        return ", ".join(filter(None, [self.station, self.model])) or "Line"
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def drift_result(record: Record, analyses: Sequence[Analysis]) -> DriftResult:
 
 
 def _label(station: StationDrift, stations: Sequence[StationDrift]) -> str:
-    return f"{station.title}: " if station.station or len(stations) > 1 else ""
+    return f"{station.title}: " if len(stations) > 1 else ""
 
 
 def _at_any_station(name: SignalName, stations: Sequence[StationDrift]) -> Signal:
