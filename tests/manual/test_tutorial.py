@@ -19,6 +19,7 @@ from tests.cli.commands import background, execute, free_port, wait_until
 
 DOCS = Path(__file__).parents[2] / "docs"
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+WELDS, LOOP = (DOCS / "tutorial.md").read_text().split("\n## When the line moves\n")
 FIGURE = re.compile(r"\[[\d, ]+\]|\d+\.\d+")
 """A box or a measured figure. Its digits may differ between machines."""
 
@@ -47,7 +48,7 @@ class Reader:
                 background(shlex.split(line), self.folder, self.log, env=self.environment)
             )
             return ""
-        if line.startswith("curl"):
+        if "http://127.0.0.1" in line:
             wait_until(lambda: self.served_version() == self.pulled, seconds=60)
 
         code = re.search(r"# exits with (\d)", line)
@@ -92,6 +93,23 @@ def not_printed(quoted, printed):
     return missing
 
 
+def follow(chapters, folder):
+    """Follow some of the tutorial, which must print what it says. Returns how each champion became one."""
+    missing = []
+    printed = ""
+    with ExitStack() as second_terminal:
+        reader = Reader(folder, second_terminal)
+        for kind, text in BLOCK.findall(chapters):
+            if kind == "sh":
+                printed = "".join(reader.type(line) for line in text.splitlines())
+            elif kind == "yaml":
+                reader.set(text)
+            else:
+                missing += not_printed(text, printed)
+    assert missing == [], f"{reader.log} has all that was printed"
+    return execute([sys.executable, "-m", "defectflow", "models", "--json"], reader.folder).json["history"]
+
+
 @pytest.mark.slow
 def test_the_tutorials_commands_print_what_it_says(datasets, tmp_path):
     if not shutil.which("curl"):
@@ -101,22 +119,17 @@ def test_the_tutorials_commands_print_what_it_says(datasets, tmp_path):
         shutil.copytree(datasets / "weld-seams" / folder, copy, copy_function=shutil.copyfile)
         copy.chmod(0o755)  # the original may be read-only
 
-    missing = []
-    printed = ""
-    with ExitStack() as second_terminal:
-        reader = Reader(tmp_path, second_terminal)
-        for kind, text in BLOCK.findall((DOCS / "tutorial.md").read_text()):
-            if kind == "sh":
-                printed = "".join(reader.type(line) for line in text.splitlines())
-            elif kind == "yaml":
-                reader.set(text)
-            else:
-                missing += not_printed(text, printed)
-    assert missing == [], f"{reader.log} has all that was printed"
-
-    history = execute([sys.executable, "-m", "defectflow", "models", "--json"], reader.folder).json["history"]
+    history = follow(WELDS, tmp_path)
     story = [(event["action"], event["version"]) for event in history]
     assert story == [("approved", 1), ("promoted", 2), ("approved", 3), ("rollback", 2)]
+
+
+@pytest.mark.slow
+def test_the_loop_goes_from_drift_to_a_new_champion_on_the_line(tmp_path):
+    shutil.copy(DOCS.parent / "examples/simulated_line.py", tmp_path)
+    first, second = follow(LOOP, tmp_path)
+    assert [(event["action"], event["version"]) for event in (first, second)] == [("promoted", 1), ("promoted", 2)]
+    assert "parts of the line" in second["reason"], "the shadow test promoted it, and not the gate"
 
 
 @pytest.mark.parametrize("page", ["tutorial.md", "rejections.md"])

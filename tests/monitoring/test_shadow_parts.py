@@ -6,10 +6,9 @@ import cv2
 import numpy as np
 import pytest
 
-from defectflow.data.origin import key_of
 from defectflow.data.probe import probe_images
 from defectflow.errors import InputError
-from defectflow.monitoring.shadow.frames import after_the_last_of, read_frames
+from defectflow.monitoring.shadow.frames import after_the_last_of, probed, read_frames
 from defectflow.monitoring.shadow.pool import Seen, Sieve
 from defectflow.recording.entries import Entry, Origin, StoredReadings
 from defectflow.recording.writer import Writer
@@ -98,7 +97,7 @@ def test_what_is_left_where_hard_images_were_picked_is_not_used(tmp_path):
     for number in range(5):
         os.utime(write(tmp_path / f"{9 - number}.png", picture(number % 4)), (number, number))
     frames = read_frames(tmp_path)
-    picked = {key_of(frames[number].path.read_bytes()) for number in (0, 2)}
+    picked = {probe.digest for probe in probed([frames[0], frames[2]])[0]}
     assert after_the_last_of(frames, picked, until=3) == frames[3:], (
         "the last is a picked one, shown after the training"
     )

@@ -214,6 +214,16 @@ def test_it_goes_on_as_the_line_does_and_keeps_labels_whose_folder_has_moved(pla
 
 
 @pytest.mark.slow
+def test_images_that_are_gone_count_against_it_and_do_not_hold_up_the_next_round(plant):
+    first = with_a_tie(plant).shadow()
+    shutil.rmtree(plant.desk)
+    shutil.rmtree(plant.source)
+    second = with_a_tie(plant).shadow()
+    assert second.to_label and second.counts.asked == first.counts.asked + len(second.to_label)
+    assert f"{first.counts.asked} of the images that have no label are gone" in " ".join(second.reasons)
+
+
+@pytest.mark.slow
 def test_drawn_boxes_are_read_by_the_challengers_rules(project):
     plant = Plant(project, rules=Rules(min_size={"dent": 10}))
     plant.make(3, "NG", (RED,))

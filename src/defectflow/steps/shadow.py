@@ -52,7 +52,9 @@ def shadow(registry: Registry, source: Path, folder: Path, tool: Tool) -> Shadow
         labels = desk.labels()
         trial = trial.with_labels(labels)
         look = Look(trial.parts, terms)
-        while look.ruling[1] == UNDECIDED and takes_a_round(trial.parts) and not rounds.has_run_out:
+        while look.ruling[1] == UNDECIDED and not rounds.has_run_out:
+            if not takes_a_round(trial.parts, len(desk.within_reach(trial.awaited()))):
+                break
             trial = rounds.added_to(trial, look).with_labels(labels)
             look = Look(trial.parts, terms)
         if not trial.specimens:
@@ -64,7 +66,7 @@ def shadow(registry: Registry, source: Path, folder: Path, tool: Tool) -> Shadow
 
         decision = decision_of(look, lineup.rivals, lineup.obstacles())
         if decision.rule == UNDECIDED:
-            desk.hand_out(trial.awaited(), tool)
+            desk.hand_out(desk.within_reach(trial.awaited()), tool)
         else:
             decision = _carried_out(lineup, trial, look, decision, run)
         result = _result(lineup, trial, look, decision, desk, rounds)
@@ -112,8 +114,9 @@ class _Rounds:
 
         actions, new_class = self._panel.verdicts(pool.specimens[:wanted], end)
         self.has_run_out = len(actions) == len(pool.specimens) < wanted
-        parts = draw(look, actions, new_class, random)
-        specimens = pool.specimens[: len(parts)]
+        kept = [row for row in range(len(actions)) if pool.specimens[row].path.is_file()]  # a record prunes meanwhile
+        parts = draw(look, actions[kept], new_class[kept], random)
+        specimens = [pool.specimens[row] for row in kept]
         keys = {row: key_of(read_bytes(specimens[row].path)) for row in np.flatnonzero(parts.asked).tolist()}
         return trial.with_round(parts, specimens, keys)
 
@@ -167,6 +170,8 @@ def _result(
     images = desk.images()
     to_label = sorted(str(images[key]) for key in trial.awaited() if key in images and is_open)
     reasons = list(decision.reasons)
+    if is_open and (lost := len(trial.awaited()) - len(to_label)):
+        reasons.append(f"{lost:,} of the images that have no label are gone, both from the folder and from the source.")
     more = None
     if is_open and not to_label:
         more = more_needed(len(parts), look.growth)

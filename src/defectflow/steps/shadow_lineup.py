@@ -45,7 +45,7 @@ class Exposure:
 
     seen: Seen
     picked: set[str]
-    """The keys of those images that were chosen for what a model made of them."""
+    """The digests of those images that were chosen for what a model made of them."""
 
 
 @dataclass(frozen=True)
@@ -134,8 +134,8 @@ class Lineup:
         parts = {image.part for image in images}
         if group_by := project.params.data.group_by:
             parts |= {part_key(image.file, re.compile(group_by)) for image in images}
-        origins = filter(None, (origin_of(image.file) for image in images))
-        picked = {origin.key for origin in origins if origin.role != "random"}
+        origins = ((image.digest, origin_of(image.file)) for image in images)
+        picked = {key for key, origin in origins if origin and origin.role != "random"}
         return Exposure(Seen(digests, set(filter(None, parts)), list(thumbnails.values())), picked)
 
     def attempt(self) -> int:

@@ -41,11 +41,16 @@ class Desk:
         answers = read_answers(self.folder, self.params, self.card.classes) if labels else {}
         return labels | {key: Label(self._is_defective(answer)) for key, answer in answers.items()}
 
+    def within_reach(self, specimens: Mapping[str, Specimen]) -> dict[str, Specimen]:
+        """Return those of the parts, by key, whose image still exists here or in the source."""
+        present = self.images()
+        return {key: each for key, each in specimens.items() if key in present or each.path.is_file()}
+
     def hand_out(self, specimens: Mapping[str, Specimen], tool: Tool) -> None:
         """Write those of the parts, by key, that do not lie here yet, as a new round."""
         present = self.images()
         # A camera's own names may hold a verdict, and the order of the files' times must not tell the draws apart.
-        wanted = [each.path for key, each in sorted(specimens.items()) if key not in present and each.path.is_file()]
+        wanted = [each.path for key, each in sorted(specimens.items()) if key not in present]
         if not wanted:
             return
         out = next(path for path in (self.folder / f"round-{number}" for number in count(1)) if not path.exists())

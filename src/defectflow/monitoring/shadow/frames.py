@@ -1,15 +1,19 @@
 """The frames of a source that are an even sample of the line."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from defectflow.data.origin import key_of, origin_of
+import numpy as np
+from numpy.typing import NDArray
+
+from defectflow.data.origin import origin_of
+from defectflow.data.probe import Probe, probe_images
 from defectflow.errors import InputError
 from defectflow.recording.reader import Record, Search, is_record
-from defectflow.runtime.images import ImageError, read_bytes
 from defectflow.runtime.survey import survey
+
+_CHUNK = 2000  # frames that are decoded at a time
 
 
 @dataclass(frozen=True, order=True)
@@ -47,13 +51,21 @@ def read_frames(source: Path) -> list[Frame]:
     return sorted(Frame(path.stat().st_mtime, path.relative_to(source).as_posix(), path) for path in paths)
 
 
-def after_the_last_of(frames: list[Frame], keys: Collection[str], until: float) -> list[Frame]:
-    """Return the frames that are newer than any whose file has one of the `keys`, up to the time `until`.
+def probed(frames: Sequence[Frame]) -> tuple[list[Probe], NDArray[np.uint8]]:
+    """Return what decoding tells of one or more frames of a source, and their thumbnails."""
+    root = Path(frames[0].path.anchor)
+    return probe_images(root, [frame.path.relative_to(root).as_posix() for frame in frames])
+
+
+def after_the_last_of(frames: list[Frame], digests: Collection[str], until: float) -> list[Frame]:
+    """Return the frames that are newer than any, up to the time `until`, whose pixels have one of the `digests`.
 
     Where the hard images were taken out of a source to be trained on, what is left of it is easier than the line.
     """
-    for frame in reversed(frames if keys else []):
-        with suppress(ImageError):
-            if frame.time <= until and key_of(read_bytes(frame.path)) in keys:
+    suspects = [frame for frame in reversed(frames) if digests and frame.time <= until]
+    for start in range(0, len(suspects), _CHUNK):
+        chunk = suspects[start : start + _CHUNK]
+        for frame, probe in zip(chunk, probed(chunk)[0], strict=True):
+            if probe.digest in digests:
                 return [each for each in frames if each.time > frame.time]
     return frames

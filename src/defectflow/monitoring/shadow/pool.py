@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from defectflow.data.probe import probe_images
 from defectflow.data.splits.copies import find_copies
 from defectflow.data.splits.groups import part_key
 from defectflow.data.splits.likeness import Thumbnail
-from defectflow.monitoring.shadow.frames import Frame
+from defectflow.monitoring.shadow.frames import Frame, probed
 from defectflow.monitoring.shadow.runs import repeats
 
 _FRAMES_TO_A_PART = 1.5  # that are looked at first. If they give too few parts, twice as many are
@@ -75,8 +74,7 @@ class Sieve:
         """Group the frames in `rows`. A group's first frame in `new`, which is shuffled, stands for it."""
         if not new:
             return Pool([], 0, 0, 0)
-        root = Path(self.frames[0].path.anchor)
-        probes, thumbnails = probe_images(root, [self.frames[row].path.relative_to(root).as_posix() for row in rows])
+        probes, thumbnails = probed([self.frames[row] for row in rows])
         readable = [place for place, probe in enumerate(probes) if not probe.damage]
         specimens = {rows[place]: self._specimen(rows[place], probes[place].digest) for place in readable}
         groups = _groups(list(specimens.values()), list(thumbnails[readable]), self.seen, self.taken)

@@ -24,9 +24,9 @@ _DISPUTES_TO_A_PASSED = 25
 _FINEST_MARGIN = 0.005  # that rounds are sized for
 
 
-def takes_a_round(parts: Parts) -> bool:
+def takes_a_round(parts: Parts, awaited: int) -> bool:
     """Tell whether enough labels are in to ask for more. A few images that nobody can call must not stop a test."""
-    return bool(parts.count(Label.AWAITED) <= _MOST_AWAITED * parts.asked.sum())
+    return bool(awaited <= _MOST_AWAITED * parts.asked.sum())
 
 
 def first_round_size(actions: NDArray[np.int8], margin: float) -> int | None:
