@@ -33,6 +33,7 @@ MARGIN = TERMS.gate.margin
 POWER = 0.8
 _MOST_PARTS = 10_000
 """A test is given up once it has gone through this many parts of the rarer kind."""
+_MOST_PARTS_IF_WORSE = 1500
 
 
 class Mistakes(NamedTuple):
@@ -86,12 +87,12 @@ class Trial(NamedTuple):
     rounds: int
 
 
-def shadow_test(line: Line, random: np.random.Generator, withheld: float = 0) -> Trial:
+def shadow_test(line: Line, random: np.random.Generator, withheld: float = 0, patience: int = _MOST_PARTS) -> Trial:
     """Go on until the test decides, with a look after each round.
 
     `withheld` is the share of the challenger's own escapes that the labeller never returns, as being hard to call.
     """
-    most = _MOST_PARTS / min(line.defect_share, 1 - line.defect_share)
+    most = patience / min(line.defect_share, 1 - line.defect_share)
     actions, defective = line.parts(FIRST_PARTS, random)
     size = first_round_size(actions, MARGIN) or len(actions)
     parts = Parts.none(2)
@@ -113,7 +114,8 @@ def shadow_test(line: Line, random: np.random.Generator, withheld: float = 0) ->
 
 def promoted_share(line: Line, trials: int, random: np.random.Generator, withheld: float = 0) -> float:
     """Return the share of shadow tests that promote the challenger at any look."""
-    return float(np.mean([shadow_test(line, random, withheld).outcome == "promoted" for _ in range(trials)]))
+    outcomes = [shadow_test(line, random, withheld, _MOST_PARTS_IF_WORSE).outcome for _ in range(trials)]
+    return outcomes.count("promoted") / trials
 
 
 def random_test_power(line: Line, labels: int, trials: int, random: np.random.Generator) -> float:

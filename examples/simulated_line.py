@@ -12,6 +12,7 @@ import hashlib
 import json
 import sys
 import tempfile
+import urllib.error
 import urllib.request
 from collections import Counter
 from pathlib import Path
@@ -22,6 +23,19 @@ from defectflow.data.sample import write_sample
 
 TRUTH = Path("truth.json")
 """LabelMe's shapes, by the digest of each image that was sent."""
+
+
+def verdict_on(photo: bytes, url: str) -> str:
+    """Ask the server, which answers with the status 422 where the verdict is ERROR."""
+    try:
+        answer = urllib.request.urlopen(url, photo)
+    except urllib.error.HTTPError as refusal:
+        if refusal.code != 422:
+            raise
+        answer = refusal
+    with answer:
+        result = json.load(answer)
+    return f"{result['verdict']} from version {result['version']}"
 
 
 def send(server: str, count: int, lamp: float) -> None:
@@ -44,9 +58,7 @@ def send(server: str, count: int, lamp: float) -> None:
             assert pixels is not None
             photo = cv2.imencode(".jpg", cv2.convertScaleAbs(pixels, alpha=lamp))[1].tobytes()
             truth[hashlib.sha256(photo).hexdigest()] = shapes[image["id"]]
-            with urllib.request.urlopen(f"{server}/predict?file=seam-{len(truth)}.jpg", photo) as answer:
-                result = json.load(answer)
-            verdicts[f"{result['verdict']} from version {result['version']}"] += 1
+            verdicts[verdict_on(photo, f"{server}/predict?file=seam-{len(truth)}.jpg")] += 1
     TRUTH.write_text(json.dumps(truth))
     print(", ".join(f"{parts} {verdict}" for verdict, parts in sorted(verdicts.items())))
 

@@ -129,7 +129,7 @@ class _Rounds:
         later = after_the_last_of(self._frames, self._exposure.picked, self._lineup.registered)
         if earlier := len(self._frames) - len(later):
             self.notes["picked"] = (
-                f"Its {earlier:,} oldest images are left out: hard ones were picked from them for training, "
+                f"The {earlier:,} oldest images are left out: hard ones were picked from them for training, "
                 "so the rest are easier than the line."
             )
         even = [frame for frame in later if frame.is_sampled]
