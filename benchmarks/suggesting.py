@@ -66,14 +66,14 @@ class Case:
     """The defective images that it learns from."""
     steps: int
     settings: tuple[str, ...] = ()
-    in_quarters: bool = False
-    """Whether each image is cut in four, which gives good parts to a set that has none."""
+    in_pieces: bool = False
+    """Whether each image is cut in nine, which gives good parts to a set that has none."""
 
 
 CASES = {
     "sample": Case(1, 60),
     "deeppcb": Case(2, 160),
-    "aluminum-sheet": Case(6, 120, in_quarters=True),
+    "aluminum-sheet": Case(6, 120, in_pieces=True),
     "magnetic-tile": Case(10, 100, ("data.unlabelled=good", "train.input_size=256")),
 }
 
@@ -183,21 +183,21 @@ def load_dataset(name: str, datasets: Path, work: Path) -> Dataset:
         if name == "sample" and not root.exists():
             write_sample(root, 1400)
         dataset = validate(root, load_params(None, CASES[name].settings))[0]
-        if CASES[name].in_quarters:
-            quarters = [quarter for each in dataset.examples if each.split for quarter in _quarters(each, work / name)]
-            dataset = replace(dataset, examples=quarters)
+        if CASES[name].in_pieces:
+            pieces = [piece for each in dataset.examples if each.split for piece in _pieces(each, work / name)]
+            dataset = replace(dataset, examples=pieces)
         dataset.save(path)
-    return Dataset.load(path, work / name if CASES[name].in_quarters else root)
+    return Dataset.load(path, work / name if CASES[name].in_pieces else root)
 
 
-def _quarters(example: Example, folder: Path) -> Iterator[Example]:
-    """Write an image's quarters, but for any that holds only the edge of a defect."""
+def _pieces(example: Example, folder: Path) -> Iterator[Example]:
+    """Write an image's pieces, but for any that holds only the edge of a defect."""
     folder.mkdir(parents=True, exist_ok=True)
     image = cv2.cvtColor(read_image(example.path), cv2.COLOR_RGB2BGR)
-    width = example.width // 2
-    height = example.height // 2
+    width = example.width // 3
+    height = example.height // 3
     areas = np.prod(example.boxes[:, 2:] - example.boxes[:, :2], axis=1)
-    for x, y in itertools.product((0, width), (0, height)):
+    for x, y in itertools.product((0, width, 2 * width), (0, height, 2 * height)):
         boxes = np.clip(example.boxes - (x, y, x, y), 0, (width, height) * 2).astype(np.float32)
         shares = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) / areas
         kept = shares >= _ENOUGH_OF_A_BOX
@@ -224,6 +224,7 @@ def main() -> None:
     parser.add_argument("--datasets", type=Path, default=os.environ.get("DEFECTFLOW_DATASETS", "../shared/datasets"))
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--defective", type=float, default=0.1)
+    parser.add_argument("--longer", type=int, default=1, help="a factor on every training's steps")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_intermixed_args()
     torch.set_num_threads(1)
@@ -231,8 +232,9 @@ def main() -> None:
     print(f"| Dataset | Pool | Weak model | {SUGGESTED} suggested | {AT_RANDOM} random | Defective among them |")
     for name in options.cases:
         dataset = load_dataset(name, options.datasets, options.work)
-        folder = options.work / f"{name}-{options.split}-{options.defective}"
-        trials = [Trial(CASES[name], dataset, options, seed, folder / str(seed)) for seed in range(options.seeds)]
+        folder = options.work / f"{name}-{options.split}-{options.defective}-{options.longer}"
+        case = replace(CASES[name], steps=options.longer * CASES[name].steps)
+        trials = [Trial(case, dataset, options, seed, folder / str(seed)) for seed in range(options.seeds)]
         arms = list(zip(*map(outcomes, trials), strict=True))
         scores = [
             f"{statistics.fmean(each.map50 for each in arm):.3f} ({', '.join(f'{each.map50:.2f}' for each in arm)})"

@@ -36,6 +36,8 @@ def require_unused(out: Path) -> None:
     """Refuse a place for a handout that holds something already, which may be a person's work."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another, so that no labels are overwritten.")
+    if out.resolve() == Path.cwd():
+        raise InputError("The handout cannot take the place of the current folder. Name a new folder in it.")
 
 
 def write_handout(out: Path, items: Sequence[Item], classes: Sequence[str], tool: Tool) -> list[str]:

@@ -14,6 +14,8 @@ from defectflow.runtime.card import ANOMALY
 from defectflow.runtime.images import read_image
 from defectflow.runtime.measures import Survey
 
+NEW = ""
+"""The topic of images that are unlike the training images. No class has this name."""
 _LOWEST_SCORE = 0.03
 _BOXES = 3  # of one class, that count in an image
 _GOOD_CLASS = 0.3  # of a defect's worth
@@ -25,7 +27,7 @@ class Lesson(NamedTuple):
     """One thing that an image's label could teach."""
 
     topic: str
-    """A class, or a way of being new. Each further image on one topic teaches less."""
+    """A class, or `NEW`. Each further image on one topic teaches less."""
     worth: float
     """About 1 for a box that could as well be right as wrong."""
     reason: str
@@ -110,10 +112,10 @@ def _novelties(inspection: Inspection, card: Card) -> list[Lesson]:
     """A lesson if the frame check fails the image, or nearly does."""
     fault = inspection.signals.frame_fault if inspection.signals else inspection.error
     if fault:
-        return [Lesson("new", _NEW, f"New: {fault}.")]
+        return [Lesson(NEW, _NEW, f"New: {fault}.")]
     novelty = inspection.readings.novelty
     if novelty is None or card.frame_check is None:
         return []
     nearness = novelty / max(card.frame_check["limits"]["features"][1], 0.1)
     worth = _NEW * min((nearness - _NEW_FROM) / (1 - _NEW_FROM), 1)
-    return [Lesson("new", worth, "New: it is less like the training images than most.")] if worth > 0 else []
+    return [Lesson(NEW, worth, "New: it is less like the training images than most.")] if worth > 0 else []

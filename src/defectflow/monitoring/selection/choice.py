@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from defectflow.data.origin import Role
-from defectflow.monitoring.selection.assessment import Assessment
+from defectflow.monitoring.selection.assessment import NEW, Assessment
 from defectflow.monitoring.selection.distinct import DistinctImages
 
 RANDOM_SHARE = 0.2
 _ANY_IMAGE = 0.02  # the worth of an image that the model is sure of
 _WORTH_TELLING = 0.25  # of an image's best lesson
-_ALIKE = 0.25  # of the usual squared distance between two looks, within which an image repeats another
+_CLOSE_PAIRS = 0.05  # the share of pairs of images whose looks count as close
+_MEASURED = 200  # images, among which that distance is found
 _FARTHEST = 4.0  # spreads, by which one value of a look counts
 _AT_RANDOM = "Random: drawn by lot, so that the test stays like the line."
 _VARIED = "Varied: it looks unlike the images that were picked before it."
@@ -54,13 +55,15 @@ def _hardest(pool: list[Assessment], taken: list[int], distinct: DistinctImages)
         for lesson in image.lessons:
             worths[row, columns[lesson.topic]] = lesson.worth
     looks = _scaled_looks(pool)
+    # Most odd frames show good parts, so a few of them teach as much as many.
+    fading = np.array([2.0 if topic == NEW else 0.5 for topic in topics])
     taught = np.zeros(len(topics))
-    nearest = np.full(len(pool), 10.0)
+    nearest = np.full(len(pool), 1e6)
     is_open = np.ones(len(pool), bool)
     is_open[taken] = False
     while is_open.any():
-        variety = 1 - np.exp(-nearest / _ALIKE)
-        gains = (worths @ (1 / np.sqrt(1 + taught)) + _ANY_IMAGE * nearest / (1 + nearest)) * variety
+        variety = 1 - np.exp(-2 * nearest)
+        gains = (worths @ (1 + taught) ** -fading + _ANY_IMAGE * nearest / (1 + nearest)) * variety
         for row in np.flatnonzero(is_open)[np.argsort(-gains[is_open], kind="stable")].tolist():
             is_open[row] = False
             if distinct.admit(pool[row]):
@@ -71,14 +74,16 @@ def _hardest(pool: list[Assessment], taken: list[int], distinct: DistinctImages)
 
 
 def _scaled_looks(pool: list[Assessment]) -> NDArray[np.float32]:
-    """The images' looks, scaled so that two of them are a squared distance of about 1 apart."""
+    """The images' looks, scaled so that close ones are within a distance of 1."""
     known = np.array([image.look for image in pool if image.look is not None])
-    if not len(known):
+    if len(known) < 2:
         return np.zeros((len(pool), 1), np.float32)
     usual = np.median(known, 0)
     looks = np.array([usual if image.look is None else image.look for image in pool]) - usual
     looks = np.clip(looks / (np.abs(looks).mean(0) + 1e-6), -_FARTHEST, _FARTHEST)
-    return np.asarray(looks / np.sqrt(2 * looks.var(0).sum() + 1e-6), np.float32)
+    sample = looks[:_MEASURED]
+    apart = np.concatenate([np.linalg.norm(sample[:row] - look, axis=1) for row, look in enumerate(sample)])
+    return np.asarray(looks / (np.quantile(apart, _CLOSE_PAIRS) + 1e-3), np.float32)
 
 
 def _reasons(image: Assessment) -> list[str]:

@@ -49,4 +49,6 @@ def _closest(image: Assessment, others: list[Assessment], described: bytes) -> t
             likeness = compare(other.thumbnail, image.thumbnail, degrees, bool(flipped)) if match >= WEAK_MATCH else 0
             if likeness > closest[0]:
                 closest = (Likeness(likeness), other)
+            if likeness >= Likeness.CLOSE and abs(image.top_score - other.top_score) < _OTHER_SCORE:
+                return Likeness(likeness), other
     return closest
