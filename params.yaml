@@ -56,8 +56,8 @@ train:
   # unknown_defects: false       # ship a good-parts model beside the detector, for defects never shown
   # flips: true                  # turn off if a mirrored part would be a different case
   # turns: null                  # by 90 degrees; unset, only if no class has a direction of its own
-  # zoom: 1.25                   # images are scaled from 1 / zoom to zoom
-  # calm_share: 0.3              # the last share of training, with a fifth of the zoom and shift
+  # zoom: 1.25                   # scales images from 1 / zoom to zoom; more in a long training
+  # calm_share: 0.3              # the last share of training, with less zoom and shift
   # rotation: 0.0                # images are turned by up to this many degrees
   # vary_light: true             # vary brightness, contrast, gamma and focus
   # mosaic: 0.0                  # the share of samples that are four images joined
@@ -68,7 +68,7 @@ train:
   # batch_size: null             # crops in each step; unset, it follows the data
   # optimiser: muon              # muon, sgd or adam
   # learning_rate: 0.0075        # at the start
-  # backbone_rate: 0.2           # multiplies it for a backbone that does not start at random
+  # backbone_rate: 0.3           # multiplies it for a backbone that does not start at random
   # momentum: 0.9                # of the optimiser
   # weight_decay: 0.05           # on the hidden convolutions
   # schedule: linear             # how the rate falls: linear, cosine or plateau

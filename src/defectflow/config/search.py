@@ -46,7 +46,6 @@ _SPACE = {
     "input_scale": [0.7, 1.0, 1.4],
     "zoom": {"low": 1.1, "high": 1.8},
     "turns": [False, True],
-    "mosaic": [0, 0.5],
     "backbone_rate": {"low": 0.05, "high": 1, "log": True},
     "nms": get_args(Nms),
     "nms_iou": [0.35, 0.5, 0.65],

@@ -9,6 +9,8 @@ from defectflow.config.recipes import BASELINES, RECIPES
 
 MAX_CHOICES = 100
 _FIXED = {
+    "teacher": "it may have trained on the images that score the trials",
+    "processes": "it is a property of the machine",
     "seed": "a lucky seed is no finding",
     "device": "it is a property of the machine",
     "weights": "compare starting weights with ablate",

@@ -112,8 +112,8 @@ class CropSettings(Group):
 
     flips: bool = setting(True, "turn off if a mirrored part would be a different case")
     turns: bool | None = setting(None, "by 90 degrees; unset, only if no class has a direction of its own")
-    zoom: float = setting(1.25, "images are scaled from 1 / zoom to zoom", ge=1, le=4)
-    calm_share: Share = setting(0.3, "the last share of training, with a fifth of the zoom and shift")
+    zoom: float = setting(1.25, "scales images from 1 / zoom to zoom; more in a long training", ge=1, le=4)
+    calm_share: Share = setting(0.3, "the last share of training, with less zoom and shift")
 
 
 class AugmentationSettings(Group):
@@ -139,7 +139,7 @@ class OptimiserSettings(Group):
 
     optimiser: Annotated[Optimiser, AnyCase] = setting("muon", choices(Optimiser))
     learning_rate: float = setting(0.0075, "at the start", gt=0, le=1)
-    backbone_rate: Positive = setting(0.2, "multiplies it for a backbone that does not start at random")
+    backbone_rate: Positive = setting(0.3, "multiplies it for a backbone that does not start at random")
     momentum: float = setting(0.9, "of the optimiser", gt=0, lt=1)
     weight_decay: Weight = setting(0.05, "on the hidden convolutions")
 

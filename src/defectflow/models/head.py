@@ -14,6 +14,7 @@ from defectflow.models.layers import Blocks
 # About the share of cells that hold a defect. From the usual 0.01 a class, the first steps silence the features
 # and the classes take hundreds of steps to part again.
 FIRST_SCORE = 0.003
+_FIRST_SCORE_STRIDE = 8
 _FIRST_REACH = 1.5  # strides from a cell's centre to each side of its box
 MAX_EXPONENT = 6.0
 
@@ -73,7 +74,8 @@ class AnchorFreeHead(Head):
         self.classes = classes
         blocks = Blocks(settings, "relu")
         self.box = _branch(blocks, width, [0.0] * 6)
-        self.logits = _branch(blocks, width, [math.log(FIRST_SCORE / classes)] * classes)
+        first_score = FIRST_SCORE * (stride / _FIRST_SCORE_STRIDE) ** 2  # a larger cell more often holds a defect
+        self.logits = _branch(blocks, width, [math.log(first_score / classes)] * classes)
 
     def forward(self, level: Tensor) -> HeadOutputs:
         cells = cells_of(level, self.stride)

@@ -12,6 +12,9 @@ from defectflow.config.train_groups import AugmentationSettings
 from defectflow.runtime.images import read_image
 from defectflow.runtime.preprocess import PADDING
 from defectflow.training.crops import Sample, visible_boxes
+from defectflow.training.sampler import MANY_REPEATS, USUAL_REPEATS
+
+_MOST_SHADED = 0.5  # of the crops, once each box has had many
 
 Operation = Callable[[Sample, Callable[[], Sample], np.random.Generator], Sample]
 """A change to a sample, which is also given a source of other samples."""
@@ -39,6 +42,18 @@ def mixup(sample: Sample, another: Callable[[], Sample], random: np.random.Gener
     return blend, np.concatenate([own, other])
 
 
+def shaded(sample: Sample, random: np.random.Generator) -> Sample:
+    """Light a sample unevenly, and make its fine detail fainter or stronger."""
+    image, rows = sample
+    levels = image.astype(np.float32)
+    smooth = cv2.GaussianBlur(levels, (0, 0), 2)
+    levels = smooth + (levels - smooth) * 2 ** random.uniform(-0.7, 0.7)
+    lamps = np.exp(random.normal(0, 0.15, (3, 3))).astype(np.float32)
+    light = cv2.resize(lamps, image.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+    levels *= light if image.ndim == 2 else light[..., None]
+    return levels.clip(0, 255).astype(np.uint8), rows
+
+
 def identity(sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:
     return sample
 
@@ -63,6 +78,7 @@ class Augmenter:
 
     def __init__(self, settings: AugmentationSettings) -> None:
         self._randaugment_n = settings.randaugment_n
+        self._most_shaded = _MOST_SHADED if settings.vary_light else 0
         self._seeded: list[Any] = []
         light = self._on_pixels(
             albumentations.RandomBrightnessContrast(brightness_limit=0.12, contrast_limit=0.25, p=0.8),
@@ -86,7 +102,12 @@ class Augmenter:
         for offset, transform in enumerate(self._seeded):
             transform.set_random_seed(seed + offset)
 
-    def __call__(self, sample: Sample, another: Callable[[], Sample], random: np.random.Generator) -> Sample:
+    def __call__(
+        self, sample: Sample, another: Callable[[], Sample], random: np.random.Generator, repeats: float = USUAL_REPEATS
+    ) -> Sample:
+        shaded_share = np.interp(repeats, (USUAL_REPEATS, MANY_REPEATS), (0, self._most_shaded))
+        if shaded_share and random.random() < shaded_share:
+            sample = shaded(sample, random)
         for step, share in self._steps:
             if share >= 1 or random.random() < share:
                 sample = step(sample, another, random)

@@ -44,15 +44,15 @@ class Batches(Dataset[list[Batch]]):
 
         images = {index: self._image(index) for index, _ in request.images}
         return [
-            self._batch([(index, aims[turn]) for index, aims in request.images], images, request.calm, random)
+            self._batch([(index, aims[turn]) for index, aims in request.images], images, request, random)
             for turn in range(self._plan.crops_per_image)
         ]
 
     def _batch(
-        self, aims: list[tuple[int, Aim]], images: dict[int, Pixels], calm: bool, random: np.random.Generator
+        self, aims: list[tuple[int, Aim]], images: dict[int, Pixels], request: CropRequest, random: np.random.Generator
     ) -> Batch:
         canvas = self._plan.crop
-        poses = [self._cropper.pose(calm, random) for _ in aims]
+        poses = [self._cropper.pose(request.calm, random, request.repeats) for _ in aims]
         sizes = [canvas] * len(aims)
         most_canvases = len(aims)
         if self._plan.recipe.crops:
@@ -64,7 +64,8 @@ class Batches(Dataset[list[Batch]]):
             index, aim = aims[number]
             size = (place.width, place.height)
             crop = self._cropper.cut(self._examples[index], images[index], aim, poses[number], size, random)
-            samples.append(self._augmenter(crop, partial(self._any_crop, size, calm, random), random))
+            another = partial(self._any_crop, size, request.calm, random)
+            samples.append(self._augmenter(crop, another, random, request.repeats))
         return _pasted(samples, list(places.values()), canvas)
 
     def _any_crop(self, size: Size, calm: bool, random: np.random.Generator) -> Sample:

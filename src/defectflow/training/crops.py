@@ -13,7 +13,7 @@ from defectflow.data.examples import Example
 from defectflow.runtime.images import Pixels
 from defectflow.runtime.preprocess import PADDING, STRIDE
 from defectflow.training.packing import Size
-from defectflow.training.sampler import Aim
+from defectflow.training.sampler import MANY_REPEATS, USUAL_REPEATS, Aim
 
 MIN_VISIBLE = 0.4
 """The share of a box that must be left for it to be learned."""
@@ -22,8 +22,11 @@ MAX_SIDE = 1024
 """Of an aimed crop. The network sees no further, so a longer box is learned in pieces."""
 _SURROUNDINGS = 32  # pixels that a crop is at least wider and higher than its box
 _CALM_ROOM = 1.6  # times its box, so that training ends on views more like whole images
-_CALM_SPREAD = 0.2  # of the full zoom and shift
-_STRETCH = 0.3  # of the zoom, by which width and height may differ from it
+_CALM_SHIFT = 0.2  # of the full shift
+# At the start, after the usual number of repeats, and after many:
+_ZOOM_SPREADS = (0.2, 1.0, 1.8)  # powers of train.zoom
+_CALM_ZOOM_SPREADS = (0.2, 0.2, 1.0)
+_STRETCHES = (0.3, 0.3, 0.6)  # of the zoom, by which width and height may differ from it
 
 Sample = tuple[Pixels, NDArray[np.float64]]
 """An image, grey or RGB, and its rows of class, x0, y0, x1, y1.
@@ -57,11 +60,13 @@ class Cropper:
     classes: tuple[str, ...]
     """Sorted, as the network's scores are."""
 
-    def pose(self, calm: bool, random: np.random.Generator) -> Pose:
-        """Draw a turn, a zoom and a flip."""
-        spread = _CALM_SPREAD if calm else 1
+    def pose(self, calm: bool, random: np.random.Generator, repeats: float = USUAL_REPEATS) -> Pose:
+        """Draw a turn, a zoom and a flip. The more `repeats` of each box there have been, the more the zoom varies."""
+        stages = (0, USUAL_REPEATS, MANY_REPEATS)
+        spread = np.interp(repeats, stages, _CALM_ZOOM_SPREADS if calm else _ZOOM_SPREADS)
+        stretch = np.interp(repeats, stages, _STRETCHES)
         swapped = bool(self.settings.turns) and random.random() < 0.5
-        gain = self.settings.zoom ** (spread * (random.uniform(-1, 1) + random.uniform(-_STRETCH, _STRETCH, 2)))
+        gain = self.settings.zoom ** (spread * (random.uniform(-1, 1) + random.uniform(-stretch, stretch, 2)))
         return Pose(gain, [1, 0] if swapped else [0, 1], self._flipped_axes(swapped, random), calm)
 
     def size(self, aim: Aim, pose: Pose, canvas: Size) -> Size:
@@ -77,7 +82,7 @@ class Cropper:
         frame = np.array(image.shape[1::-1])
         unturned = np.take(size, pose.axes)
         aimed = np.reshape(aim.box, (2, 2)) * self.input_size * pose.gain if aim and not aim.anywhere else None
-        shift = _shift(unturned, frame * pose.gain, aimed, _CALM_SPREAD if pose.calm else 1, random)
+        shift = _shift(unturned, frame * pose.gain, aimed, _CALM_SHIFT if pose.calm else 1, random)
         shift = np.where(pose.flipped, unturned - shift, shift)
         gain = np.where(pose.flipped, -pose.gain, pose.gain)
 

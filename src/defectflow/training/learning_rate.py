@@ -7,6 +7,7 @@ from defectflow.config.train_groups import CurveSettings
 from defectflow.runtime.preprocess import STRIDE
 
 _WARM_UP_STEPS = 30
+_PRETRAINED_WARM_UP_STEPS = 10
 _LAST_RATE = 0.02  # of the first
 
 
@@ -50,7 +51,8 @@ class LearningRateCurve:
     def rate(self, step: int, progress: float) -> float:
         """Return the learning rate of a step."""
         falls = {"linear": progress, "cosine": (1 - math.cos(math.pi * progress)) / 2, "plateau": 0}
-        share = min((step + 1) / _WARM_UP_STEPS, 1 - (1 - _LAST_RATE) * falls[self._settings.schedule])
+        warm_up = _PRETRAINED_WARM_UP_STEPS if self._pretrained else _WARM_UP_STEPS
+        share = min((step + 1) / warm_up, 1 - (1 - _LAST_RATE) * falls[self._settings.schedule])
         return self._first_rate * self.state.factor * share
 
     def end_epoch(self, step: int, loss: float) -> None:

@@ -15,6 +15,10 @@ _AT_ALARMS = 0.15  # and a false alarm, once there are enough. The rest show any
 _FEW_ALARMS = 32  # with fewer images that have any, their share shrinks, or the same few would fill every batch
 _MOST_FAVOUR = 8  # times, that one of a few good parts is drawn for background as often as a defective one
 _BALANCE = 0.5  # a class is drawn by this power of the number of its images
+USUAL_REPEATS = 5
+MANY_REPEATS = 20
+"""Crops for each labelled box. A network first learns sooner from plain crops, and later needs more varied ones than
+usual, or it learns the boxes by heart."""
 
 Boxes = list[list[float]]
 """Rows of x0, y0, x1, y1 in an image's own pixels."""
@@ -37,6 +41,8 @@ class CropRequest(NamedTuple):
     """Each image's index, and an aim for each of the crops that share its decoding."""
     calm: bool
     """Whether zoom and shift are small, as they are at the end of training."""
+    repeats: float = USUAL_REPEATS
+    """How many crops there have been for each labelled box."""
 
 
 def box_shares(examples: Sequence[Example]) -> list[NDArray[np.float64]]:
@@ -80,13 +86,14 @@ class Sampler:
         random = np.random.default_rng([self._seed, epoch])
         shares = self._shares(alarms)
         count = self._draws
+        repeats = epoch * count * self._crops_per_image / len(self._all_boxes) if self._aimed else USUAL_REPEATS
         # Evenly spaced draws give each image its share of the epoch, where independent ones would miss a third.
         order = random.permutation(len(shares))
         drawn = order[_pick(shares.sum(1)[order].cumsum(), (np.arange(count) + random.random()) / count)]
         rows = np.resize(random.permutation(drawn), (math.ceil(count / self._batch_size), self._batch_size))
         for number, row in enumerate(rows.tolist(), 1):
             images = [(index, self._aims(index, shares[index], alarms, random)) for index in row]
-            yield CropRequest((self._seed, epoch, number), images, calm)
+            yield CropRequest((self._seed, epoch, number), images, calm, repeats)
 
     def _shares(self, alarms: Mapping[int, Boxes]) -> NDArray[np.float64]:
         """The chance [n, 3] that a crop is of each image and aims at a box, at a false alarm, or anywhere."""
