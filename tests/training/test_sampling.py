@@ -79,3 +79,21 @@ def test_a_scrap_of_a_box_is_neither_learned_nor_background():
     on_scrap = predictions.cells[:, 0] > 32
     assert terms["box_loss"] == 0 and (push[0, on_scrap, 1] == 0).all()
     assert (push[0, ~on_scrap, 1] > 0).all() and (push[0, :, 0] > 0).all()
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_crops_vary_more_as_the_boxes_come_round_again(tmp_path, channels):
+    write(tmp_path / "part.png", np.full((200, 200, *channels), (90, 100, 110) if channels else 100, np.uint8))
+    parts = [part([("a", 80, 80, 120, 120)], root=tmp_path, file="part.png", size=(200, 200))] * 32
+
+    def widths_and_uneven_boxes(epoch, **settings):
+        plan = make_plan(parts, (), TrainParams(input_size=200, batch_size=32, **settings))
+        ((images, targets),) = Batches(parts, plan, 10**8)[next(plan.sampler(parts).requests(epoch, {}))]
+        boxes = [box for box in targets.round().int().tolist() if box[1] == 0]
+        inside = [images[canvas, y0 + 4 : y1 - 4, x0 + 4 : x1 - 4, 1].float() for canvas, _, x0, y0, x1, y1 in boxes]
+        return max(box[4] - box[2] for box in boxes), sum(bool(pixels.std() > 0.5) for pixels in inside)
+
+    early, usual, late = (widths_and_uneven_boxes(epoch) for epoch in (0, 5, 20))
+    assert early[0] <= 43 < usual[0] <= 54 < late[0]
+    assert early[1] == usual[1] == 0 and late[1] > 5
+    assert widths_and_uneven_boxes(20, zoom=1, vary_light=False) == (40, 0)

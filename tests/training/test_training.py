@@ -77,7 +77,7 @@ def test_calm_crops_keep_a_box_close_to_its_own_size(tmp_path):
     parts = marked_parts(tmp_path)[2:3] * 64
     plan = make_plan(parts, (), TrainParams(input_size=96, batch_size=64, turns=False))
     batches = Batches(parts, plan, 10**8)
-    wild, calm = (batches[first_request(parts, plan, calm=calm)][0][1] for calm in (False, True))
+    wild, calm = (batches[first_request(parts, plan, calm=calm)._replace(repeats=5)][0][1] for calm in (False, True))
     assert (calm[:, 4] - calm[:, 2] - 24).abs().max() < 1.5 < 4 < (wild[:, 4] - wild[:, 2] - 24).abs().max()
 
 
