@@ -11,6 +11,7 @@ from defectflow.export import accept
 from defectflow.export.folder import write_model
 from defectflow.export.graph import to_onnx
 from defectflow.export.quantise import compare_precisions, quantised
+from defectflow.export.stem import with_quick_stem
 from defectflow.runtime import Inspector, ModelError
 from defectflow.runtime.inspector import onnx_network
 from defectflow.training import loop
@@ -36,6 +37,18 @@ def test_int8_is_smaller_and_ships_when_it_costs_nothing(trained):
     assert scored.card.precision == "int8" and len(graph) < len(exact) / 2
     first, second = (onnx_network(each)(images)[1].max((1, 2)) for each in (graph, exact))
     assert first == pytest.approx(second, abs=0.15) and second.max() > 0.5
+
+
+def test_the_quick_stem_changes_no_number(trained):
+    network, training_data = trained
+    plain = quantised(to_onnx(network), training_data)
+    quick = with_quick_stem(plain)
+    assert quick != plain
+    onnx.checker.check_model(onnx.load_from_string(quick), full_check=True)
+    for shape in ((1, 32, 32, 3), (2, 96, 160, 3)):
+        images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        for before, after in zip(onnx_network(plain)(images), onnx_network(quick)(images), strict=True):
+            assert np.array_equal(before, after)
 
 
 def test_the_float_model_ships_when_int8_collapses_every_score(trained, monkeypatch):

@@ -14,6 +14,7 @@ from defectflow.evaluation.threshold import fit_threshold
 from defectflow.export.frames import fit_frame_check
 from defectflow.export.graph import to_onnx
 from defectflow.export.quantise import compare_precisions, quantised
+from defectflow.export.stem import with_quick_stem
 from defectflow.runtime import Card, Inspector
 from defectflow.runtime.inspector import Network, onnx_network
 from defectflow.runtime.rules import Rules
@@ -67,7 +68,7 @@ def _in_best_precision(
     scored = validated(onnx_network(graph, threads=1), card, validation, params)
     note = "train.int8 is off."
     if training_data.plan.recipe.int8:
-        small = quantised(graph, training_data)
+        small = with_quick_stem(quantised(graph, training_data))
         rival = validated(onnx_network(small, threads=1), replace(card, precision="int8"), validation, params)
         harmless, note = compare_precisions(scored.evidence, rival.evidence)
         if harmless:
