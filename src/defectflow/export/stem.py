@@ -23,7 +23,9 @@ def with_quick_stem(graph: bytes) -> bytes:
     after = next(node for node in nodes if stem.output[0] in node.input)
     is_usual = all(attributes[name].ints == usual for name, usual in _USUAL_STEM.items())
     reader = _image_reader(model.graph, stem)
-    if not is_usual or reader is None or after.op_type != "QuantizeLinear":
+    dequantised = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    is_int8 = dequantised.issuperset(stem.input) and after.op_type == "QuantizeLinear"
+    if not (is_usual and is_int8 and reader):
         return graph
 
     attributes["kernel_shape"].ints[:] = [3, 2]
@@ -48,15 +50,19 @@ def _image_reader(graph: onnx.GraphProto, node: onnx.NodeProto) -> onnx.NodeProt
 
 
 def _widen_constants(graph: onnx.GraphProto, stem: onnx.NodeProto) -> int:
-    """Give the stem's filters, biases and their scales the wider form. Return the channels that it had."""
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    dequantisers = [node for node in graph.node if node.output[0] in stem.input[1:]]
-    tensors = [constants[name] for node in dequantisers for name in node.input]
-    channels = int(tensors[0].dims[0])
-    for tensor in tensors:
-        values = numpy_helper.to_array(tensor)
-        wider = _widened_filters(values) if values.ndim == 4 else np.tile(values, 2)
-        tensor.CopyFrom(numpy_helper.from_array(wider, tensor.name))
+    """Give the stem wider copies of its filters and biases, which others may share. Return the channels it had."""
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    dequantisers = {node.output[0]: node for node in graph.node}
+    channels = len(constants[dequantisers[stem.input[1]].input[0]])
+    for place, name in enumerate(stem.input[1:], 1):
+        sources = dequantisers[name].input
+        copies = [f"stem/{source}" for source in sources]
+        for source, copy in zip(sources, copies, strict=True):
+            values = constants[source]
+            wider = _widened_filters(values) if values.ndim == 4 else np.tile(values, 2)
+            graph.initializer.append(numpy_helper.from_array(wider, copy))
+        stem.input[place] = f"stem/{name}"
+        graph.node.insert(0, helper.make_node("DequantizeLinear", copies, [stem.input[place]], axis=0))
     return channels
 
 
