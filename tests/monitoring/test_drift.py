@@ -13,9 +13,13 @@ from hypothesis import strategies as st
 from defectflow.data.dataset import Dataset
 from defectflow.errors import InputError
 from defectflow.export.reference import with_reference
+from defectflow.monitoring.drift.analysis import analyse
 from defectflow.monitoring.drift.blocks import BLOCK, Blocks, Rows
-from defectflow.monitoring.drift.indicators import NAMES
-from defectflow.monitoring.drift.streams import Stream
+from defectflow.monitoring.drift.findings import drift_result
+from defectflow.monitoring.drift.indicators import NAMES, OF_PICTURE, columns
+from defectflow.monitoring.drift.spells import find_spells
+from defectflow.monitoring.drift.streams import Stream, read_streams
+from defectflow.recording.reader import Record
 from defectflow.runtime import Card
 from defectflow.runtime.reference import Reference
 from defectflow.steps.monitor import monitor
@@ -28,9 +32,15 @@ def line(tmp_path):
     return Line(tmp_path / "record")
 
 
-def drifted(line, **options):
+def findings(line, since=None):
+    """Return the result without writing a page."""
+    with Record(line.folder) as record:
+        return drift_result(record, [analyse(record, stream) for stream in read_streams(record, since)])
+
+
+def drifted(line, since=None):
     """Return the time since which each signal has drifted."""
-    result = monitor(line.folder, **options)
+    result = findings(line, since)
     found = {each.name: datetime.fromisoformat(each.since).timestamp() for each in result.signals if each.drifted}
     assert result.drift == bool(found) and result.enough_parts
     return found
@@ -41,7 +51,7 @@ def about(time):
 
 
 def episodes(line):
-    (station,) = monitor(line.folder).stations
+    (station,) = findings(line).stations
     return [(each.signals, each.until is None) for each in station.episodes]
 
 
@@ -147,7 +157,7 @@ def test_drift_outlasts_a_new_version_until_one_has_learned_it(line):
 def test_scores_and_shares_drift_while_the_pictures_do_not(line, before, after, signal, words):
     line.run(400, **before)
     line.run(500, **after)
-    assert signal in drifted(line) and drifted(line).keys() <= {signal, "scores"}
+    assert {signal} <= drifted(line).keys() <= {signal, "scores"}
     assert words in monitor(line.folder).summary
 
 
@@ -176,6 +186,17 @@ def test_a_station_that_has_changed_over_to_another_model_is_judged_by_that(line
     line.run(300, "brushed")
     line.run(350, "brushed", model=card(learned="brushed", name="strips"))
     assert drifted(line) == {}
+
+
+@pytest.mark.parametrize("fall", [np.linspace(0, 0.4, 20_000), np.repeat([0, 0.2], [2000, 18_000])])
+def test_a_lamp_that_fades_or_stays_near_the_limit_is_one_episode(fall):
+    random = np.random.default_rng(0)
+    values = np.repeat(random.normal(0, 0.2, (len(fall) // 5, len(NAMES))), 5, axis=0).astype(np.float32)
+    values[:, ~OF_PICTURE] = 0
+    values[:, columns("brightness", "highlights")] -= fall[:, None]
+    numbers = np.arange(len(fall))
+    history = find_spells(Blocks.of(Rows(numbers, numbers * 1.0, numbers * 0, values)), None)
+    assert list(history.lasting()) == ["light"] and len(history.episodes()) == 1
 
 
 def test_a_damaged_reference_is_named(line):

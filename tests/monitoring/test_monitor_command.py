@@ -30,6 +30,7 @@ def call(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_from_predict_to_exit_code_3_with_a_model_that_has_no_frame_check(tmp_path):
     model = write_small_model(tmp_path / "model")
     record = tmp_path / "record"

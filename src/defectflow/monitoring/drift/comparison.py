@@ -14,7 +14,7 @@ from defectflow.monitoring.drift.blocks import TINY, Table, Windows
 from defectflow.monitoring.drift.indicators import INDICATORS, NAMES, OF_PICTURE, columns
 
 _SURE = 5.0  # standard errors, for a change
-_FAIRLY_SURE = 2.0  # for its end
+_FAIRLY_SURE = 3.5  # for its end
 _FEW = 10  # parts; a baseline that is worth so few doubles the first, as Student's distribution would
 _ONE_LOT = 0.5  # standard deviations between parts, by which one lot may differ from the next
 _ONE_MIX = 1.0  # by which a line may differ from the training set, whose mix of parts it seldom has

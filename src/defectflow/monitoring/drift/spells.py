@@ -72,7 +72,8 @@ class History:
     def lasting(self) -> dict[SignalName, Spell]:
         """Return the newest spell of each signal that has drifted now. One against the line's own parts says most."""
         spells = [spell for each in self.episodes() for spell in sorted(each, key=_telling)]
-        return {spell.signal: spell for spell in spells if spell.end is None and spell in self.named}
+        newest = {spell.signal: spell for spell in spells if spell.end is None and spell in self.named}
+        return {signal: newest[signal] for signal in SIGNALS if signal in newest}
 
     def episodes(self) -> list[list[Spell]]:
         """Gather the spells that began together. One that begins while an older one lasts is news of its own."""
@@ -94,9 +95,11 @@ def find_spells(blocks: Blocks, training: Baseline | None, dataset_start: int = 
 
     The first parts are those since the model came, and for the pictures also those since its training data came.
     """
+    history = History([], [], set(), model_start)
+    if len(blocks) < SHORTEST:
+        return history
     windows = {length: blocks.windows(length) for length in WINDOWS}
     is_varied = _variety(blocks.stretch(range(SHORTEST)), training).item() >= _VARIED
-    history = History([], [], set(), model_start)
 
     def hold_against(baseline: Baseline) -> None:
         comparisons = {length: compare(each, baseline, training, is_varied) for length, each in windows.items()}

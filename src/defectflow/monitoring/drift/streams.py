@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -77,8 +78,10 @@ def read_streams(record: Record, since: float | None = None) -> list[Stream]:
             stream = streams.setdefault(source, Stream(station))
             stream.models.update({number: series.models[number] for number in np.unique(rows.models).tolist()})
             stream.add(rows)
-    running = [source for source in streams if _is_running(source, streams)]
-    return [streams[source] for source in sorted(running, key=lambda each: (each.station, each.name or ""))]
+    newest = max((stream.last_time for stream in streams.values()), default=0)
+    ordered = sorted(streams, key=lambda source: (source.station, source.name or ""))
+    stations = [[streams[source] for source in own] for _, own in groupby(ordered, lambda source: source.station)]
+    return [stream for station in stations for stream in _running(station, newest)]
 
 
 def rows_between(record: Record, stream: Stream, first: int, last: int) -> Rows:
@@ -109,10 +112,11 @@ def _split(series: Series) -> Iterator[tuple[Source, str, Rows]]:
         yield source, str(stations[own[0] // len(models)]), rows.at(np.isin(pairs, own))
 
 
-def _is_running(source: Source, streams: dict[Source, Stream]) -> bool:
-    """A stream is over once its station has gone on with another model, or has long been silent."""
-    stream = streams[source]
-    if stream.last_time < max(each.last_time for each in streams.values()) - _IDLE:
-        return False
-    others = [other for key, other in streams.items() if key.station == source.station and other is not stream]
-    return all(other.blocks_after(stream.last_number) < SHORTEST for other in others)
+def _running(streams: list[Stream], newest: float) -> list[Stream]:
+    """Leave out those of a station's streams that have long been silent, or after which it went on with another."""
+    return [
+        stream
+        for stream in streams
+        if stream.last_time >= newest - _IDLE
+        and all(other.blocks_after(stream.last_number) < SHORTEST for other in streams if other is not stream)
+    ]
