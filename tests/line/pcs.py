@@ -50,7 +50,7 @@ class LinePC:
 
     def megabytes(self):
         """The size of the environment's files, with bytecode and with pip itself."""
-        return sum(path.lstat().st_size for path in self.scripts.parent.rglob("*")) / 1e6
+        return sum(path.lstat().st_size for path in self.scripts.parent.rglob("*") if not path.is_dir()) / 1e6
 
 
 def pip(*arguments):

@@ -164,6 +164,7 @@ def work_a_shift(pc, office, share):
         assert_same(record, office.records[photo.name])
     assert pc.defectflow("record", "record", photos[0].name, "--json").json["verdict"] == predicted[0]["verdict"]
     assert "Wrote 25 parts" in pc.defectflow("record", "record", "--export", "parts.xlsx").out
+    assert pc.defectflow("monitor", "record", "--json").json["drift"] is False
     assert pc.defectflow("suggest", "model", PHOTOS, "to label", "--count", 3, "--json").json["picks"]
 
 

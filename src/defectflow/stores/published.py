@@ -27,7 +27,7 @@ def file_name(version: int, path: str) -> str:
 def open_store(address: str, start: Path) -> ObjectStore:
     """Open an S3 prefix, or a folder whose path may be relative to `start`."""
     if S3_URL.fullmatch(address):
-        from defectflow.stores.s3 import Prefix  # boto3 is slow to import
+        from defectflow.stores.s3 import Prefix  # botocore is slow to import
 
         return Prefix(address)
     try:

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 
-import boto3
-from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, NoCredentialsError
 from botocore.exceptions import ConnectionError as UnreachableError
+from botocore.session import Session
 
 from defectflow.config.fields import S3_URL
 from defectflow.errors import InputError, OutageError, ServiceError
@@ -17,7 +16,7 @@ from defectflow.stores.objects import ObjectStore
 
 TIMEOUTS = {"connect_timeout": 5, "read_timeout": 15}
 _CHECKSUMS = {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
-"""By default boto3 sends chunks with checksums, which many S3 stores refuse, or store as part of the content."""
+"""By default botocore sends chunks with checksums, which many S3 stores refuse, or store as part of the content."""
 
 
 class Prefix(ObjectStore):
@@ -32,7 +31,7 @@ class Prefix(ObjectStore):
         self._prefix = f"{parts[2]}/" if parts[2] else ""
         retries = {"mode": "standard", "total_max_attempts": 2}
         with self._explaining():
-            self._client = boto3.Session().client("s3", config=Config(**TIMEOUTS, **_CHECKSUMS, retries=retries))
+            self._client = Session().create_client("s3", config=Config(**TIMEOUTS, **_CHECKSUMS, retries=retries))
 
     def require_reachable(self) -> None:
         with self._explaining():
@@ -98,7 +97,7 @@ class Prefix(ObjectStore):
         except ClientError as error:
             passing = _status(error) >= HTTPStatus.INTERNAL_SERVER_ERROR
             raise (OutageError if passing else ServiceError)(f"S3 failed for {where}: {error}") from error
-        except (BotoCoreError, Boto3Error, ValueError) as error:
+        except (BotoCoreError, ValueError) as error:
             raise ServiceError(f"S3 failed for {where}: {error}") from error
 
 
