@@ -105,8 +105,8 @@ if __name__ == "__main__":
     parser.add_argument("job", choices=("lines", "timing"))
     parser.add_argument("folder", type=Path)
     parser.add_argument("projects", nargs="*")
-    parser.add_argument("--months", type=int, default=20)
-    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--months", type=int, default=10)
+    parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     if given.job == "lines":
