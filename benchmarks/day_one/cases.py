@@ -22,11 +22,16 @@ def _dataset(source: Path, scratch: Path, setting: str) -> Dataset:
 
 
 def _apart(examples: list[Example]) -> tuple[list[Path], list[Path]]:
-    """The images to learn and tune on, and those of the rest that show other parts, for the test."""
-    ordered = sorted(examples, key=lambda example: hashlib.sha256(example.path.name.encode()).digest())
-    cut = round(len(ordered) * (1 - _TEST_SHARE))
-    seen = {example.group for example in ordered[:cut]}
-    return [each.path for each in ordered[:cut]], [each.path for each in ordered[cut:] if each.group not in seen]
+    """The images to learn and tune on, and the test's. That gets whole groups, each as likely whatever its size."""
+
+    def draw(text: str) -> float:
+        return int.from_bytes(hashlib.sha256(text.encode()).digest()) / 2**256
+
+    ordered = sorted(examples, key=lambda example: draw(example.path.name))
+    return (
+        [each.path for each in ordered if draw(each.group) >= _TEST_SHARE],
+        [each.path for each in ordered if draw(each.group) < _TEST_SHARE],
+    )
 
 
 def castings(good: int | None, with_ng: bool) -> Callable[[Path, Path], Layout]:
