@@ -61,7 +61,7 @@ def _shape(least: float, leeway: Leeway) -> Indicator:
 
 _FOCUS = Indicator("focus", 0.45, 0.6, "more blurred", "sharper or noisier", Leeway(darker=0.4, shifted=0.3))
 _LEVELS = _layout(0.12, Leeway(darker=0.1, brighter=0.1))
-_DETAIL = _layout(0.15, Leeway(darker=0.15, brighter=0.4, blurred=0.12))
+_DETAIL = _layout(0.12, Leeway(darker=0.15, brighter=0.4, blurred=0.12))
 _TINT = Leeway(darker=0.15, brighter=0.3, shifted=0.04)
 INDICATORS = {
     "brightness": Indicator("light", 0.14, 0.14, "darker", "brighter", Leeway(shifted=0.2)),
