@@ -3,33 +3,25 @@
 import json
 import tempfile
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from defectflow.data.handout.items import Tool
-from defectflow.data.origin import key_of
 from defectflow.errors import InputError
 from defectflow.evaluation.gate import Decision
 from defectflow.evaluation.gate.decision import more_needed
 from defectflow.evaluation.gate.history import attempt_confidence
 from defectflow.monitoring.shadow.decision import UNDECIDED, Look, Terms
 from defectflow.monitoring.shadow.desk import Desk
-from defectflow.monitoring.shadow.frames import Frame, after_the_last_of, read_frames
-from defectflow.monitoring.shadow.panel import Panel
+from defectflow.monitoring.shadow.frames import read_frames
 from defectflow.monitoring.shadow.parts import Label, Parts, are_disputed
-from defectflow.monitoring.shadow.pool import Pool, Sieve
 from defectflow.monitoring.shadow.reasons import decision_of
-from defectflow.monitoring.shadow.rounds import FIRST_PARTS, draw, first_round_size, next_round_size, takes_a_round
+from defectflow.monitoring.shadow.rounds import takes_a_round
 from defectflow.monitoring.shadow.trial import ShadowTrial
 from defectflow.results import to_json
 from defectflow.results.shadow import ShadowCounts, ShadowResult
-from defectflow.runtime.images import read_bytes
 from defectflow.steps import share
-from defectflow.steps.job import progress
-from defectflow.steps.shadow_lineup import Exposure, Lineup
+from defectflow.steps.shadow_lineup import Lineup
+from defectflow.steps.shadow_rounds import Rounds
 from defectflow.stores.registry import Registry
 from defectflow.stores.tracking import Run
 
@@ -42,7 +34,7 @@ def shadow(registry: Registry, source: Path, folder: Path, tool: Tool) -> Shadow
     with project.lock("shadow"), tempfile.TemporaryDirectory(dir=project.state) as scratch:
         lineup = Lineup.of(registry)
         panel = lineup.panel(Path(scratch))
-        rounds = _Rounds(lineup, panel, read_frames(source))
+        rounds = Rounds(lineup, panel, read_frames(source))
         desk = Desk(folder, project.params.data, panel.card)
         file = project.state / "shadow" / f"{lineup.identity()}.npz"
         new = ShadowTrial(lineup.attempt(), Parts.none(len(lineup.versions)), [], {})
@@ -59,8 +51,7 @@ def shadow(registry: Registry, source: Path, folder: Path, tool: Tool) -> Shadow
             look = Look(trial.parts, terms)
         if not trial.specimens:
             raise InputError(" ".join([f"{source} has no image that a shadow test can use.", *rounds.notes.values()]))
-        is_known = trial.run_id and Run(project, trial.run_id).revive()
-        run = Run(project, str(trial.run_id)) if is_known else lineup.start_run()
+        run = lineup.tracked_run(trial.run_id)
         trial = replace(trial, run_id=run.id)
         trial.save(file)
 
@@ -84,72 +75,6 @@ def _require_apart(folder: Path, source: Path, data: Path) -> None:
             raise InputError(f"The labels' folder, {folder}, overlaps {what}. Choose another with --labels.")
 
 
-class _Rounds:
-    """Adds rounds of parts from a source to a shadow test."""
-
-    def __init__(self, lineup: Lineup, panel: Panel, frames: list[Frame]) -> None:
-        self._lineup = lineup
-        self._panel = panel
-        self._frames = frames
-        self._params = lineup.registry.project.params
-        self.has_run_out = False
-        self.notes: dict[str, str] = {}
-        """By their subject, what was left out of the source."""
-
-    def added_to(self, trial: ShadowTrial, look: Look) -> ShadowTrial:
-        """Return the test with one more round, if the source has new parts."""
-        is_first = not trial.specimens
-        margin = self._params.gate.margin
-        wanted = FIRST_PARTS if is_first else next_round_size(look)
-        random = np.random.default_rng([trial.attempt, len(trial.parts)])
-        progress.info("Looking for new parts...")
-        pool = Sieve(self._even_frames, self._exposure.seen, trial.specimens, self._params.data.group_by).pool(
-            wanted, random
-        )
-        self._note(pool)
-
-        def end(actions: NDArray[np.int8]) -> int | None:
-            progress.info(f"{len(actions):,} of at most {wanted:,} new parts are judged.")
-            return first_round_size(actions, margin) if is_first else None
-
-        actions, new_class = self._panel.verdicts(pool.specimens[:wanted], end)
-        self.has_run_out = len(actions) == len(pool.specimens) < wanted
-        kept = [row for row in range(len(actions)) if pool.specimens[row].path.is_file()]  # a record prunes meanwhile
-        parts = draw(look, actions[kept], new_class[kept], random)
-        specimens = [pool.specimens[row] for row in kept]
-        keys = {row: key_of(read_bytes(specimens[row].path)) for row in np.flatnonzero(parts.asked).tolist()}
-        return trial.with_round(parts, specimens, keys)
-
-    @cached_property
-    def _exposure(self) -> Exposure:
-        return self._lineup.exposure()
-
-    @cached_property
-    def _even_frames(self) -> list[Frame]:
-        later = after_the_last_of(self._frames, self._exposure.picked, self._lineup.registered)
-        if earlier := len(self._frames) - len(later):
-            self.notes["picked"] = (
-                f"The {earlier:,} oldest images are left out: hard ones were picked from them for training, "
-                "so the rest are easier than the line."
-            )
-        even = [frame for frame in later if frame.is_sampled]
-        if uneven := len(later) - len(even):
-            self.notes["uneven"] = (
-                f"The record kept {uneven:,} images only for their verdicts, and they are left out. "
-                "With --record-sample 1, a record keeps every part."
-            )
-        return even
-
-    def _note(self, pool: Pool) -> None:
-        causes = {
-            "that a model learned from, or copies of those": pool.seen,
-            "that show a part again": pool.repeats,
-            "that cannot be read": pool.unreadable,
-        }
-        if counts := [f"{count:,} {cause}" for cause, count in causes.items() if count]:
-            self.notes["sifted"] = f"Of the images that were looked at, these are left out: {'; '.join(counts)}."
-
-
 def _carried_out(lineup: Lineup, trial: ShadowTrial, look: Look, decision: Decision, run: Run) -> Decision:
     """Record the evidence, and only then move an alias."""
     registry = lineup.registry
@@ -163,7 +88,7 @@ def _carried_out(lineup: Lineup, trial: ShadowTrial, look: Look, decision: Decis
 
 
 def _result(
-    lineup: Lineup, trial: ShadowTrial, look: Look, decision: Decision, desk: Desk, rounds: _Rounds
+    lineup: Lineup, trial: ShadowTrial, look: Look, decision: Decision, desk: Desk, rounds: Rounds
 ) -> ShadowResult:
     parts = trial.parts
     is_open = decision.rule == UNDECIDED

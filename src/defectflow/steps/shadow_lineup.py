@@ -144,8 +144,10 @@ class Lineup:
         against = [run.tags for run in runs if run.tags.get("champion") == str(self.champion)]
         return 1 + sum(time.time() - float(tags["started"]) < MONTH for tags in against)
 
-    def start_run(self) -> Run:
-        """Start the MLflow run of a new shadow test, by which later ones count it."""
+    def tracked_run(self, run_id: str | None) -> Run:
+        """Return a shadow test's MLflow run, by which later tests count it. It is started if MLflow has none."""
+        if run_id and Run(self.registry.project, run_id).revive():
+            return Run(self.registry.project, run_id)
         versions = {"challenger": str(self.challenger.version), "champion": str(self.champion)}
         run = Run.start(self.registry.project, "shadow", {"kind": "shadow", "started": str(time.time()), **versions})
         run.set_status("FINISHED")  # nothing runs while labels are awaited
