@@ -1,6 +1,7 @@
 """Whether retraining on 50 suggested images gains as much as on 150 random ones.
 
-Usage: python -m benchmarks.suggesting WORK_FOLDER [--datasets FOLDER] [--split val] [--defective 0.2] [CASE...]
+Usage: python -m benchmarks.suggesting WORK_FOLDER [--datasets FOLDER] [--split val] [--defective 0.2] [--steps N]
+       [CASE...]
 
 A weak model learns from a few images, and `suggest` picks from a pool with the share `--defective` of defective parts.
 The dataset's own labels play the labeller. Every training starts from pretrained weights and takes the same steps.
@@ -71,9 +72,9 @@ class Case:
 
 
 CASES = {
-    "sample": Case(1, 60),
+    "sample": Case(1, 120),
     "deeppcb": Case(2, 160),
-    "aluminum-sheet": Case(6, 120, in_pieces=True),
+    "aluminum-sheet": Case(6, 240, in_pieces=True),
     "magnetic-tile": Case(10, 100, ("data.unlabelled=good", "train.input_size=256")),
 }
 
@@ -224,7 +225,7 @@ def main() -> None:
     parser.add_argument("--datasets", type=Path, default=os.environ.get("DEFECTFLOW_DATASETS", "../shared/datasets"))
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--defective", type=float, default=0.1)
-    parser.add_argument("--longer", type=int, default=1, help="a factor on every training's steps")
+    parser.add_argument("--steps", type=int, help="of every training, in place of the case's own")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_intermixed_args()
     torch.set_num_threads(1)
@@ -232,8 +233,8 @@ def main() -> None:
     print(f"| Dataset | Pool | Weak model | {SUGGESTED} suggested | {AT_RANDOM} random | Defective among them |")
     for name in options.cases:
         dataset = load_dataset(name, options.datasets, options.work)
-        folder = options.work / f"{name}-{options.split}-{options.defective}-{options.longer}"
-        case = replace(CASES[name], steps=options.longer * CASES[name].steps)
+        case = replace(CASES[name], steps=options.steps or CASES[name].steps)
+        folder = options.work / f"{name}-{options.split}-{options.defective}-{case.steps}"
         trials = [Trial(case, dataset, options, seed, folder / str(seed)) for seed in range(options.seeds)]
         arms = list(zip(*map(outcomes, trials), strict=True))
         scores = [
