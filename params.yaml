@@ -25,7 +25,10 @@ train:
   # minutes: null                # or its time; with both, the shorter; with neither, until it levels off
   # seed: 0                      # without train.minutes, one seed repeats a run
   # weights: pretrained          # the start: pretrained, random, a local file, or champion to go on from it
+  # prune: 0.0                   # the share of channels to remove early in training, for a faster model
+  # teacher: null                # a registered version to learn from too: its number, or champion
   # device: auto                 # auto, cpu or cuda
+  # processes: 1                 # that share each batch; on GPUs, each has its own
   # input_size: null             # pixels on the longer side; unset, it follows the boxes
   # input_scale: 1.0             # multiplies that, so that one search space suits any data
   # crops: true                  # train on crops where the boxes are small

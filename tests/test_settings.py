@@ -94,5 +94,5 @@ def test_a_group_holds_only_its_own_settings_with_the_recipes_values():
 
 def test_training_reads_every_setting_but_those_that_the_docs_except():
     read = {name for group in TRAINING_GROUPS for name in group.model_fields}
-    excepted = {"int8", "unknown_defects", "device", "nms", "nms_iou", "nms_sigma", "voting"}
+    excepted = {"int8", "unknown_defects", "device", "processes", "nms", "nms_iou", "nms_sigma", "voting"}
     assert TrainParams.model_fields.keys() - read == excepted

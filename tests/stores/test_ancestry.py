@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from defectflow.config.loading import flatten
 from defectflow.data.dataset import Dataset
-from defectflow.errors import ServiceError
+from defectflow.errors import InputError, ServiceError
 from defectflow.project import digest
 from defectflow.results.models import VersionFacts
 from defectflow.steps.ancestry import Ancestry
@@ -68,7 +69,7 @@ def promoted(job):
     run.log_files(job.folder / "dataset.json")
     log_exposure(job)
     registry = Registry(job.project)
-    facts = VersionFacts(parent=Ancestry.of_job(job).parent)
+    facts = VersionFacts(parent=Ancestry.of_job(job).parent, settings=flatten(job.project.params))
     version = registry.register(run.id, decided("promoted"), registry.champion(), facts).version
     if registry.champion() != version:
         registry.approve(version, "After a rollback")
@@ -130,6 +131,50 @@ def test_what_ancestors_saw_stays_out_when_their_images_runs_and_versions_are_go
     assert started(fresh).training_data.parent is None and numbers(unseen_by_candidate(fresh)) == set(moved["test"])
 
 
+def test_what_a_teacher_and_its_ancestors_saw_stays_out_of_the_students_test(project):
+    taught = project.changed({"train.weights": "random", "train.teacher": "champion"})
+    with pytest.raises(InputError, match="no champion yet"):
+        started(job_of(taught, FIRST))
+    promoted(job_of(project, FIRST))
+    student = promoted(job_of(taught, SECOND))
+    assert student.training_data.teacher.name == "version 1" and student.training_data.parent is None
+    again = started(job_of(taught.changed({"gate.min_map50": 0.9}), SECOND))
+    assert again.checkpoint == student.checkpoint and again.training_data.teacher.name == "version 1"
+
+    moved = {"train": range(50, 58), "val": [1, 22, *range(60, 64)], "test": [0, -2, 8, 20, 12, 13]}
+    job = job_of(taught, moved)
+    start = started(job)
+    assert start.training_data.teacher.name == "version 2"
+    assert numbers(start.training_data.validation) == set(range(60, 64))
+    assert numbers(unseen_by_candidate(job)) == {12, 13}
+
+
+@pytest.mark.slow
+def test_a_teacher_beside_a_parent_and_one_that_will_not_do(project):
+    promoted(job_of(project, FIRST))
+    promoted(job_of(project.changed({"train.weights": "random"}), SECOND))
+    taught = project.changed({"train.teacher": 1})
+    moved = FIRST | {"train": range(50, 58), "test": [0, 20, 12, 13]}
+    for settings, test in [({}, {12, 13}), ({"train.width": 0.25}, {20, 12, 13})]:
+        job = job_of(taught.changed(settings), moved)
+        start = started(job).training_data
+        assert start.teacher.name == "version 1" and bool(start.parent) == (not settings)
+        assert numbers(unseen_by_candidate(job)) == test
+
+    with pytest.raises(InputError, match="saw every defective test part"):
+        started(job_of(taught, moved | {"test": [0, 2, 13]}))
+    with pytest.raises(InputError, match=r"train\.teacher: .*9"):
+        started(job_of(project.changed({"train.teacher": 9}), moved))
+    with pytest.raises(InputError, match="knows none of today's classes"):
+        started(job_of(taught.changed({"data.classes": {"crack": None, "dent": "crack"}}), moved))
+
+    promoted(job_of(taught.changed({"train.weights": "random"}), moved))
+    for record in project.state.glob("artifacts/**/ancestry.json"):
+        record.unlink()
+    with pytest.raises(ServiceError, match=r"has no ancestry\.json"):
+        unseen_by(job, job.dataset, 3)
+
+
 @pytest.mark.slow
 def test_a_withdrawn_version_is_no_ancestor(project):
     promoted(job_of(project, FIRST))
@@ -176,3 +221,11 @@ def test_a_lost_or_damaged_ancestry_is_never_taken_for_none(project):
         record.unlink()
     with pytest.raises(ServiceError, match=r"has no ancestry\.json"):
         unseen_by(job, job.dataset, 2)
+
+
+@pytest.mark.slow
+def test_a_pruned_champion_is_gone_on_from_only_at_its_own_share(project):
+    pruned = project.changed({"train.backbone": "mobilenetv4", "train.width": 1, "train.prune": 0.5})
+    promoted(job_of(pruned, FIRST))
+    start = started(job_of(pruned.changed({"train.prune": 0}), SECOND))
+    assert start.words == "pretrained weights, since the champion, version 1, was pruned by another share, 0.5"

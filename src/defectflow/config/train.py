@@ -6,11 +6,12 @@ from typing import Self, TypeVar
 from pydantic import model_validator
 
 from defectflow.config import train_groups as groups
-from defectflow.config.recipes import RECIPES
+from defectflow.config.recipes import BASELINES, HOUGH, RECIPES
 from defectflow.results import JsonObject
 
 NMS_SETTINGS = tuple(groups.NmsSettings.model_fields)
 _STRIDES = [(4, 8, 16, 32)[start:end] for start in range(4) for end in range(start + 1, 5)]
+_PRUNABLE_BACKBONES = ("mobilenetv4", "mobilenetv2", "resnet18")
 
 OneGroup = TypeVar("OneGroup", bound=groups.Group)
 
@@ -28,6 +29,7 @@ class TrainParams(
     groups.NetworkSettings,
     groups.InputSettings,
     groups.DeviceSettings,
+    groups.ShrinkingSettings,
     groups.StartSettings,
     groups.BudgetSettings,
     groups.RecipeSettings,
@@ -53,6 +55,14 @@ class TrainParams(
             raise ValueError("train.strides must be a run of 4, 8, 16 and 32, such as [8, 16].")
         if self.neck in ("passthrough", "reduced", "three-level", "fused") and self.strides != (32,):
             raise ValueError(f"train.neck {self.neck} feeds one head, and needs train.strides [32].")
+        is_prunable = self.backbone in _PRUNABLE_BACKBONES and self.neck == "light"
+        if self.prune and (not is_prunable or self.recipe in (*BASELINES, HOUGH)):
+            raise ValueError(
+                f"train.prune needs train.neck light and one of the backbones {', '.join(_PRUNABLE_BACKBONES)}. "
+                "Narrow another network with train.width."
+            )
+        if self.teacher and self.assigner != "aligned":
+            raise ValueError("train.teacher needs a student with train.assigner aligned. The teacher may have any.")
         return self
 
 

@@ -1,8 +1,9 @@
 """The settings under `train`, grouped by who reads them. Users see them as one flat section."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict
+from pydantic import BeforeValidator, ConfigDict
 
 from defectflow.config.fields import AnyCase, Count, Positive, Section, Share, Weight, choices, setting
 
@@ -20,6 +21,16 @@ Operation = Literal[
     "identity", "auto_contrast", "equalize", "solarize", "posterize", "sharpness", "color", "contrast", "brightness",
     "rotate", "shear_x", "shear_y", "translate_x", "translate_y", "mixup", "mosaic",
 ]  # fmt: skip
+
+
+def _version(value: object) -> int | str:
+    text = str(value).strip().lower()
+    if text != "champion" and not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
+        raise ValueError("Give the number of a registered version, or champion")
+    return text if text == "champion" else int(text)
+
+
+Version = Annotated[int | Literal["champion"], BeforeValidator(_version)]
 
 
 class Group(Section):
@@ -48,10 +59,18 @@ class StartSettings(Group):
     weights: str = setting("pretrained", "the start: pretrained, random, a local file, or champion to go on from it")
 
 
+class ShrinkingSettings(Group):
+    """How a network is made smaller, and helped to make up for that."""
+
+    prune: float = setting(0.0, "the share of channels to remove early in training, for a faster model", ge=0, le=0.9)
+    teacher: Version | None = setting(None, "a registered version to learn from too: its number, or champion")
+
+
 class DeviceSettings(Group):
     """Where training runs."""
 
     device: Annotated[Literal["auto", "cpu", "cuda"], AnyCase] = setting("auto", "auto, cpu or cuda")
+    processes: int = setting(1, "that share each batch; on GPUs, each has its own", ge=1, le=64)
 
 
 class InputSettings(Group):

@@ -39,12 +39,12 @@ class Detector(nn.Module):
         self.backbone = backbone
         self.neck = neck
         self.heads = nn.ModuleList(heads)
-        self._scores = heads[0].scores
+        self.scores = heads[0].scores
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         features = self._features(images)
         outputs = self._detect(features)
-        return outputs.boxes, self._scores(outputs), _pooled(features)
+        return outputs.boxes, self.scores(outputs), _pooled(features)
 
     def predict(self, images: Tensor) -> HeadOutputs:
         """Return the heads' raw outputs, which the loss reads."""

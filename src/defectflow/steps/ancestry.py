@@ -20,7 +20,7 @@ from defectflow.stores.version_files import ANCESTRY_FILE
 
 @dataclass(frozen=True)
 class Ancestry:
-    """What a training with `train.weights=champion` started from. Any other has an empty one."""
+    """The versions that a training went on from or learned from. One that used none has an empty record."""
 
     inputs: str = ""
     """The digest of the data, settings and code that it was trained with."""
@@ -33,7 +33,11 @@ class Ancestry:
     rate_share: float = 1.0
     """Of `train.learning_rate`."""
     seen: list[SeenImage] = field(default_factory=list)
-    """What its ancestors saw, but for the images that have the same use in its own dataset."""
+    """What its parent, its teacher and their ancestors saw, but for the images with the same use in its own dataset."""
+    teacher: int | None = None
+    """The version that it learned from."""
+    teacher_weights: str = ""
+    """Their digest."""
 
     @classmethod
     def of_job(cls, job: Job) -> Self:
@@ -43,7 +47,9 @@ class Ancestry:
     @classmethod
     def of_version(cls, registry: Registry, version: int) -> Self:
         """Return a registered version's."""
-        if not registry.version(version).parent and ANCESTRY_FILE not in registry.files(version):
+        registered = registry.version(version)
+        was_taught = registered.has_weights and (registered.settings or {}).get("train.teacher")
+        if not (registered.parent or was_taught) and ANCESTRY_FILE not in registry.files(version):
             return cls()
         with tempfile.TemporaryDirectory() as scratch:
             try:

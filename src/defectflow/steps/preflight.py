@@ -24,7 +24,7 @@ def require_trainable(project: Project, searching: bool = False) -> None:
     search = project.params.search
     causes = {f"train.{name}": cause for name, cause in ignored(train).items()}
     if searching or search.trials:
-        _refuse_champion([train], "A search")
+        _refuse_versions([train], "A search")
         given = train_settings(project.values)
         for name in ignored(train):
             if not cause_in_every_draw(name, train, given, search.dimensions):
@@ -39,7 +39,7 @@ def require_ablatable(project: Project, entries: Sequence[str], overrides: Itera
     """Refuse an entry's own change that it would ignore, and a shared setting that every entry would."""
     require_unix("Training")
     recipes = [project.with_recipe(entry).params.train for entry in entries]
-    _refuse_champion(recipes, "An ablation")
+    _refuse_versions(recipes, "An ablation")
     for_this_command = train_settings(read_values(None, overrides))
     causes = {}
     for entry, recipe in zip(entries, recipes, strict=True):
@@ -61,11 +61,16 @@ def train_settings(values: Mapping[str, object]) -> list[str]:
     ]
 
 
-def _refuse_champion(recipes: Iterable[TrainParams], what: str) -> None:
+def _refuse_versions(recipes: Sequence[TrainParams], what: str) -> None:
     if any(recipe.weights == "champion" for recipe in recipes):
         raise InputError(
             f"{what} cannot use train.weights=champion: the champion's weights would favour its own settings. "
             "Add --set train.weights=pretrained, and go on from the champion in the runs that follow."
+        )
+    if any(recipe.teacher for recipe in recipes):
+        raise InputError(
+            f"{what} cannot use train.teacher, which may have trained on the images that score the trials. "
+            "Add --set train.teacher=null, and use the teacher in the runs that follow."
         )
 
 

@@ -32,7 +32,7 @@ def search_job(job: Job) -> Job:
     project = job.project
     name = digest(
         training_digest(project, TrainingData.of(job.dataset, project.params.train)),
-        project.params.train.model_dump(exclude={"weights", "device", "int8"}),
+        project.params.train.model_dump(exclude={"weights", "device", "processes", "int8"}),
         project.params.search.model_dump(mode="json"),
         _latency_limit(project),
         project.params.model.name,

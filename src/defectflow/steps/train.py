@@ -1,5 +1,6 @@
 """The step that trains a network."""
 
+from contextlib import closing
 from pathlib import Path
 
 from defectflow.data.sizing import scaled_sides
@@ -15,6 +16,7 @@ from defectflow.stores.tracking import Run
 from defectflow.training import loop
 from defectflow.training.crops import MAX_SIDE
 from defectflow.training.epochs import Epoch
+from defectflow.training.launch import train_together
 from defectflow.training.plan import Plan, TrainingData
 from defectflow.training.trained import TrainedModel, is_finished, starting_point
 
@@ -31,11 +33,17 @@ def train(job: Job) -> TrainedModel:
     start = choose_start(job, planned, training_digest(project, planned))
     for stale in set(start.checkpoint.parent.glob("*")) - {start.checkpoint}:
         remove(stale)
-    return train_logged(start.training_data, start.checkpoint, job.run(), start=start.words)
+    processes = project.params.train.processes
+    return train_logged(start.training_data, start.checkpoint, job.run(), start=start.words, processes=processes)
 
 
 def train_logged(
-    training_data: TrainingData, checkpoint: Path, run: Run, pruner: Pruner | None = None, start: str = ""
+    training_data: TrainingData,
+    checkpoint: Path,
+    run: Run,
+    pruner: Pruner | None = None,
+    start: str = "",
+    processes: int = 1,
 ) -> TrainedModel:
     """Train, or go on training, with the plan and the epochs logged to `run`.
 
@@ -49,22 +57,28 @@ def train_logged(
         progress.info("The finished training is reused." if reused else "Training goes on from its checkpoint.")
     logged = run.last_step("progress")
     epochs = []
-    for epoch in loop.train(training_data, checkpoint, RUNGS if pruner else ()):
-        epochs.append(epoch)
-        if epoch.number == 1:
-            start = start or starting_point(checkpoint)
-            run.log_params({"plan.start": start})
-        if epoch.number > logged:
-            run.log_metrics({key: value for key, value in epoch.figures().items() if key != "epoch"}, epoch.number)
-        if not reused:
-            _show_progress(plan, start, epochs)
-        if pruner and pruner.should_stop(epoch):
-            break
+    if processes > 1:
+        training = train_together(training_data, checkpoint, processes)
+    else:
+        training = loop.train(training_data, checkpoint, RUNGS if pruner else ())
+    with closing(training):  # or its processes would train on after a failure here
+        for epoch in training:
+            epochs.append(epoch)
+            if epoch.number == 1:
+                start = start or starting_point(checkpoint)
+                start += f", with {training_data.teacher.name} as its teacher" if training_data.teacher else ""
+                run.log_params({"plan.start": start})
+            if epoch.number > logged:
+                run.log_metrics({key: value for key, value in epoch.figures().items() if key != "epoch"}, epoch.number)
+            if not reused:
+                _show_progress(plan, start, epochs)
+            if pruner and pruner.should_stop(epoch):
+                break
     return TrainedModel(training_data, checkpoint, start, tuple(epochs))
 
 
 def training_digest(project: Project, training_data: TrainingData) -> str:
-    """Return a digest of all but a parent that decides the trained weights: images, labels, settings read, and code."""
+    """Return a digest of all but ancestors that decides the weights: images, labels, settings read, and code."""
     seen = [
         [(p.digest, p.boxes.tolist(), p.classes.tolist(), p.ignored.tolist(), p.tags) for p in examples]
         for examples in (training_data.training, training_data.validation)

@@ -9,7 +9,7 @@ from defectflow.project import Project
 from defectflow.stores.registry import Registry
 
 # A trial takes these from the current settings, even if it is the champion's.
-_NOT_INHERITED = ("epochs", "minutes", "seed", "weights", "device", "int8", "class_agnostic")
+_NOT_INHERITED = ("epochs", "minutes", "seed", "weights", "teacher", "device", "processes", "int8", "class_agnostic")
 
 
 def as_overrides(settings: Settings) -> Settings:

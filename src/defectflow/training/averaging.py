@@ -5,6 +5,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from defectflow.models.build import TrainableNetwork
+
 _WINDOW = 0.05  # of the steps so far
 
 
@@ -14,7 +16,7 @@ class WeightAverage:
     It is free of the noise of a high learning rate, so its score shows early what a cool-down would give.
     """
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: TrainableNetwork) -> None:
         self.network = copy.deepcopy(network).eval()
         self._pairs = list(zip(_values(self.network), _values(network), strict=True))
 

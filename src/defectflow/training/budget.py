@@ -1,7 +1,7 @@
 """How long training lasts: as the settings say, or until validation has levelled off."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from defectflow.config.train_groups import BudgetSettings
@@ -11,6 +11,9 @@ MOST_STEPS = 20_000
 """The cool-down starts here at the latest."""
 GROWTH = 0.4
 """The share of the steps so far that passes between two validations, so that a long training spends little on them."""
+WHOLE_STEPS = 300
+"""Those of an open-ended training before it prunes the network."""
+_WHOLE_SHARE = 0.2  # of a fixed budget, likewise
 _HELD_AT = 0.3  # the point of the learning-rate curve at which an open-ended training waits
 _COOL_DOWN = 0.5  # of the steps before it
 _LEVEL_GAIN = 0.015  # validation has levelled off once doubling the steps has gained less
@@ -47,6 +50,9 @@ class FixedBudget:
         spent = min(max(by_steps, by_time), 1.0)
         return Position(spent, spent)
 
+    def is_time_to_prune(self, steps: int, position: Position) -> bool:
+        return position.spent >= _WHOLE_SHARE
+
     def after(self, epochs: Sequence[Epoch]) -> "FixedBudget":
         """Return the budget as it stands after these epochs, which change nothing."""
         return self
@@ -72,23 +78,30 @@ class OpenBudget:
     held_steps: float = _LEAST_STEPS
     """The steps before the cool-down; until it starts, what they come to if validation stays as it is."""
     cooling: bool = False
+    whole_steps: int = 0
+    """The steps before the network is pruned, if it will be. The scores until then are of another network."""
 
     def position(self, steps: int, seconds: float) -> Position:
         if not self.cooling:
-            return Position(steps / max(self.held_steps, steps) / (1 + _COOL_DOWN), _HELD_AT)
+            return Position(
+                steps / max(self.held_steps, self.whole_steps + _LEAST_STEPS, steps) / (1 + _COOL_DOWN), _HELD_AT
+            )
         cooled = min((steps / self.held_steps - 1) / _COOL_DOWN, 1.0)
         return Position((1 + _COOL_DOWN * cooled) / (1 + _COOL_DOWN), _HELD_AT + (1 - _HELD_AT) * cooled)
+
+    def is_time_to_prune(self, steps: int, position: Position) -> bool:
+        return steps >= self.whole_steps
 
     def after(self, epochs: Sequence[Epoch]) -> "OpenBudget":
         """Return the budget as it stands after these epochs, of which it has seen all but the last."""
         steps = epochs[-1].number * self.steps_per_epoch
-        if self.cooling or (not epochs[-1].validation and steps < MOST_STEPS):
+        if self.cooling or steps <= self.whole_steps or (not epochs[-1].validation and steps < MOST_STEPS):
             return self
-        best, gain = _last_doubling(epochs)
-        least = _least_steps(best, self.inherited)
+        best, gain = _last_doubling([each for each in epochs if each.number * self.steps_per_epoch > self.whole_steps])
+        least = self.whole_steps + _least_steps(best, self.inherited)
         if steps >= MOST_STEPS or (steps >= least and gain < _LEVEL_GAIN):
-            return OpenBudget(self.steps_per_epoch, self.inherited, steps, cooling=True)
-        return OpenBudget(self.steps_per_epoch, self.inherited, max(least, min((1 + GROWTH) * steps, MOST_STEPS)))
+            return replace(self, held_steps=steps, cooling=True)
+        return replace(self, held_steps=max(least, min((1 + GROWTH) * steps, MOST_STEPS)))
 
     def cut_short(self, epochs: Sequence[Epoch]) -> bool:
         """Tell whether the cool-down had to start before validation had levelled off."""

@@ -24,6 +24,7 @@ class TrainerState:
     optimisers: list[StateDict]
     random_because: str | None
     """Why the backbone started from random weights, or None if it started from pretrained ones."""
+    is_pruned: bool
 
 
 @dataclass
@@ -36,6 +37,8 @@ class LoopState:
     """How long the last validation took. The budget keeps that much back for the final one."""
     validated_at: int = 0
     """The step of the last validation."""
+    pruned_at: int = 0
+    """The step after which this training pruned the network, if it has."""
     best_fitness: float = -math.inf
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)

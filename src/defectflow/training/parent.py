@@ -22,6 +22,8 @@ class Parent:
     strides: tuple[int, ...]
     sources: dict[str, list[str]]
     """For each of today's classes, those of `classes` that it starts from: none if it is new, several after a merge."""
+    prune: float = 0.0
+    """The share of its channels that were removed."""
 
 
 def class_sources(then: Card, now: Card, renamed_then: NewNames, renamed_now: NewNames) -> dict[str, list[str]]:

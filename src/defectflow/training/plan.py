@@ -1,9 +1,11 @@
 """The plan of a training: the recipe, with everything that it leaves open chosen for the data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
+
+from torch import Tensor
 
 from defectflow.config.effects import without_effect
 from defectflow.config.recipes import BASELINES
@@ -15,11 +17,13 @@ from defectflow.data.sizing import input_size, scaled_sides
 from defectflow.models.build import TrainableNetwork, build_network
 from defectflow.models.papers.anchors import Anchors, cluster
 from defectflow.models.papers.balance import box_weights, class_weights
+from defectflow.models.sizes import take_sizes
 from defectflow.results import JsonObject
 from defectflow.runtime import Card
 from defectflow.training import choices
 from defectflow.training.parent import Parent
 from defectflow.training.sampler import Sampler
+from defectflow.training.teacher import Teacher
 
 _MOST_STEPS_IN_EPOCH = 200
 
@@ -49,6 +53,14 @@ class Plan:
     def network(self, weights: str) -> TrainableNetwork:
         """Make the planned network, with its backbone started from `weights`: "pretrained", "random" or a file."""
         return build_network(self.recipe, len(self.card.classes), weights, self.card.input_size, self.anchors)
+
+    def network_with(self, weights: Mapping[str, Tensor]) -> TrainableNetwork:
+        """Make the planned network with all the weights of a trained one, which may have been pruned."""
+        network = self.network("random")
+        if self.recipe.prune:
+            take_sizes(network, weights)
+        network.load_state_dict(weights)
+        return network
 
     def images_per_epoch(self, images: int) -> int:
         """Return how many images an epoch draws: as many as there are, or fewer of a large dataset.
@@ -90,6 +102,8 @@ class TrainingData:
     """The trained network that training goes on from."""
     has_more_to_learn: bool = False
     """Whether that network lacks a class or a layer. It is known also where a checkpoint has replaced `parent`."""
+    teacher: Teacher | None = None
+    """The trained network whose predictions are learned beside the labels."""
 
     @classmethod
     def of(cls, dataset: Dataset, recipe: TrainParams) -> Self:

@@ -31,9 +31,7 @@ class TrainedModel:
 
 def best_network(plan: Plan, checkpoint: Path) -> TrainableNetwork:
     """Make the planned network, in evaluation mode, with a checkpoint's best weights."""
-    network = plan.network("random")
-    network.load_state_dict(Checkpoint.load(checkpoint, lazily=True).loop.best_weights)
-    return network.eval()
+    return plan.network_with(Checkpoint.load(checkpoint, lazily=True).loop.best_weights).eval()
 
 
 def starting_point(checkpoint: Path) -> str:

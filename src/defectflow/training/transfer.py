@@ -13,6 +13,7 @@ from defectflow.models.build import TrainableNetwork
 from defectflow.models.detector import STRIDES
 from defectflow.training.parent import Parent
 from defectflow.training.plan import Plan
+from defectflow.training.pruning import prune
 
 Weights = dict[str, Tensor]
 _BACKBONE = "backbone."
@@ -23,18 +24,23 @@ _REFINING_RATE = 0.2  # of train.learning_rate. The full rate first undoes much 
 def fits(parent: Parent, plan: Plan) -> bool:
     """Tell whether the parent's backbone is the planned one, as far down as both go. The rest is of no use without."""
     trained = _backbone(_load(parent))
-    planned = _backbone(_empty_network(plan).state_dict())
+    planned = _backbone(_sized_as(parent, plan).state_dict())
     shorter = min(trained, planned, key=len)
     return all(name in trained and name in planned and trained[name].shape == planned[name].shape for name in shorter)
 
 
 def rate_share(parent: Parent, plan: Plan) -> float:
-    """Choose the share of the learning rate: a small one, unless a class or a layer must be learned from nothing."""
+    """Choose the share of the learning rate: a small one, unless a class or a layer must be learned from nothing.
+
+    So must much of a network that is about to be pruned.
+    """
+    if plan.recipe.prune and not parent.prune:
+        return 1.0
     trained = _load(parent)
     by_class = _class_blocks(plan)
     has_every_layer = all(
         name in trained and (name in by_class or trained[name].shape == own.shape)
-        for name, own in _learned(_empty_network(plan)).items()
+        for name, own in _learned(_sized_as(parent, plan)).items()
     )
     has_every_level = set(plan.recipe.strides or STRIDES) <= set(parent.strides)
     return _REFINING_RATE if has_every_layer and has_every_level and all(parent.sources.values()) else 1.0
@@ -52,6 +58,8 @@ def inherited_network(parent: Parent, plan: Plan) -> TrainableNetwork:
     has_whole_backbone = _backbone(empty.state_dict()).keys() <= trained.keys()
     network = plan.network("random" if has_whole_backbone else "pretrained")
     network.backbone.random_because = None
+    if parent.prune:
+        prune(network, plan)
     trained = _with_levels_moved(trained, parent.strides, plan.recipe.strides or STRIDES, network)
     class_blocks = _class_blocks(plan)
     with torch.no_grad():
@@ -75,6 +83,15 @@ def _load(parent: Parent) -> Weights:
 def _empty_network(plan: Plan) -> TrainableNetwork:
     with torch.device("meta"):
         return plan.network("random")
+
+
+def _sized_as(parent: Parent, plan: Plan) -> TrainableNetwork:
+    """The planned network for its layers' sizes alone: pruned already if the parent is."""
+    if not parent.prune:
+        return _empty_network(plan)
+    network = plan.network("random")
+    prune(network, plan)
+    return network
 
 
 def _backbone(weights: Weights) -> Weights:

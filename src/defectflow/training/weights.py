@@ -32,9 +32,8 @@ def save_network(network: torch.nn.Module, plan: Plan, weights_file: Path, plan_
 def load_network(weights_file: Path, plan_file: Path) -> tuple[TrainableNetwork, Plan]:
     """Rebuild the network that `save_network` wrote, in evaluation mode. It needs no data and no download."""
     plan = read_plan(plan_file)
-    network = plan.network("random")
     try:
-        network.load_state_dict(safetensors.torch.load_file(weights_file))
+        network = plan.network_with(safetensors.torch.load_file(weights_file))
     except (OSError, SafetensorError, RuntimeError) as error:
         raise InputError(f"{weights_file} does not hold the weights for {plan_file}.") from error
     return network.eval(), plan
