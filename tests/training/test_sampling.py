@@ -95,5 +95,14 @@ def test_crops_vary_more_as_the_boxes_come_round_again(tmp_path, channels):
 
     early, usual, late = (widths_and_uneven_boxes(epoch) for epoch in (0, 5, 20))
     assert early[0] <= 43 < usual[0] <= 54 < late[0]
-    assert early[1] == usual[1] == 0 and late[1] > 5
+    assert early[1] == usual[1] == 0 and late[1] > 3
     assert widths_and_uneven_boxes(20, zoom=1, vary_light=False) == (40, 0)
+
+
+def test_some_crops_keep_the_very_pixels_that_the_line_will_show(tmp_path):
+    write(tmp_path / "part.png", np.random.default_rng(0).choice([0, 255], (200, 200)).astype(np.uint8))
+    parts = [part([("a", 80, 80, 120, 120)], root=tmp_path, file="part.png", size=(200, 200))] * 64
+    plan = make_plan(parts, (), TrainParams(input_size=200, batch_size=64, vary_light=False))
+    ((images, _),) = Batches(parts, plan, 10**8)[first_request(parts, plan, calm=True)]
+    sharp = [set(image.unique().tolist()) <= {0, 114, 255} for image in images]
+    assert np.mean(sharp) == pytest.approx(0.5, abs=0.15)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from defectflow.config.train_groups import AugmentationSettings
-from defectflow.runtime.images import read_image
+from defectflow.runtime.images import Pixels, read_image
 from defectflow.runtime.preprocess import PADDING
 from defectflow.training.crops import Sample, visible_boxes
 from defectflow.training.sampler import MANY_REPEATS, USUAL_REPEATS
@@ -45,7 +45,7 @@ def mixup(sample: Sample, another: Callable[[], Sample], random: np.random.Gener
 def shaded(sample: Sample, random: np.random.Generator) -> Sample:
     """Light a sample unevenly, and make its fine detail fainter or stronger."""
     image, rows = sample
-    levels = image.astype(np.float32)
+    levels: Pixels = image.astype(np.float32)
     smooth = cv2.GaussianBlur(levels, (0, 0), 2)
     levels = smooth + (levels - smooth) * 2 ** random.uniform(-0.7, 0.7)
     lamps = np.exp(random.normal(0, 0.15, (3, 3))).astype(np.float32)

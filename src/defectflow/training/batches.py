@@ -65,7 +65,8 @@ class Batches(Dataset[list[Batch]]):
             size = (place.width, place.height)
             crop = self._cropper.cut(self._examples[index], images[index], aim, poses[number], size, random)
             another = partial(self._any_crop, size, request.calm, random)
-            samples.append(self._augmenter(crop, another, random, request.repeats))
+            repeats = 0 if poses[number].is_exact else request.repeats
+            samples.append(self._augmenter(crop, another, random, repeats))
         return _pasted(samples, list(places.values()), canvas)
 
     def _any_crop(self, size: Size, calm: bool, random: np.random.Generator) -> Sample:

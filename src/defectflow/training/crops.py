@@ -23,6 +23,9 @@ MAX_SIDE = 1024
 _SURROUNDINGS = 32  # pixels that a crop is at least wider and higher than its box
 _CALM_ROOM = 1.6  # times its box, so that training ends on views more like whole images
 _CALM_SHIFT = 0.2  # of the full shift
+# Zooming blurs. A network that saw only zoomed crops would take a sharp image for a shrunken one, and shrink its boxes.
+_EXACT = 0.25  # the share of crops that are not zoomed
+_CALM_EXACT = 0.5
 # At the start, after the usual number of repeats, and after many:
 _ZOOM_SPREADS = (0.2, 1.0, 1.8)  # powers of train.zoom
 _CALM_ZOOM_SPREADS = (0.2, 0.2, 1.0)
@@ -43,6 +46,11 @@ class Pose(NamedTuple):
     flipped: list[bool]
     calm: bool
     """Whether zoom and shift are small, and the crop roomy."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the crop keeps the image's own pixels, as the line will show them."""
+        return bool((self.gain == 1).all())
 
 
 def sizes_around(sides: NDArray[np.floating], canvas: Size) -> NDArray[np.int64]:
@@ -67,6 +75,8 @@ class Cropper:
         stretch = np.interp(repeats, stages, _STRETCHES)
         swapped = bool(self.settings.turns) and random.random() < 0.5
         gain = self.settings.zoom ** (spread * (random.uniform(-1, 1) + random.uniform(-stretch, stretch, 2)))
+        if random.random() < (_CALM_EXACT if calm else _EXACT):
+            gain = np.ones(2)
         return Pose(gain, [1, 0] if swapped else [0, 1], self._flipped_axes(swapped, random), calm)
 
     def size(self, aim: Aim, pose: Pose, canvas: Size) -> Size:
@@ -83,6 +93,8 @@ class Cropper:
         unturned = np.take(size, pose.axes)
         aimed = np.reshape(aim.box, (2, 2)) * self.input_size * pose.gain if aim and not aim.anywhere else None
         shift = _shift(unturned, frame * pose.gain, aimed, _CALM_SHIFT if pose.calm else 1, random)
+        if pose.is_exact:
+            shift = shift.round()
         shift = np.where(pose.flipped, unturned - shift, shift)
         gain = np.where(pose.flipped, -pose.gain, pose.gain)
 
