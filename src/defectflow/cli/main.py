@@ -59,8 +59,8 @@ app = typer.Typer(
 )
 for command in FULL_COMMANDS:
     app.command(hidden=not is_full())(command)
-for command in LINE_COMMANDS:
-    app.command()(command)
+for line_command in LINE_COMMANDS:
+    app.command()(line_command)
 
 
 def _show_version(wanted: bool) -> None:
