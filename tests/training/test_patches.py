@@ -18,6 +18,7 @@ from defectflow.runtime.sessions import onnx_heat_network
 from defectflow.training.anomaly.bank import coreset
 from defectflow.training.anomaly.fit import FitData, FitSettings, fit
 from defectflow.training.anomaly.fitted import load_fit, save_fit
+from defectflow.training.anomaly.flaws import flawed
 from defectflow.training.anomaly.held_out import strays
 from defectflow.training.anomaly.plan import make_plan
 from tests.making import part
@@ -164,7 +165,19 @@ def test_a_time_limit_ends_the_reading_and_one_seed_repeats_a_fit(tmp_path):
     settings = FitSettings(BudgetSettings(minutes=1e-9), 3, "random", flips=True)
     read = []
     first, second = (fit(data, settings, torch.device("cpu"), tmp_path, lambda n, _: read.append(n)) for _ in range(2))
-    assert max(read) == 32 and torch.equal(first.network.bank.columns, second.network.bank.columns)
+    assert max(read) == 32 and first.held_out == second.held_out
+
+
+@pytest.mark.parametrize("shape", [(48, 48), (48, 400), (128, 96)])
+@pytest.mark.parametrize("level", [0, 120, 255])
+def test_only_patches_that_a_painted_flaw_has_changed_are_marked(shape, level):
+    image = np.full((*shape, 3), level, np.uint8)
+    random = np.random.default_rng(0)
+    painted = [flawed(image, random) for _ in range(30)]
+    assert (image == level).all() and any(each.marked.any() for each in painted)
+    for picture, marked in painted:
+        changed = (picture != image).reshape(shape[0] // 16, 16, shape[1] // 16, -1).any((1, 3))
+        assert changed[marked].all()
 
 
 def test_the_coreset_keeps_a_rare_kind_of_patch():

@@ -12,9 +12,9 @@ STRIDE = 16
 BANK_SIZE = 4096
 STAGE_CHANNELS = (64, 128, 256)
 CHANNELS = sum(STAGE_CHANNELS)
-HEAD_PATCHES = 4
-"""An image is as defective, to the head, as the mean of this many of its worst patches."""
-_DISTANCE_PATCHES = 8  # the same for the distance, which is noisier
+WORST_PATCHES = 4
+"""An image is as defective as the mean of this many of its worst patches."""
+_FLAW_SHARE = 0.4  # the weight of the head that knows made-up defects, against the distance's
 _HIDDEN = 64
 _SHARPNESS = 8.0  # logits for each e-fold of the distance: a tenth over the usual limit scores 0.68
 _ALONE = 2.0  # logits that the distance gives up where it overrules the head
@@ -82,30 +82,26 @@ class Bank(nn.Module):
         nearest = offsets.argmin(2)
         squares = offsets.gather(2, nearest[..., None])[..., 0] + (patches * patches).sum(2)
         distances = squares.clamp(min=0).sqrt() / (self.spacing[nearest] * self.limit)
-        return supported(_SHARPNESS * (distances + 0.01).log(), _DISTANCE_PATCHES)
+        return _SHARPNESS * (distances + 0.01).log()
 
 
-class NgHead(nn.Module):
-    """What tells NG parts from good ones. Maps patches [B, N, CHANNELS] to logits [B, N]."""
+class Head(nn.Module):
+    """A small classifier of patches. Maps patches [..., CHANNELS] to logits [...]."""
 
     gain: Tensor
     """Gives each channel a deviation of about 1."""
-    share: Tensor
-    """Its weight against the bank's, from 0 to 1."""
+    limit: Tensor
+    """What is taken off each logit."""
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("gain", torch.ones(CHANNELS))
-        self.register_buffer("share", torch.ones(()))
+        self.register_buffer("limit", torch.zeros(()))
         self.layers = nn.Sequential(nn.Linear(CHANNELS, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1))
 
-    def patch_logits(self, patches: Tensor) -> Tensor:
-        """Score each patch alone."""
-        logits: Tensor = self.layers(patches * self.gain)[..., 0]
-        return logits
-
     def forward(self, patches: Tensor) -> Tensor:
-        return supported(self.patch_logits(patches), HEAD_PATCHES)
+        logits: Tensor = self.layers(patches * self.gain)[..., 0]
+        return logits - self.limit
 
 
 class PatchNetwork(nn.Module):
@@ -114,36 +110,45 @@ class PatchNetwork(nn.Module):
     mean: Tensor
     scale: Tensor
     """Gives the three stages equal weight."""
+    ng_share: Tensor
+    """The weight of the head that has learned from NG parts, from 0 to 1."""
 
-    def __init__(self, classifier: Any, with_head: bool) -> None:
+    def __init__(self, classifier: Any, with_ng_head: bool) -> None:
         super().__init__()
         self.features = PatchFeatures(classifier)
         self.register_buffer("mean", torch.zeros(CHANNELS))
         self.register_buffer("scale", torch.ones(CHANNELS))
+        self.register_buffer("ng_share", torch.zeros(()))
         self.bank = Bank()
-        self.head = NgHead() if with_head else None
+        self.flaw_head = Head()
+        self.ng_head = Head() if with_ng_head else None
 
     def patches(self, features: Tensor) -> Tensor:
-        """Turn the backbone's features into the patches [B, N, CHANNELS] that the bank and the head read."""
+        """Turn the backbone's features into the patches [B, N, CHANNELS] that the bank and the heads read."""
         return (features.flatten(2).transpose(1, 2) - self.mean) * self.scale
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self.features(images)
         patches = self.patches(features)
-        logits = self.bank(patches)
-        if self.head is not None:
-            logits = blended(logits, self.head(patches), self.head.share)
+        logits = unusual(self.bank(patches), self.flaw_head(patches))
+        if self.ng_head is not None:
+            logits = blended(logits, supported(self.ng_head(patches)), self.ng_share)
         return logits.sigmoid().view(-1, *features.shape[2:]), features[:, :_FRAME_CHANNELS].mean((2, 3))
 
 
-def supported(logits: Tensor, count: int) -> Tensor:
-    """Lower each logit [B, N] to the mean of the image's `count` highest, none of them counted as higher than itself.
+def unusual(distance: Tensor, flaw: Tensor) -> Tensor:
+    """Return the good-parts model's logits [B, N], from those of the bank and of the head for made-up defects."""
+    return supported(blended(distance, flaw, _FLAW_SHARE))
+
+
+def supported(logits: Tensor) -> Tensor:
+    """Lower each logit [B, N] to the mean of the image's few highest, none of them counted as higher than itself.
 
     So one odd patch says less than several, the patches keep their order, and the highest is the image's score.
     """
-    return torch.minimum(logits[..., None], logits.topk(count, 1).values[:, None]).mean(2)
+    return torch.minimum(logits[..., None], logits.topk(WORST_PATCHES, 1).values[:, None]).mean(2)
 
 
 def blended(bank: Tensor, head: Tensor, share: Tensor | float) -> Tensor:
-    """Mix the two logits. What is far from every good part stays high, even if no NG part has looked like it."""
+    """Mix the two logits. What is far from every good part stays high, even if the head has seen nothing like it."""
     return torch.maximum(bank + share * (head - bank), bank - _ALONE)

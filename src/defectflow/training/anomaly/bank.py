@@ -42,10 +42,11 @@ class BankBuilder:
         nearest = torch.cdist(self._kept, self._kept).topk(count, largest=False).values
         self._network.bank.fill(self._kept, nearest[:, 1:].mean(1).clamp(min=_MIN_SPACING))
 
-    def left_out_logit(self, features: Tensor, group: str) -> float:
-        """Score an image that was added as if its part were new, against the bank's patches of the other parts."""
+    def left_out_logits(self, patches: Tensor, group: str) -> Tensor:
+        """Score the patches [1, N, C] of an image that was added as if its part were new, against the other parts'."""
         hidden = self._owners[torch.arange(BANK_SIZE) % len(self._owners)] == self._parts[group]
-        return float(self._network.bank(self._network.patches(features), hidden.to(features.device)).max())
+        logits: Tensor = self._network.bank(patches, hidden.to(patches.device))
+        return logits
 
     def _keep(self, patches: Tensor, rows: Tensor) -> None:
         self._kept = patches[rows.to(patches.device)]

@@ -1,7 +1,8 @@
 """Teaching the head which patches make a part NG, from verdicts on whole images."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.stats import rankdata
 from torch import Tensor
 from torch.nn import functional
 
-from defectflow.models.patch_network import CHANNELS, HEAD_PATCHES, NgHead, blended
+from defectflow.models.patch_network import CHANNELS, WORST_PATCHES, Head, blended
 from defectflow.training.anomaly.features import View
 
 BATCH = 32
@@ -44,39 +45,53 @@ def suspect_patches(view: View, good_classes: Collection[str], grid: tuple[int, 
     return torch.from_numpy(np.flip(touched, view.mirrored).flatten())
 
 
-def train_head(head: NgHead, bags: Bags, progress: Callable[[int], float]) -> None:
-    """Train until `progress`, which is given the number of steps so far, reaches 1."""
-    device = head.gain.device
-    sample = bags.patches[torch.randperm(len(bags.patches))[: 2 * BATCH]].float()
-    deviations = sample.std((0, 1))
+@contextmanager
+def learning(head: Head, sample: Tensor) -> Iterator[Callable[[Tensor, Tensor, float], None]]:
+    """Scale a head's input for patches like `sample` [n, CHANNELS], and yield a function that takes one step.
+
+    That is given the head's logits, their targets, and the share of training that is done.
+    """
+    deviations = sample.std(0)
     head.gain.copy_(1 / (deviations + 0.1 * deviations.mean() + 1e-6))
-    sides = [(bags.defective == verdict).nonzero()[:, 0] for verdict in (False, True)]
     optimiser = torch.optim.AdamW(head.requires_grad_().parameters(), _RATE, weight_decay=_DECAY)
-    steps = 0
-    done = 0.0
-    while done < 1:
-        rows = torch.cat([side[torch.randint(len(side), (BATCH // 2,))] for side in sides])
-        count = HEAD_PATCHES * (1 + round(3 * max(1 - done / _WARM_UP, 0)))
-        logits = _image_logits(head, bags.patches[rows].to(device).float(), bags.suspect[rows].to(device), count)
-        loss = functional.binary_cross_entropy_with_logits(logits, bags.defective[rows].to(device).float())
+
+    def step(logits: Tensor, targets: Tensor, done: float) -> None:
         optimiser.param_groups[0]["lr"] = _RATE * min(0.1 + done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
         optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        functional.binary_cross_entropy_with_logits(logits, targets).backward()  # type: ignore[no-untyped-call]
         optimiser.step()
-        steps += 1
-        done = progress(steps)
+
+    yield step
     head.requires_grad_(False)
 
 
-def _image_logits(head: NgHead, patches: Tensor, suspect: Tensor, count: int) -> Tensor:
+def train_head(head: Head, bags: Bags, progress: Callable[[int], float]) -> None:
+    """Train until `progress`, which is given the number of steps so far, reaches 1."""
+    device = head.gain.device
+    sample = bags.patches[torch.randperm(len(bags.patches))[: 2 * BATCH]].float().flatten(0, 1)
+    sides = [(bags.defective == verdict).nonzero()[:, 0] for verdict in (False, True)]
+    steps = 0
+    done = 0.0
+    with learning(head, sample) as step:
+        while done < 1:
+            rows = torch.cat([side[torch.randint(len(side), (BATCH // 2,))] for side in sides])
+            count = WORST_PATCHES * (1 + round(3 * max(1 - done / _WARM_UP, 0)))
+            logits = _image_logits(head, bags.patches[rows].to(device).float(), bags.suspect[rows].to(device), count)
+            step(logits, bags.defective[rows].to(logits), done)
+            steps += 1
+            done = progress(steps)
+
+
+def _image_logits(head: Head, patches: Tensor, suspect: Tensor, count: int) -> Tensor:
     """The mean logit of each image's worst suspect patches. Only those are run again for the gradient."""
     with torch.no_grad():
-        logits = head.patch_logits(patches).masked_fill(~suspect, -torch.inf)
+        logits = head(patches).masked_fill(~suspect, -torch.inf)
         worst = logits.topk(min(count, patches.shape[1]), 1).indices
     chosen = patches.gather(1, worst[..., None].expand(-1, -1, CHANNELS))
     kept = functional.dropout(torch.ones_like(chosen[:, :1]), _DROPOUT)
     weights = suspect.gather(1, worst).float()
-    return (head.patch_logits(chosen * kept) * weights).sum(1) / weights.sum(1).clamp(min=1)
+    again: Tensor = head(chosen * kept)
+    return (again * weights).sum(1) / weights.sum(1).clamp(min=1)
 
 
 def best_share(bank: Tensor, head: Tensor, defective: Tensor) -> float:

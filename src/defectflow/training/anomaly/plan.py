@@ -31,11 +31,16 @@ class PatchPlan:
     shape: tuple[int, int]
     """The width and height to which every image is stretched."""
 
+    @property
+    def grid(self) -> tuple[int, int]:
+        """How many patches an image has across and down."""
+        return self.shape[0] // STRIDE, self.shape[1] // STRIDE
+
     def network(self, weights: str) -> PatchNetwork:
         """Make the planned network, with its backbone started from `weights`: "pretrained", "random" or a file."""
         classifier = timm_classifier(BACKBONE, None)
         load_weights(classifier, BACKBONE, StartingWeights(weights))
-        return PatchNetwork(classifier, with_head=self.card.kind == "ok-ng").eval().requires_grad_(False)
+        return PatchNetwork(classifier, with_ng_head=self.card.kind == "ok-ng").eval().requires_grad_(False)
 
 
 def make_plan(kind: PatchKind, examples: Sequence[Example], input_size: int | None) -> PatchPlan:
