@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
@@ -122,6 +123,18 @@ def test_a_training_that_stops_before_pruning_goes_on_to_the_same_weights_and_sh
     assert not scored.evidence.escaped.any()
     small = onnx_network(quantised(to_onnx(network), data), threads=1)
     assert small(images().numpy())[2].shape == network(images())[2].shape
+
+
+@pytest.mark.slow
+def test_an_open_ended_training_is_pruned_once_and_resumes(parts, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "WHOLE_STEPS", 3)
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", 0)
+    data = TrainingData(parts, parts[:2], planned(parts, prune=0.5, epochs=None))
+    whole = list(islice(loop.train(data, tmp_path / "a.pt"), 4))
+    list(islice(loop.train(data, tmp_path / "b.pt"), 2))
+    resumed = list(islice(loop.train(data, tmp_path / "b.pt"), 4))
+    assert [(each.progress, each.losses) for each in resumed] == [(each.progress, each.losses) for each in whole]
+    assert Checkpoint.load(tmp_path / "b.pt").loop.pruned_at == 3
 
 
 def test_an_open_ended_training_believes_only_the_pruned_networks_scores():
