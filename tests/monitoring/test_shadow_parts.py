@@ -1,6 +1,7 @@
 """Which images of a source a shadow test takes for parts of the line."""
 
 import os
+from contextlib import closing
 
 import cv2
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from defectflow.data.probe import probe_images
 from defectflow.errors import InputError
-from defectflow.monitoring.shadow.frames import after_the_last_of, probed, read_frames
+from defectflow.monitoring.shadow.frames import Frame, after_the_last_of, probed, read_frames
 from defectflow.monitoring.shadow.pool import Seen, Sieve
 from defectflow.recording.entries import Entry, Origin, StoredReadings
 from defectflow.recording.writer import Writer
@@ -62,6 +63,43 @@ def test_the_frames_of_a_moving_part_give_one_part(tmp_path):
         sharp = (picture(number // 5, 192, 128) > 120).astype(np.uint8) * 255
         write(tmp_path / f"{number:03}.png", np.roll(sharp, number % 5, 1))
     assert len(pool(tmp_path).specimens) == 12
+
+
+def test_runs_are_told_after_a_copy_has_lost_the_files_times_and_where_two_stations_take_turns(tmp_path):
+    for number, time in enumerate(np.random.default_rng(0).permutation(120)):
+        sharp = (picture(number // 5, 192, 128) > 120).astype(np.uint8) * 255
+        os.utime(write(tmp_path / f"{number}.png", np.roll(sharp, number % 5, 1)), (time, time))
+    assert len(pool(tmp_path).specimens) == 24
+    turns = [Frame(row % 60, "frame.png", tmp_path / f"{row}.png", station=str(row // 60)) for row in range(120)]
+    assert len(Sieve(sorted(turns), NOTHING, (), None).pool(100, np.random.default_rng(0)).specimens) == 24
+
+
+def test_a_name_that_the_camera_uses_again_is_a_new_part(tmp_path):
+    write(tmp_path / "1.png", picture(1))
+    (first,) = pool(tmp_path).specimens
+    assert first.is_there
+    write(tmp_path / "1.png", picture(2))
+    assert not first.is_there and names(pool(tmp_path, taken=[first])) == ["1"]
+
+
+@pytest.mark.parametrize("source", ["line", "line/Rejects"])
+def test_a_folder_of_one_verdict_is_refused(tmp_path, source):
+    write(tmp_path / "line/Rejects/monday/1.png", picture(1))
+    with pytest.raises(InputError, match="folder named Rejects"):
+        read_frames(tmp_path / source)
+    write(tmp_path / "line/OK/2.png", picture(2))
+    assert len(read_frames(tmp_path / "line")) == 2
+
+
+def test_the_parts_of_another_product_in_the_record_are_left_out(tmp_path):
+    image = write(tmp_path / "a.png", picture(0)).read_bytes()
+    result = {"verdict": "NG", "detections": []}
+    with closing(Writer(tmp_path / "record", 10**9)) as writer:
+        for name in ("welds", "plates"):
+            card = Card(("dent",), 64, lineage={"name": name})
+            writer.write([Entry(Origin(name), card, result, 1, StoredReadings(), image, True)])
+    assert [frame.name for frame in read_frames(tmp_path / "record", "plates")] == ["plates"]
+    assert len(read_frames(tmp_path / "record", "renamed")) == 2
 
 
 def test_any_frame_of_a_part_may_stand_for_it_and_no_more_are_read_than_needed(tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import os
 import shutil
 import tempfile
 from dataclasses import replace
@@ -153,7 +154,8 @@ def test_what_bars_a_promotion(plant):
     def obstacles(**settings):
         return " ".join(Lineup.of(Registry(plant.project.changed(settings))).obstacles())
 
-    assert obstacles() == obstacles(**{"gate.min_map50": 0.7, "gate.max_escape_rate": 0.05, "gate.margin": 0.1}) == ""
+    assert obstacles() == obstacles(**{"gate.min_map50": 0.7, "gate.max_escape_rate": 1, "gate.margin": 0.1}) == ""
+    assert "another gate.max_escape_rate" in obstacles(**{"gate.max_escape_rate": 0.1})
     assert "another gate.min_map50" in obstacles(**{"gate.min_map50": 0.71})
     assert "another gate.max_miss_rate" in obstacles(**{"gate.max_miss_rate": 0.1})
     assert "another rules.min_size" in obstacles(**{"rules.min_size": {"dent": 3}})
@@ -208,6 +210,7 @@ def test_it_goes_on_as_the_line_does_and_keeps_labels_whose_folder_has_moved(pla
     shutil.move(plant.desk, plant.project.data)
     asked = with_a_tie(plant).shadow()
     assert asked.counts.labelled == 12
+    assert not {path.name for path in plant.desk.glob("round-*")} & set(os.listdir(plant.project.data / "shadow"))
     shutil.rmtree(plant.desk)
     assert len(plant.shadow().to_label) == len(asked.to_label)
     assert plant.to_the_end().outcome == "promoted"
@@ -221,6 +224,29 @@ def test_images_that_are_gone_count_against_it_and_do_not_hold_up_the_next_round
     second = with_a_tie(plant).shadow()
     assert second.to_label and second.counts.asked == first.counts.asked + len(second.to_label)
     assert f"{first.counts.asked} of the images that have no label are gone" in " ".join(second.reasons)
+
+
+@pytest.mark.slow
+def test_a_folder_that_the_champion_has_sorted_cannot_promote_a_blind_challenger(plant):
+    plant.make(15, "NG", (GREEN,))  # what it misses itself is among the rejects
+    plant.make(40, "OK")
+    result = plant.to_the_end()
+    assert (result.outcome, plant.registry.champion()) == ("inconclusive", 1)
+    assert "that it has sorted" in result.reasons[0] and "shown to be" in result.reasons[1]
+
+
+@pytest.mark.slow
+def test_labels_that_are_changed_after_a_look_stand_in_the_evidence(plant):
+    asked = with_a_tie(plant).shadow().to_label
+    key = origin_of(asked[0]).key
+    right = plant.truth[key]
+    plant.truth[key] = "OK" if right == "NG" else "NG"
+    plant.label(asked[:1])
+    assert "were changed" not in " ".join(plant.shadow().reasons)
+    plant.truth[key] = right
+    plant.label(asked[:1])
+    assert plant.to_the_end().outcome == "promoted"
+    assert "had counted them: 1." in plant.registry.version(2).reasons[-1]
 
 
 @pytest.mark.slow

@@ -102,6 +102,8 @@ class Search:
     """The range of the parts' numbers."""
     has_image: bool = False
     is_sampled: bool = False
+    model: str | None = None
+    """The name of the model that judged them."""
 
 
 _ALL = Search()
@@ -240,6 +242,8 @@ def _condition(search: Search) -> tuple[str, list[object]]:
         terms.append((f"verdict IN ({', '.join('?' * len(search.verdicts))})", search.verdicts))
     if search.station is not None:
         terms.append(("coalesce(station, '') = ? COLLATE NOCASE", [storable(search.station)]))
+    if search.model is not None:
+        terms.append(("model IN (SELECT id FROM models WHERE name = ?)", [storable(search.model)]))
     if search.has_image or search.is_sampled:
         kept = "SELECT 1 FROM images AS kept WHERE kept.number = parts.number AND kept.is_sampled >= ?"
         terms.append((f"EXISTS ({kept})", [search.is_sampled]))

@@ -17,6 +17,7 @@ from defectflow.monitoring.shadow.parts import Label, Parts, are_disputed
 from defectflow.monitoring.shadow.reasons import decision_of
 from defectflow.monitoring.shadow.rounds import takes_a_round
 from defectflow.monitoring.shadow.trial import ShadowTrial
+from defectflow.recording.reader import is_record
 from defectflow.results import to_json
 from defectflow.results.shadow import ShadowCounts, ShadowResult
 from defectflow.steps import share
@@ -34,10 +35,10 @@ def shadow(registry: Registry, source: Path, folder: Path, tool: Tool) -> Shadow
     with project.lock("shadow"), tempfile.TemporaryDirectory(dir=project.state) as scratch:
         lineup = Lineup.of(registry)
         panel = lineup.panel(Path(scratch))
-        rounds = Rounds(lineup, panel, read_frames(source))
-        desk = Desk(folder, project.params.data, panel.card)
+        rounds = Rounds(lineup, panel, read_frames(source, registry.name))
+        desk = Desk(folder, project.data, project.params.data, panel.card)
         file = project.state / "shadow" / f"{lineup.identity()}.npz"
-        new = ShadowTrial(lineup.attempt(), Parts.none(len(lineup.versions)), [], {})
+        new = ShadowTrial(lineup.attempt(), Parts.none(len(lineup.versions)), [])
         trial = ShadowTrial.load(file) if file.exists() else new
         terms = Terms(project.params.gate, panel.card.rules.review_share, attempt_confidence(trial.attempt))
 
@@ -55,9 +56,9 @@ def shadow(registry: Registry, source: Path, folder: Path, tool: Tool) -> Shadow
         trial = replace(trial, run_id=run.id)
         trial.save(file)
 
-        decision = decision_of(look, lineup.rivals, lineup.obstacles())
+        decision = _decision(lineup, trial, look, source)
         if decision.rule == UNDECIDED:
-            desk.hand_out(desk.within_reach(trial.awaited()), tool)
+            desk.hand_out(trial.awaited(), tool)
         else:
             decision = _carried_out(lineup, trial, look, decision, run)
         result = _result(lineup, trial, look, decision, desk, rounds)
@@ -73,6 +74,20 @@ def _require_apart(folder: Path, source: Path, data: Path) -> None:
     for other, what in ((source, "the source"), (data, "the project's data")):
         if folder.is_relative_to(other) or other.is_relative_to(folder):
             raise InputError(f"The labels' folder, {folder}, overlaps {what}. Choose another with --labels.")
+
+
+def _decision(lineup: Lineup, trial: ShadowTrial, look: Look, source: Path) -> Decision:
+    obstacles = lineup.obstacles()
+    if look.ruling[0] == "promoted" and look.seems_sorted and not is_record(source):
+        obstacles.append(
+            "The champion passes all of these parts or none, as in a folder that it has sorted, "
+            "where half of the challenger's mistakes cannot show. Only a person can tell whether the line is like that."
+        )
+    decision = decision_of(look, lineup.rivals, obstacles)
+    if not trial.relabelled:
+        return decision
+    changes = f"Labels that were changed after an earlier call had counted them: {len(trial.relabelled):,}."
+    return replace(decision, reasons=[*decision.reasons, changes])
 
 
 def _carried_out(lineup: Lineup, trial: ShadowTrial, look: Look, decision: Decision, run: Run) -> Decision:
@@ -93,7 +108,7 @@ def _result(
     parts = trial.parts
     is_open = decision.rule == UNDECIDED
     images = desk.images()
-    to_label = sorted(str(images[key]) for key in trial.awaited() if key in images and is_open)
+    to_label = sorted(str(images[each.key]) for each in trial.awaited() if each.key in images and is_open)
     reasons = list(decision.reasons)
     if is_open and (lost := len(trial.awaited()) - len(to_label)):
         reasons.append(f"{lost:,} of the images that have no label are gone, both from the folder and from the source.")

@@ -31,12 +31,8 @@ from defectflow.stores.tracking import Run
 
 _OF_THE_COMPARISON = ("gate.margin", "gate.escape_cost", "gate.min_defective_parts")
 """A shadow test applies these itself, as they are today."""
-_FIGURES = {
-    "gate.min_map50": "map50",
-    "gate.min_accuracy": "accuracy",
-    "gate.max_escape_rate": "escape_rate",
-    "gate.max_overkill_rate": "overkill_rate",
-}
+_FLOORS = {"gate.min_map50": "map50", "gate.min_accuracy": "accuracy"}
+_CAPS = ("gate.max_escape_rate", "gate.max_overkill_rate")
 
 
 @dataclass(frozen=True)
@@ -155,14 +151,14 @@ class Lineup:
 
 
 def _unmet_settings(version: RegisteredVersion, params: Params) -> list[str]:
-    """Name the settings that have changed since the gate's test, but for limits that its figures meet as they are."""
-
-    def is_met(key: str, limit: object) -> bool:
-        figure = (version.test or {}).get(_FIGURES.get(key, ""))
-        if figure is None or not isinstance(limit, int | float):
-            return False
-        return figure >= limit if ".min_" in key else figure <= limit and not params.gate.cap_bounds
-
+    """Name the settings that have changed since the gate's test, but for limits that it is known to meet."""
     then = version.judged_by or {}
+
+    def is_met(key: str, limit: float) -> bool:
+        if key in _CAPS:  # a rate under a lower cap may still fail it by its groups, or rest on too few of them
+            return bool(limit >= then[key])
+        figure = (version.test or {}).get(_FLOORS.get(key, ""))
+        return figure is not None and figure >= limit
+
     changed = {key: value for key, value in judging_settings(params).items() if then.get(key) != value}
     return [key for key, value in changed.items() if key not in _OF_THE_COMPARISON and not is_met(key, value)]

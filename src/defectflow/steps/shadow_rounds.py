@@ -5,14 +5,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.data.origin import key_of
 from defectflow.monitoring.shadow.decision import Look
 from defectflow.monitoring.shadow.frames import Frame, after_the_last_of
 from defectflow.monitoring.shadow.panel import Panel
 from defectflow.monitoring.shadow.pool import Pool, Sieve
 from defectflow.monitoring.shadow.rounds import FIRST_PARTS, draw, first_round_size, next_round_size
 from defectflow.monitoring.shadow.trial import ShadowTrial
-from defectflow.runtime.images import read_bytes
 from defectflow.steps.job import progress
 from defectflow.steps.shadow_lineup import Exposure, Lineup
 
@@ -47,11 +45,9 @@ class Rounds:
 
         actions, new_class = self._panel.verdicts(pool.specimens[:wanted], end)
         self.has_run_out = len(actions) == len(pool.specimens) < wanted
-        kept = [row for row in range(len(actions)) if pool.specimens[row].path.is_file()]  # a record prunes meanwhile
+        kept = [row for row in range(len(actions)) if pool.specimens[row].is_there]
         parts = draw(look, actions[kept], new_class[kept], random)
-        specimens = [pool.specimens[row] for row in kept]
-        keys = {row: key_of(read_bytes(specimens[row].path)) for row in np.flatnonzero(parts.asked).tolist()}
-        return trial.with_round(parts, specimens, keys)
+        return trial.with_round(parts, [pool.specimens[row] for row in kept])
 
     @cached_property
     def _exposure(self) -> Exposure:

@@ -7,7 +7,7 @@ from functools import cached_property
 from defectflow.config.gate import GateParams
 from defectflow.evaluation.gate.decision import Outcome
 from defectflow.monitoring.shadow.betting import Ratio
-from defectflow.monitoring.shadow.parts import Label, Parts
+from defectflow.monitoring.shadow.parts import CHALLENGER, Action, Label, Parts
 from defectflow.monitoring.shadow.rates import LineRates
 from defectflow.monitoring.shadow.standing import Standing
 
@@ -64,6 +64,12 @@ class Look:
     @property
     def has_enough_defects(self) -> bool:
         return self.parts.count(Label.DEFECTIVE) >= self.terms.gate.min_defective_parts
+
+    @property
+    def seems_sorted(self) -> bool:
+        """Whether the champion passes every part, or not even a good one, as in a folder that it has sorted."""
+        passed = self.parts.actions[:, CHALLENGER + 1] == Action.PASS
+        return bool(passed.all() or (self.parts.count(Label.GOOD) and not passed.any()))
 
     @cached_property
     def ruling(self) -> tuple[Outcome, int]:

@@ -1,6 +1,6 @@
 """The folder in which images are handed out with no word of any model, and in which their labels come back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -25,6 +25,8 @@ class Desk:
     """The labeller's folder, with a subfolder for each round."""
 
     folder: Path
+    data: Path
+    """The project's, into which the folder is copied in the end."""
     params: DataParams
     card: Card
     """The challenger's, which gives the classes, and the rules by which boxes make a part defective."""
@@ -41,24 +43,31 @@ class Desk:
         answers = read_answers(self.folder, self.params, self.card.classes) if labels else {}
         return labels | {key: Label(self._is_defective(answer)) for key, answer in answers.items()}
 
-    def within_reach(self, specimens: Mapping[str, Specimen]) -> dict[str, Specimen]:
-        """Return those of the parts, by key, whose image still exists here or in the source."""
+    def within_reach(self, specimens: Iterable[Specimen]) -> list[Specimen]:
+        """Return those of the parts whose image still exists here or in the source."""
         present = self.images()
-        return {key: each for key, each in specimens.items() if key in present or each.path.is_file()}
+        return [each for each in specimens if each.key in present or each.is_there]
 
-    def hand_out(self, specimens: Mapping[str, Specimen], tool: Tool) -> None:
-        """Write those of the parts, by key, that do not lie here yet, as a new round."""
+    def hand_out(self, specimens: Iterable[Specimen], tool: Tool) -> None:
+        """Write those of the parts that do not lie here yet, and still can, as a new round."""
         present = self.images()
         # A camera's own names may hold a verdict, and the order of the files' times must not tell the draws apart.
-        wanted = [each.path for key, each in sorted(specimens.items()) if key not in present]
+        ordered = sorted(specimens, key=lambda each: each.key)
+        wanted = [each.path for each in ordered if each.key not in present and each.is_there]
         if not wanted:
             return
-        out = next(path for path in (self.folder / f"round-{number}" for number in count(1)) if not path.exists())
+        out = self._next_round()
         if not self.folder.exists():
             write_atomically(self.folder / ".gitignore", "*\n")
         classes = self.card.classes if self.card.finds_classes else ()
         names = write_handout(out, [Item(path, "shadow", name="part") for path in wanted], classes, tool)
         write_atomically(out / SHEET_FILE, "file,verdict\n" + "".join(f"{IMAGES_FOLDER}/{name},\n" for name in names))
+
+    def _next_round(self) -> Path:
+        """A name that is free in the data too, where a copy would otherwise replace an earlier round's labels."""
+        homes = (self.folder, self.data / self.folder.name, self.data)
+        names = (f"round-{number}" for number in count(1))
+        return self.folder / next(name for name in names if not any((home / name).exists() for home in homes))
 
     def _is_defective(self, answer: Answer) -> bool:
         example = answer.example

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from defectflow.data.origin import origin_of
 from defectflow.data.probe import Probe, probe_images
 from defectflow.errors import InputError
-from defectflow.recording.reader import Record, Search, is_record
+from defectflow.monitoring.sources import kept_for, require_folder, unevenness
+from defectflow.recording.reader import Record, is_record
 from defectflow.runtime.survey import survey
 
 _CHUNK = 2000  # frames that are decoded at a time
@@ -28,27 +29,32 @@ class Frame:
     part_id: str | None = field(default=None, compare=False)
     is_sampled: bool = True
     """False for an image that a record kept only because of its verdict."""
+    station: str = ""
 
 
-def read_frames(source: Path) -> list[Frame]:
-    """Return the images of a record or of any folder, oldest first."""
-    if not source.is_dir():
-        raise InputError(f"{source} is not a folder." if source.exists() else f"{source} does not exist.")
+def read_frames(source: Path, model: str | None = None) -> list[Frame]:
+    """Return the images of any folder, or those that a record has kept for the model of this name, oldest first."""
+    require_folder(source)
     source = source.resolve()
-    if is_record(source):
-        with Record(source) as record:
-            kept = record.parts(Search(has_image=True))
-            return sorted(Frame(p.time, p.file or "", p.image, p.part_id, p.is_sampled) for p in kept if p.image)
-    paths = [path for path in survey(source).images if path.is_file()]
-    folders = {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}
-    if record_folder := next(filter(is_record, sorted(folders)), None):
-        raise InputError(
-            f"The images of the record {record_folder} are no even sample of the line, since it keeps every NG part. "
-            "Give that record's own folder, which says which of them are."
-        )
+    frames = _of_record(source, model) if is_record(source) else _of_folder(source)
     # An image that was handed out for labelling was chosen by what a model made of it.
-    paths = [path for path in paths if not origin_of(path.name)]
-    return sorted(Frame(path.stat().st_mtime, path.relative_to(source).as_posix(), path) for path in paths)
+    return sorted(frame for frame in frames if not origin_of(frame.name))
+
+
+def _of_record(source: Path, model: str | None) -> list[Frame]:
+    with Record(source) as record:
+        return [
+            Frame(part.time, part.file or "", part.image, part.part_id, part.is_sampled, (part.station or "").lower())
+            for part in record.parts(kept_for(record, model))
+            if part.image
+        ]
+
+
+def _of_folder(source: Path) -> list[Frame]:
+    paths = [path for path in survey(source).images if path.is_file()]
+    if cause := unevenness(source, paths):
+        raise InputError(f"{source} is no even sample of the line. {cause} Give a record, or all parts of some time.")
+    return [Frame(path.stat().st_mtime, path.relative_to(source).as_posix(), path) for path in paths]
 
 
 def probed(frames: Sequence[Frame]) -> tuple[list[Probe], NDArray[np.uint8]]:

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from defectflow.data.origin import key_of
 from defectflow.data.splits.copies import find_copies
 from defectflow.data.splits.groups import part_key
 from defectflow.data.splits.likeness import Thumbnail
 from defectflow.monitoring.shadow.frames import Frame, probed
 from defectflow.monitoring.shadow.runs import repeats
+from defectflow.runtime.images import ImageError, read_bytes
 
 _FRAMES_TO_A_PART = 1.5  # that are looked at first. If they give too few parts, twice as many are
 
@@ -25,6 +27,13 @@ class Specimen:
     digest: str
     part: str | None
     """Its id in the record, or what `data.group_by` finds in its name."""
+    key: str
+    """That of the file as it was, under which it is handed out. Empty if it was gone."""
+
+    @property
+    def is_there(self) -> bool:
+        """Whether the file still holds this frame. A record prunes its images, and a camera uses a name again."""
+        return bool(self.key) and _key_of(self.path) == self.key
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class Sieve:
 
     def pool(self, wanted: int, random: np.random.Generator) -> Pool:
         """Return at least `wanted` parts, or all that there are. No more frames are read than that takes."""
-        taken = {specimen.path for specimen in self.taken}
+        taken = {specimen.path for specimen in self.taken if specimen.is_there}
         old = [row for row, frame in enumerate(self.frames) if frame.path in taken]
         new = random.permutation([row for row, frame in enumerate(self.frames) if frame.path not in taken]).tolist()
         count = int(_FRAMES_TO_A_PART * wanted) + 1
@@ -77,7 +86,9 @@ class Sieve:
         probes, thumbnails = probed([self.frames[row] for row in rows])
         readable = [place for place, probe in enumerate(probes) if not probe.damage]
         specimens = {rows[place]: self._specimen(rows[place], probes[place].digest) for place in readable}
-        groups = _groups(list(specimens.values()), list(thumbnails[readable]), self.seen, self.taken)
+        pictures = list(thumbnails[readable])
+        runs = repeats([self.frames[row] for row in specimens], pictures)
+        groups = _groups(list(specimens.values()), pictures, runs, self.seen, self.taken)
         group_of = dict(zip(specimens, groups, strict=True))
         usable = [row for row in new if row in specimens]
         first = {group_of[row]: specimens[row] for row in reversed(usable) if group_of[row] not in (_SEEN, _TAKEN)}
@@ -89,7 +100,14 @@ class Sieve:
     def _specimen(self, row: int, digest: str) -> Specimen:
         frame = self.frames[row]
         named = part_key(frame.name, re.compile(self.group_by)) if self.group_by else None
-        return Specimen(frame.path, digest, named or frame.part_id)
+        return Specimen(frame.path, digest, named or frame.part_id, _key_of(frame.path))
+
+
+def _key_of(path: Path) -> str:
+    try:
+        return key_of(read_bytes(path))
+    except ImageError:
+        return ""
 
 
 _SEEN = -1
@@ -97,17 +115,21 @@ _TAKEN = -2
 
 
 def _groups(
-    specimens: Sequence[Specimen], thumbnails: Sequence[Thumbnail], seen: Seen, taken: Sequence[Specimen]
+    specimens: Sequence[Specimen],
+    thumbnails: Sequence[Thumbnail],
+    runs: Collection[tuple[int, int]],
+    seen: Seen,
+    taken: Sequence[Specimen],
 ) -> list[int]:
-    """Number the group of each frame, or give `_SEEN` or `_TAKEN`. The frames are in the order of their times."""
+    """Number the group of each frame, or give `_SEEN` or `_TAKEN`. `runs` pairs the rows that repeat each other."""
     groups = DisjointSet(range(len(specimens)))
     first_with: dict[str, int] = {}
     for row, specimen in enumerate(specimens):
         for mark in _marks(specimen):
             groups.merge(row, first_with.setdefault(mark, row))
     # The search for copies takes a crowd for the product's own look, but a line that stands still makes one too.
-    for row in repeats(thumbnails):
-        groups.merge(row - 1, row)
+    for pair in runs:
+        groups.merge(*pair)
 
     seen_marks = {*seen.digests, *map(_part_mark, seen.parts)}
     seen_rows = [row for row, specimen in enumerate(specimens) if not seen_marks.isdisjoint(_marks(specimen))]
