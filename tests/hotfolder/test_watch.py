@@ -23,7 +23,7 @@ from defectflow.hotfolder.judging import Judge
 from defectflow.hotfolder.ledger import Ledger
 from defectflow.hotfolder.loop import HotFolder
 from defectflow.hotfolder.outbox import Outbox
-from defectflow.hotfolder.snapshots import Signature
+from defectflow.hotfolder.snapshots import Judged, Signature, Snapshot
 from defectflow.hotfolder.verdict_files import VerdictFiles
 from defectflow.recording import recorder
 from defectflow.recording.reader import Record
@@ -63,7 +63,7 @@ class Station:
             running.result()
 
     def drop(self, name, image):
-        (self.inbox / name).parent.mkdir(exist_ok=True)
+        (self.inbox / name).parent.mkdir(parents=True, exist_ok=True)
         (self.inbox / name).write_bytes(image)
 
     def take(self, name):
@@ -201,6 +201,130 @@ def test_a_name_that_is_used_again_loses_no_verdict_and_shows_no_stale_one(stati
         append(station.inbox / "a.png", BRIGHT, None)
         station.take("a.png")
     assert [verdict for _, verdict in station.rows()] == ["OK", "NG", "NG", "OK", "ERROR", "NG"]
+
+
+def test_an_old_ok_goes_as_soon_as_the_next_part_is_being_written(station, monkeypatch):
+    monkeypatch.setattr(arrivals, "DOUBT_SECONDS", 60)
+    name = f"{'a' * 240}.png"  # which leaves no room for a time
+    with station.watching():
+        station.drop(name, DARK)
+        wait_until(station.untaken)
+        with (station.inbox / name).open("wb", buffering=0) as file:
+            file.write(BRIGHT[:60])
+            station.settle()
+            assert not (station.verdicts / f"{name}.json").exists()
+            file.write(BRIGHT[60:])
+        assert station.take(name)["verdict"] == "NG"
+
+
+def test_an_old_ok_goes_while_a_longer_image_waits_for_the_model(station, monkeypatch):
+    real = judging.inspect_within_memory
+    was_stale = []
+
+    def looking(*arguments, **options):
+        was_stale.append("a.png.json" in station.untaken())
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(judging, "inspect_within_memory", looking)
+    with station.watching():
+        station.drop("a.png", DARK)
+        wait_until(station.untaken)
+        station.drop("a.png.tmp", encoded(".png"))
+        (station.inbox / "a.png.tmp").replace(station.inbox / "a.png")
+        wait_until(lambda: len(station.untaken()) == 2)
+    assert was_stale == [False, False]
+
+
+def test_a_file_that_is_written_over_in_place_is_not_judged_half_old(station, monkeypatch):
+    monkeypatch.setattr(arrivals, "can_see_writers", lambda _: False)  # as on a share
+    monkeypatch.setattr(arrivals, "DOUBT_SECONDS", 60)
+    good = np.random.default_rng(0).integers(40, 60, (128, 128), np.uint8)
+    bad = good + 1
+    bad[:4] = 250  # the top row is written last
+    image = cv2.imencode(".bmp", bad)[1].tobytes()
+    with station.watching():
+        station.drop("a.bmp", cv2.imencode(".bmp", good)[1].tobytes())
+        assert station.take("a.bmp")["verdict"] == "OK"
+        with (station.inbox / "a.bmp").open("r+b", buffering=0) as file:
+            for piece in (image[:54], image[54:8000]):
+                file.write(piece)
+                station.settle()
+            file.write(image[8000:])
+        assert station.take("a.bmp")["verdict"] == "NG"
+    assert station.rows() == [("a.bmp", "OK"), ("a.bmp", "NG")]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it keeps no time of a file's last change")
+def test_a_copy_that_gets_the_time_of_a_camera_whose_clock_is_ahead_is_one_part(station):
+    with station.watching():
+        station.drop("a.png", DARK)
+        station.take("a.png")
+        os.utime(station.inbox / "a.png", (0, time.time() + 3600))
+        station.settle()
+    assert (station.untaken(), station.rows()) == ([], [("a.png", "OK")])
+
+
+def test_the_same_picture_after_the_clock_was_set_back_is_a_new_part():
+    first = Snapshot("a.png", Signature(len(DARK), 9 * 10**12, 9 * 10**12), DARK, True)
+    again = Snapshot("a.png", Signature(len(DARK), 5 * 10**12, 5 * 10**12), DARK, True)
+    assert not Judged.of(first, "OK").is_unchanged_in(again)
+
+
+@pytest.mark.parametrize("name", ["SN1.tmp/top.png", "a.tmp.png", "#recycle/a.png", "old/images/000000/1_a.png"])
+def test_neither_events_nor_listings_bring_unfinished_deleted_or_recorded_images(station, name):
+    station.drop(name, DARK)
+    station.drop("old/record.sqlite", b"")
+    station.drop("new/images/a.png", DARK)
+    inbox = Inbox(station.inbox, [])
+    assert not inbox.accepts(name)
+    assert [each for each, _ in inbox.files() if each.endswith(".png")] == ["new/images/a.png"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
+def test_a_link_to_the_latest_image_or_folder_makes_no_second_part(station):
+    (station.inbox / "monday").mkdir()
+    for link in ("a", "today"):
+        (station.inbox / link).symlink_to("monday")
+    with station.watching(has_events=True):
+        station.settle()
+        station.drop("monday/a.png", DARK)
+        (station.inbox / "latest.png").symlink_to("monday/a.png")
+        station.take("monday/a.png")
+        station.settle()
+    assert (station.untaken(), station.rows()) == ([], [("a.png", "OK")])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
+@pytest.mark.parametrize("share", ["", "left"])
+def test_a_share_that_is_mounted_after_the_start_repeats_nothing(station, tmp_path, share):
+    station.verdicts = tmp_path / "out"
+    mount = tmp_path / "mount" if share else station.inbox
+    if share:
+        mount.mkdir()
+        (station.inbox / share).symlink_to(mount)
+    (mount / "a.png").write_bytes(DARK)
+    with station.watching():
+        wait_until(station.untaken)
+    mount.rename(tmp_path / "away")
+    mount.mkdir()
+    with station.watching():
+        time.sleep(0.3)
+        (tmp_path / "away").rename(mount)
+        station.settle()
+    assert station.rows() == [("a.png", "OK")]
+
+
+def test_images_that_are_cleared_away_are_forgotten_with_or_without_their_folder(station):
+    with station.watching():
+        for name in ("a.png", "left/a.png", "monday/a.png"):
+            station.drop(name, DARK)
+            station.take(name)
+        shutil.rmtree(station.inbox / "monday")
+        for name in ("a.png", "left/a.png"):
+            (station.inbox / name).unlink()
+        station.settle()
+    with Outbox(Inbox(station.inbox, []), station.verdicts) as outbox:
+        assert [name for name in outbox.judged if "mark" not in name] == []
 
 
 def test_a_file_that_is_taken_away_and_copied_in_again_is_a_new_part(station, tmp_path):

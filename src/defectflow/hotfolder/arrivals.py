@@ -8,10 +8,11 @@ import heapq
 import logging
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from defectflow.hotfolder.inbox import Inbox
+from defectflow.hotfolder.outbox import Outbox
 from defectflow.hotfolder.snapshots import Signature, Snapshot
 from defectflow.hotfolder.writers import can_see_writers, is_being_written
 from defectflow.runtime.images import ImageError, is_image, read_bytes
@@ -22,7 +23,7 @@ log = logging.getLogger("defectflow.hotfolder")
 STILL_SECONDS = 0.01
 """For which any file must be unchanged before it is read."""
 DOUBT_SECONDS = 1.0
-"""The same for a file that is still open, or that may be and ends in zeros."""
+"""The same for a file that is still open, or that may be and ends in zeros or as the file before it did."""
 OPEN_PATIENCE = 6
 """How many times longer an incomplete file is waited for while its writer has it open."""
 _RETRY_SECONDS = 0.1
@@ -37,6 +38,8 @@ class _Arrival:
     inode: int = 0
     since: float = 0.0
     """When it was first seen with this signature."""
+    old_ending: int | None = None
+    """That of the file which was judged under its name before."""
     has_stalled: bool = False
     is_suspect: bool = False
     """Whether it is read even if its signature is that of a judged file."""
@@ -48,20 +51,17 @@ class _Arrival:
 class Arrivals:
     """Takes the names of files that may have changed, and gives a snapshot of each once it seems complete."""
 
-    def __init__(
-        self, inbox: Inbox, patience: float, judged: Callable[[str], Signature | None], on_gone: Callable[[str], None]
-    ) -> None:
+    def __init__(self, inbox: Inbox, outbox: Outbox, patience: float) -> None:
         self._inbox = inbox
+        self._outbox = outbox
         self._patience = patience
-        self._judged = judged
-        self._on_gone = on_gone
         self._sees_writers = can_see_writers(inbox.folder)
         self._waiting: dict[str, _Arrival] = {}
         self._queue: list[tuple[float, int, str]] = []
         self._turn = 0
         self._taken: dict[str, tuple[Snapshot, _Arrival]] = {}
         self.other_files: dict[str, Signature] = {}
-        """Those that proved to be no images."""
+        """Those that proved to be no images, or links to other images of the inbox."""
 
     @property
     def next_due(self) -> float:
@@ -71,7 +71,8 @@ class Arrivals:
         """Return the signature under which a file needs nothing more. Any thread may ask."""
         if taken := self._taken.get(name):
             return taken[0].signature
-        return self._judged(name) or self.other_files.get(name)
+        judged = self._outbox.judged.get(name)
+        return judged.signature if judged else self.other_files.get(name)
 
     def notice(self, name: str) -> None:
         """Have a file looked at soon."""
@@ -126,7 +127,7 @@ class Arrivals:
             if arrival.has_stalled:
                 log.warning("%s went away before it was complete.", self._inbox.folder / name)
             self.other_files.pop(name, None)
-            self._on_gone(name)
+            self._outbox.forget(name)
         except OSError as error:
             if not arrival.has_failed:
                 log.warning("Cannot read %s: %s. Trying on.", self._inbox.folder / name, error.strerror)
@@ -142,7 +143,11 @@ class Arrivals:
             return None
         if signature == arrival.signature:
             return self._read_if_ready(name, arrival, signature)
-        changed = _Arrival(signature, status.st_ino, time.monotonic(), is_suspect=arrival.is_suspect)
+        judged = self._outbox.judged.get(name)
+        if judged.is_replaced_at(signature) if judged else arrival.signature is None:
+            self._outbox.supersede(name)
+        ending = judged.ending if judged else arrival.old_ending
+        changed = _Arrival(signature, status.st_ino, time.monotonic(), ending, is_suspect=arrival.is_suspect)
         self._wait(name, changed, STILL_SECONDS)
         old = arrival.signature
         if arrival.has_stalled and old and old.size and (signature.size < old.size or status.st_ino != arrival.inode):
@@ -156,7 +161,7 @@ class Arrivals:
         if still < least:
             self._wait(name, arrival, least - still)
             return None
-        if not is_picture(path):
+        if not is_picture(path) or self._inbox.is_alias(name):
             self.other_files[name] = signature
             return None
         is_open = is_being_written(path) if self._sees_writers else None
@@ -165,12 +170,15 @@ class Arrivals:
             self._wait(name, arrival, min(max(still / 10, STILL_SECONDS), _RETRY_SECONDS))
             return None
         snapshot = self._read(name, signature, is_final, is_open)
-        is_unfilled = snapshot.data.endswith(_UNFILLED) and is_open is not False
+        is_unfilled = is_open is not False and (
+            snapshot.data.endswith(_UNFILLED) or snapshot.ending == arrival.old_ending
+        )
         if Signature.of(path.stat()) != signature:
             self._wait(name, arrival, 0)
         elif is_unfilled and not is_final and (is_open or still < DOUBT_SECONDS):
             self._wait(name, arrival, DOUBT_SECONDS)
         else:
+            self._inbox.confirm(name)
             self._taken[name] = (snapshot, arrival)
             return snapshot
         return None

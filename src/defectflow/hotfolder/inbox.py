@@ -2,17 +2,22 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from defectflow.errors import InputError
+from defectflow.recording.database import DATABASE_FILE, IMAGES_FOLDER
 from defectflow.runtime.images import is_clutter
+from defectflow.runtime.survey import is_folder
 
 log = logging.getLogger("defectflow.hotfolder")
 
-_UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
-"""How the names end under which programs write a file before they rename it."""
+_UNFINISHED = re.compile(r"(\.(tmp|temp|part|partial|filepart|crdownload)|\.tmp\.\w+|~)$")
+"""How the names end under which programs write a file or folder before they rename it."""
+_COPIES = frozenset({"#recycle", "@recycle", "#snapshot", "~snapshot", "@recently-snapshot", "dfsrprivate"})
+"""Where file servers keep deleted files and copies."""
 
 
 class Place(NamedTuple):
@@ -41,7 +46,7 @@ class Inbox:
         self.folder = folder
         self._left_out: tuple[str, ...] = ()
         self._unlisted: set[str] = set()
-        self._place = place_of(folder)
+        self._places: dict[str, Place | None] = {}
         for own in own_folders:
             if own.resolve() == folder.resolve():
                 raise InputError(f"{own} is the inbox. Verdicts, record and model need folders of their own.")
@@ -51,37 +56,58 @@ class Inbox:
     def holds(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self.folder.resolve())
 
-    def is_present(self) -> bool:
-        """Tell whether the folder is the one in which images were last seen. If not, a missing file proves nothing."""
-        return self._place is not None and place_of(self.folder) == self._place
+    def confirm(self, name: str) -> None:
+        """Note where the folders are that hold this file, if it exists."""
+        places = {folder: place_of(self.folder / folder) for folder in _folders(name)}
+        if place_of(self.folder / name):
+            self._places.update(places)
 
-    def confirm(self, place: Place | None) -> None:
-        """Note that the folder at this place has been seen to hold images."""
-        self._place = place
+    def is_present(self, folder: str) -> bool:
+        """Tell whether a file that is missing from a folder is gone, and not only on a share that is away.
+
+        That holds if the folder, or else the nearest above it, is the very one in which a file was last seen.
+        """
+        for each in _folders(f"{folder}/" if folder else ""):
+            if os.path.lexists(self.folder / each):
+                place = self._places.get(each)
+                return place is not None and place == place_of(self.folder / each)
+        return False
 
     def accepts(self, name: str) -> bool:
         """Tell whether a name could be that of a camera's finished image."""
-        is_hidden = any(map(is_clutter, name.split("/")))
-        return not (is_hidden or name.lower().endswith(_UNFINISHED) or self._is_own(name))
+        return not (any(map(_is_passed_over, name.split("/"))) or any(map(self._is_own, [name, *_folders(name)])))
+
+    def is_alias(self, name: str) -> bool:
+        """Tell whether a name only leads to a file that is judged under another, as a link to the latest does."""
+        target = (self.folder / name).resolve()
+        root = self.folder.resolve()
+        real = target.relative_to(root).as_posix() if target.is_relative_to(root) else name
+        return real != name and self.accepts(real)
 
     def files(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """Yield each file that it accepts, by name. A folder that links lead to is entered once."""
-        root = self.folder.resolve()
-        entered = {root}
+        entered = {self.folder.resolve()}
+        unseen = set(self._places)
         waiting = [""]
         while waiting:
             prefix = waiting.pop()
+            unseen.discard(prefix.removesuffix("/"))
             for entry in self._entries(prefix):
                 name = prefix + entry.name
-                if is_clutter(entry.name) or entry.name.lower().endswith(_UNFINISHED):
+                if _is_passed_over(entry.name):
                     continue
-                if not _is_folder(entry):
+                if not is_folder(entry):
                     yield name, entry
                 elif not self._is_own(name) and (not entry.is_symlink() or _is_new(Path(entry.path), entered)):
                     waiting.append(f"{name}/")
+        for folder in unseen:
+            del self._places[folder]
 
     def _is_own(self, name: str) -> bool:
-        return os.path.normcase(f"{name}/").startswith(self._left_out)
+        """Whether it is one of this program's folders, or holds the images that any record has kept."""
+        parent, _, last = name.rpartition("/")
+        is_kept = last == IMAGES_FOLDER and place_of(self.folder / parent / DATABASE_FILE) is not None
+        return is_kept or os.path.normcase(f"{name}/").startswith(self._left_out)
 
     def _entries(self, prefix: str) -> list[os.DirEntry[str]]:
         """List a folder, and log it when that begins to fail and when it works again."""
@@ -99,11 +125,17 @@ class Inbox:
         return entries
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:
-        return False
+def _is_passed_over(name: str) -> bool:
+    return is_clutter(name) or name.lower() in _COPIES or _UNFINISHED.search(name.lower()) is not None
+
+
+def _folders(name: str) -> Iterator[str]:
+    """Yield the folders that a name lies in, from the nearest to the inbox itself, which is ""."""
+    while True:
+        name = name.rpartition("/")[0]
+        yield name
+        if not name:
+            return
 
 
 def _is_new(link: Path, entered: set[Path]) -> bool:

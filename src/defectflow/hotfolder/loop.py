@@ -15,7 +15,7 @@ from defectflow.hotfolder.inbox import Inbox, place_of
 from defectflow.hotfolder.judging import Judge, Outcome
 from defectflow.hotfolder.notices import follow_events, keep_listing
 from defectflow.hotfolder.outbox import Outbox
-from defectflow.hotfolder.snapshots import Signature, Snapshot
+from defectflow.hotfolder.snapshots import Snapshot
 from defectflow.runtime.batch import WORKERS
 
 log = logging.getLogger("defectflow.hotfolder")
@@ -40,7 +40,7 @@ class HotFolder:
         self._inbox = inbox
         self._outbox = outbox
         self._judge = judge
-        self._arrivals = Arrivals(inbox, patience, self._judged_signature, outbox.forget)
+        self._arrivals = Arrivals(inbox, outbox, patience)
         self._noticed: deque[str] = deque()
         self._jobs: deque[_Job] = deque()
         self._held_bytes = 0
@@ -76,10 +76,6 @@ class HotFolder:
         if self._noticed:
             self._wake.set()
 
-    def _judged_signature(self, name: str) -> Signature | None:
-        judged = self._outbox.judged.get(name)
-        return judged.signature if judged else None
-
     def _remembered(self) -> set[str]:
         return {*self._outbox.judged, *self._arrivals.other_files}
 
@@ -101,6 +97,9 @@ class HotFolder:
             if self._has_its_verdict(snapshot):
                 self._arrivals.done(snapshot)
                 continue
+            judged = self._outbox.judged.get(snapshot.name)
+            if judged and not (judged.is_unchanged_in(snapshot) or judged.goes_on_in(snapshot)):
+                self._outbox.supersede(snapshot.name)
             outcome = pool.submit(self._judge, snapshot, not self._jobs)
             outcome.add_done_callback(lambda _: self._wake.set())
             self._jobs.append(_Job(snapshot, outcome))

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import watchfiles
@@ -83,17 +84,20 @@ def _unsettled(
     inbox: Inbox, settled: Callable[[str], Signature | None], remembered: Collection[str], is_thorough: bool
 ) -> list[str]:
     """Return the names that need a look: first of the files that are there, oldest first, then of those gone."""
-    place = place_of(inbox.folder)
     gone = set(remembered)
     found = []
+    seen: dict[str, str] = {}  # a file of each folder
     for name, entry in inbox.files():
         gone.discard(name)
         known = settled(name)
+        if is_thorough:
+            seen[name.rpartition("/")[0]] = name
         if is_thorough or known is None:
             with suppress(OSError):  # then it is gone, or it is found next time
                 signature = Signature.of(entry.stat())
                 if signature != known:
                     found.append((signature.modified, name))
-    if len(gone) < len(remembered) and place == place_of(inbox.folder):
-        inbox.confirm(place)
-    return [*(name for _, name in sorted(found)), *(gone if inbox.is_present() else ())]
+    for name in seen.values():
+        inbox.confirm(name)
+    is_present = cache(inbox.is_present)
+    return [*(name for _, name in sorted(found)), *(name for name in gone if is_present(name.rpartition("/")[0]))]

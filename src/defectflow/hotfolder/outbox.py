@@ -53,7 +53,7 @@ class Outbox:
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError, sqlite3.Error):  # the next start makes up for it
-            if self._ledger and self._ledger.is_in_place():
+            if self._is_open():
                 self._commit({}, [])
         self.close()
 
@@ -66,9 +66,8 @@ class Outbox:
 
     def reach(self, has_images: bool) -> None:
         """Make sure that the ledger is open, or raise. Only for images that exist is a missing one made anew."""
-        if self._ledger and not self._ledger.is_in_place():
+        if self._ledger is None or not self._is_open():
             self.close()
-        if self._ledger is None:
             self._ledger = self._reopen(has_images)
         if not self._has_caught_up:
             self._catch_up(self._ledger)
@@ -87,21 +86,22 @@ class Outbox:
         return True
 
     def forget(self, name: str) -> None:
-        """Forget a file that has gone, unless the whole inbox has."""
-        if name in self.judged and self._inbox.is_present() and self._ledger and self._ledger.is_in_place():
+        """Forget a file that has gone, unless its whole share has."""
+        if name in self.judged and self._inbox.is_present(name.rpartition("/")[0]) and self._is_open():
             self._drop(name)
 
     def supersede(self, name: str) -> None:
         """Note that another part is being written under a name. The old verdict must not pass for the new one's."""
-        if name in self.judged:
-            self._drop(name)
-        with suppress(OSError):  # it is tried again with the new verdict
-            self._files.retire(name)
+        if self._is_open():  # or else the verdicts may be those of another ledger
+            if name in self.judged:
+                self._drop(name)
+            with suppress(OSError):  # it is tried again with the new verdict
+                self._files.retire(name)
 
     def deliver(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
         """Hand on outcomes with different names, and whatever is still owed. Return those that were new."""
         new = [outcome for outcome in outcomes if not self._is_repeated(outcome)]
-        judged = {o.snapshot.name: Judged(o.snapshot.signature, o.snapshot.digest, o.verdict) for o in new}
+        judged = {o.snapshot.name: Judged.of(o.snapshot, o.verdict) for o in new}
         owed = [Owed(o.key, o.snapshot.name, o.snapshot.digest, o.entry) for o in new]
         for outcome in new:
             self._files.draft(outcome.key, outcome.text)
@@ -109,6 +109,9 @@ class Outbox:
             self._commit(judged, owed)
         self._pay(owed)
         return new
+
+    def _is_open(self) -> bool:
+        return self._ledger is not None and self._ledger.is_in_place()
 
     def _commit(self, judged: dict[str, Judged], owed: Sequence[Owed]) -> None:
         """Enter new verdicts in the ledger, and strike out those whose file and row are in place."""
@@ -127,8 +130,8 @@ class Outbox:
     def _is_repeated(self, outcome: Outcome) -> bool:
         snapshot = outcome.snapshot
         judged = self.judged.get(snapshot.name)
-        if judged and judged.goes_on_in(snapshot, outcome.verdict):
-            self._remember(snapshot.name, Judged(snapshot.signature, snapshot.digest, outcome.verdict))
+        if judged and judged.verdict == outcome.verdict and judged.goes_on_in(snapshot):
+            self._remember(snapshot.name, Judged.of(snapshot, outcome.verdict))
         return self.is_known(snapshot)
 
     def _remember(self, name: str, judged: Judged) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 STATE_FOLDER = ".watch"
 EARLIER_FOLDER = "earlier"
 _DRAFT = ".draft"
+_KEPT_CHARACTERS = 56  # of an earlier name, so that it fits into 255 bytes with its time
 
 
 class VerdictFiles:
@@ -41,7 +42,8 @@ class VerdictFiles:
             written = time.strftime("%Y%m%d-%H%M%S", time.localtime(verdict.stat().st_mtime))
         except FileNotFoundError:
             return
-        earlier = Path(EARLIER_FOLDER, f"{name}.{written}-{secrets.token_hex(3)}.json")
+        earlier = Path(EARLIER_FOLDER, name)
+        earlier = earlier.with_name(f"{earlier.name[:_KEPT_CHARACTERS]}.{written}-{secrets.token_hex(3)}.json")
         _make_folders(self.folder, earlier.parent)
         verdict.replace(self.folder / earlier)
 

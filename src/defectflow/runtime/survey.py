@@ -48,7 +48,7 @@ def survey(path: Path) -> Survey:
             child = folder / entry.name
             if is_clutter(entry.name):
                 found.hidden.append(child)
-            elif not _is_folder(entry):
+            elif not is_folder(entry):
                 (found.images if is_picture(child) else found.others).append(child)
             elif entry.is_symlink():
                 waiting.append(child)
@@ -72,7 +72,7 @@ def left_out(surveys: Sequence[Survey]) -> str:
     return f"Skipped {' and '.join(counts)}." if counts else ""
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
     except OSError:  # a link to itself
