@@ -144,6 +144,22 @@ def test_drift_outlasts_a_new_version_until_one_has_learned_it(line):
     assert drifted(line) == {}
 
 
+@pytest.mark.parametrize("change", ["dim", "brushed"])
+def test_a_line_and_its_model_that_change_together_have_not_drifted(line, change):
+    line.run(610)
+    for look_now, version in ((change, 2), ("steady", 1)):
+        for parts in (50, 150, 200):
+            line.run(parts, look_now, model=card(version, learned=look_now))
+            assert drifted(line) == {} and episodes(line) == []
+
+
+def test_drift_goes_on_under_a_version_whose_new_data_do_not_show_it(line):
+    line.run(300)
+    since = line.run(400, "dim")
+    line.run(50, "dim", model=card(2, learned="a little dim"))
+    assert drifted(line) == {"light": about(since)}
+
+
 @pytest.mark.parametrize(
     ("before", "after", "signal", "words"),
     [

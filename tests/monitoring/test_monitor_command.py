@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,13 @@ from typer.testing import CliRunner
 from defectflow.cli.main import app
 from defectflow.errors import InputError, OutageError
 from defectflow.steps import notify
+from defectflow.steps.alert import alert
+from defectflow.steps.monitor import monitor
 from tests.cli.commands import COMMAND
 from tests.cli.conftest import HOSTILE
 from tests.cli.conftest import page as page
 from tests.making import write
-from tests.monitoring.drifting_line import Line, picture
+from tests.monitoring.drifting_line import Line, card, picture
 from tests.runtime.small_model import write_small_model
 
 
@@ -102,6 +105,35 @@ def test_the_webhook_hears_of_each_episode_once(line, webhook, monkeypatch):
     assert told() == [(["focus"], False)]
     line.run(400, "dim", station="<a>")
     assert (told(), told()) == ([(["light"], True)], [])
+
+
+@pytest.fixture
+def sent(line, monkeypatch):
+    """Check the line, and return the stations of the messages that the check sends."""
+
+    def check():
+        messages = []
+        monkeypatch.setattr(notify, "notify", messages.append)
+        alert(line.folder, monitor(line.folder))
+        return [message.station for message in messages]
+
+    return check
+
+
+def test_an_episode_is_not_told_again_while_a_version_of_another_input_size_takes_over(line, sent):
+    line.run(300, "dim")
+    assert sent() == [None]
+    line.run(10, "dim", model=replace(card(2), input_size=2 * card().input_size))
+    assert [sent(), sent(), sent()] == [[], [], []]
+
+
+def test_an_episode_that_came_and_went_is_told_also_at_a_station_that_is_new(line, sent):
+    line.run(0)
+    assert sent() == []
+    for station in ("a", "b"):
+        line.run(300, "dim", station=station)
+        line.run(400, station=station)
+        assert sent() == [station]
 
 
 def test_the_page_in_a_browser(line, page):

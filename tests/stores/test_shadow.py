@@ -3,7 +3,6 @@
 import csv
 import hashlib
 import json
-import os
 import shutil
 import tempfile
 from dataclasses import replace
@@ -210,7 +209,7 @@ def test_it_goes_on_as_the_line_does_and_keeps_labels_whose_folder_has_moved(pla
     shutil.move(plant.desk, plant.project.data)
     asked = with_a_tie(plant).shadow()
     assert asked.counts.labelled == 12
-    assert not {path.name for path in plant.desk.glob("round-*")} & set(os.listdir(plant.project.data / "shadow"))
+    assert not any((plant.project.data / "shadow" / path.name).exists() for path in plant.desk.glob("round-*"))
     shutil.rmtree(plant.desk)
     assert len(plant.shadow().to_label) == len(asked.to_label)
     assert plant.to_the_end().outcome == "promoted"

@@ -1,6 +1,8 @@
 """Telling the webhook of each episode of drift, once. It works in the small install."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +17,7 @@ from defectflow.steps import notify
 from defectflow.steps.monitor import FOLDER
 
 _TOLD_FILE = "told.json"
+_NEVER = "1970-01-01T00:00:00+00:00"
 
 
 @dataclass(frozen=True)
@@ -35,17 +38,34 @@ def alert(folder: Path, result: DriftResult) -> int:
     path.parent.mkdir(exist_ok=True)
     sent = 0
     with FileLock(path.with_suffix(".lock")):
-        told = _read(path)
-        for station in result.stations:
-            key = station.title.lower()
-            for episode in _news(station, told.get(key)):
-                notify.notify(notify.drift_message(station, episode, folder, result.report))
-                sent += 1
-                told[key] = _Told(episode.noticed, episode.until is None)
-                write_atomically(path, json.dumps(to_json(told)))
-            told[key] = _Told(station.last_part, station.drift)
+        known = _read(path)
+        told = dict(known or {})
+        for key, streams in _by_title(result.stations).items():
+            before = None if known is None else known.get(key) or _of_a_new_station(known)
+            for stream in streams:
+                for episode in _news(stream, before):
+                    notify.notify(notify.drift_message(stream, episode, folder, result.report))
+                    sent += 1
+                    told[key] = _Told(episode.noticed, episode.until is None)
+                    write_atomically(path, json.dumps(to_json(told)))
+            last_part = max((each.last_part for each in streams), key=datetime.fromisoformat)
+            told[key] = _Told(last_part, any(each.drift for each in streams))
         write_atomically(path, json.dumps(to_json(told)))
     return sent
+
+
+def _by_title(stations: Sequence[StationDrift]) -> dict[str, list[StationDrift]]:
+    """A station is listed twice while a version of another input size takes over."""
+    titled = defaultdict(list)
+    for station in stations:
+        titled[station.title.lower()].append(station)
+    return titled
+
+
+def _of_a_new_station(known: dict[str, _Told]) -> _Told:
+    """All is news that has happened there since the last check."""
+    last_check = max((each.until for each in known.values()), key=datetime.fromisoformat, default=_NEVER)
+    return _Told(last_check, is_drifting=False)
 
 
 def _news(station: StationDrift, told: _Told | None) -> list[Episode]:
@@ -60,10 +80,11 @@ def _news(station: StationDrift, told: _Told | None) -> list[Episode]:
     return news
 
 
-def _read(path: Path) -> dict[str, _Told]:
+def _read(path: Path) -> dict[str, _Told] | None:
+    """Return what the webhook knows, by station, or None before the first check."""
     try:
         return {key: from_json(_Told, each) for key, each in json.loads(path.read_bytes()).items()}
     except FileNotFoundError:
-        return {}
+        return None
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged. Delete it, and an episode that lasts is told once more.") from error

@@ -1,17 +1,18 @@
 """Analysing one stream: its history, and the part with which each lasting change began."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.monitoring.drift.baselines import Baseline
+from defectflow.monitoring.drift.baselines import Baseline, Predecessor
 from defectflow.monitoring.drift.blocks import Blocks
 from defectflow.monitoring.drift.indicators import NAMES
 from defectflow.monitoring.drift.spells import History, Spell, find_spells, onset
 from defectflow.monitoring.drift.streams import Stream, rows_between
-from defectflow.recording.reader import Record
+from defectflow.recording.reader import Record, RecordedModel
 from defectflow.results.drift import SignalName
 from defectflow.runtime.reference import Reference
 
@@ -41,16 +42,24 @@ class Analysis:
 
 def analyse(record: Record, stream: Stream) -> Analysis:
     """Find what has drifted in a stream of the record."""
-    card = stream.model.card
-    reference = None if card.reference is None else Reference.from_json(card.reference)
+    reference = _reference(stream.model)
     blocks = stream.blocks()
-    dataset = card.lineage.get("dataset")
-    same_data = [number for number, model in stream.models.items() if model.card.lineage.get("dataset") == dataset]
+    by_dataset = defaultdict(list)
+    for number, model in stream.models.items():
+        by_dataset[model.card.lineage.get("dataset")].append(number)
+    same_data = by_dataset.pop(stream.model.card.lineage.get("dataset"))
+    earlier = ((_reference(stream.models[own[-1]]), np.isin(blocks.models, own)) for own in by_dataset.values())
+    predecessors = [Predecessor(Baseline.of_training(known), judged) for known, judged in earlier if known]
     model_start = _first(blocks.counts[:, NAMES.index("ng")] > 0)
     dataset_start = min(_first(np.isin(blocks.models, same_data)), model_start)
-    history = find_spells(blocks, reference and Baseline.of_training(reference), dataset_start, model_start)
+    training = reference and Baseline.of_training(reference)
+    history = find_spells(blocks, training, dataset_start, model_start, predecessors)
     changes = {signal: _change(record, stream, blocks, spell) for signal, spell in history.lasting().items()}
     return Analysis(stream, blocks, reference, history, changes)
+
+
+def _reference(model: RecordedModel) -> Reference | None:
+    return None if model.card.reference is None else Reference.from_json(model.card.reference)
 
 
 def _first(marks: NDArray[np.bool_]) -> int:

@@ -1,9 +1,10 @@
 """What a line is compared with: the pictures that its model learned from, and its own first parts."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from defectflow.monitoring.drift.blocks import Blocks, Table
 from defectflow.monitoring.drift.indicators import NAMES, OF_PICTURE, picture_values
@@ -66,3 +67,11 @@ class Baseline:
     def offset(self, values: Table) -> Table:
         """Return how far values lie above the expected range, or below it as a negative number."""
         return np.asarray(values - values.clip(self.low, self.high))
+
+
+class Predecessor(NamedTuple):
+    """The earlier versions that were trained on one other dataset."""
+
+    training: Baseline
+    blocks: NDArray[np.bool_]
+    """Marks those that they judged."""

@@ -5,11 +5,12 @@ between parts. It is sure at five standard errors, in which frames that repeat e
 limit can be tested after every block for ever, and the number of checks does not matter.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from defectflow.monitoring.drift.baselines import Baseline
+from defectflow.monitoring.drift.baselines import Baseline, Predecessor
 from defectflow.monitoring.drift.blocks import TINY, Table, Windows
 from defectflow.monitoring.drift.indicators import INDICATORS, NAMES, OF_PICTURE, columns
 
@@ -70,6 +71,24 @@ def compare(windows: Windows, baseline: Baseline, training: Baseline | None, is_
         unexplained[:, OF_PICTURE] -= _from_defects(offset, baseline, training)[..., OF_PICTURE]
     strength = unexplained / np.maximum(large, sure)
     return Comparison(offset, strength, (unexplained + _FAIRLY_SURE * own_error) / large)
+
+
+def as_seen_then(
+    comparison: Comparison, windows: Windows, length: int, predecessors: Sequence[Predecessor], is_varied: bool
+) -> Comparison:
+    """Keep a change in pictures that an earlier version judged only if they differ in that way from its training too.
+
+    A line may be rebuilt on the day that its new model comes, and has then suited each of the two.
+    """
+    strength = comparison.strength.copy()
+    for training, blocks in predecessors:
+        rows = np.flatnonzero(
+            np.convolve(blocks, np.ones(length + 1))[: len(blocks)]
+        )  # one more block has both's parts
+        then = compare(Windows(*(table[rows] for table in windows)), training, training, is_varied)
+        is_shared = (then.strength >= 1) & (then.offset * comparison.offset[rows] > 0)
+        strength[rows] *= is_shared | ~OF_PICTURE
+    return comparison._replace(strength=strength)
 
 
 def _limits(windows: Windows, baseline: Baseline, least: Table, worth: Table, own_error: Table) -> tuple[Table, Table]:

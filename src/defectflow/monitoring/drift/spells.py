@@ -1,15 +1,15 @@
 """Finding the stretches of a line's history in which a signal had drifted, and gathering them into episodes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from defectflow.monitoring.drift.baselines import Baseline
+from defectflow.monitoring.drift.baselines import Baseline, Predecessor
 from defectflow.monitoring.drift.blocks import Blocks, Table, Windows
-from defectflow.monitoring.drift.comparison import Comparison, compare
+from defectflow.monitoring.drift.comparison import Comparison, as_seen_then, compare
 from defectflow.monitoring.drift.indicators import INDICATORS, NAMES, OF_PICTURE, columns_of
 from defectflow.results.drift import SIGNALS, SignalName
 
@@ -90,7 +90,13 @@ class History:
         return episodes
 
 
-def find_spells(blocks: Blocks, training: Baseline | None, dataset_start: int = 0, model_start: int = 0) -> History:
+def find_spells(
+    blocks: Blocks,
+    training: Baseline | None,
+    dataset_start: int = 0,
+    model_start: int = 0,
+    predecessors: Sequence[Predecessor] = (),
+) -> History:
     """Compare a stream with the training pictures and with its own first parts, after each of its blocks.
 
     The first parts are those since the model came, and for the pictures also those since its training data came.
@@ -102,7 +108,10 @@ def find_spells(blocks: Blocks, training: Baseline | None, dataset_start: int = 
     is_varied = _variety(blocks.stretch(range(SHORTEST)), training).item() >= _VARIED
 
     def hold_against(baseline: Baseline) -> None:
-        comparisons = {length: compare(each, baseline, training, is_varied) for length, each in windows.items()}
+        comparisons = {
+            length: as_seen_then(compare(each, baseline, training, is_varied), each, length, predecessors, is_varied)
+            for length, each in windows.items()
+        }
         history.baselines.append(baseline)
         for signal in SIGNALS:
             history.spells.extend(_spells(signal, comparisons, baseline, blocks))
