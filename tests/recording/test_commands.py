@@ -49,11 +49,24 @@ def test_a_returned_part_is_found_with_what_predict_said_and_its_image():
     assert "4 parts; these are the newest 3." in call("record", "in/kept", "--last", "3").stdout
 
 
+def test_an_id_is_found_without_the_line_end_that_a_scanner_added():
+    call("predict", "model", "in/bad.png", "--record", "kept", "--part-id", "SN7\r", "--station", "A ")
+    assert [row["part_id"] for row in lines("record", "kept", "SN7", "--station", " A")] == ["SN7"]
+
+
+def test_a_second_writer_keeps_to_the_limit_that_the_record_was_given(monkeypatch):
+    monkeypatch.setattr("defectflow.recording.kept_images.LIMIT", 10**6)
+    Path("in/bad.png").write_bytes(BRIGHT + bytes(600_000))
+    for limit, kept in ((["--record-limit", "5MB"], 1), ([], 2), (["--record-limit", "1MB"], 1)):
+        call("predict", "model", "in/bad.png", "--record", "kept", *limit)
+        assert len(list(Path("kept").rglob("*.png"))) == kept
+
+
 @pytest.mark.parametrize(
     ("text", "in_csv"),
     [
         ("=1+1", "'=1+1"),
-        (" -2+3", "' -2+3"),
+        ("-2+3", "'-2+3"),
         ("a;@SUM(A1)", "a;'@SUM(A1)"),
         *((text, text) for text in ("00123", '气孔,"1"\n2', "<r>&</r>", "https://a.invalid")),
     ],

@@ -150,12 +150,28 @@ def test_two_writers_share_a_record_and_a_key_is_stored_once(tmp_path):
     assert len({part.image for part in parts(tmp_path, has_image=True)}) == len(parts(tmp_path)) == 40
 
 
-def test_an_image_that_a_killed_writer_left_without_a_row_is_deleted(tmp_path):
-    store(tmp_path, [entry("NG", BRIGHT)])
-    (kept,) = tmp_path.glob("images/*/*")
-    kept.with_name("2_half.png").write_bytes(b"half")
-    store(tmp_path, [])
-    assert list(tmp_path.glob("images/*/*")) == [kept]
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_restored_database_loses_no_image_and_gives_none_to_another_part(tmp_path, monkeypatch, caplog, is_restarted):
+    monkeypatch.setattr(kept_images, "_PER_FOLDER", 2)
+    newer = replace(CARD, lineage={"name": "small", "version": 2})
+    store(tmp_path, [entry("NG", b"0", file="a.png", time=1e9)])
+    backup = (tmp_path / DATABASE_FILE).read_bytes()
+    with closing(Writer(tmp_path, LIMIT)) as writer:
+        writer.write([entry("NG", b"%d" % n, newer, file="a.png", time=1e9 + n) for n in range(1, 7)])
+        exported = [part.image for part in parts(tmp_path)[1:]]
+        (tmp_path / DATABASE_FILE).write_bytes(backup)
+        last = [entry("NG", b"7", newer, file="a.png", time=1e9 + 7)]
+        store(tmp_path, last) if is_restarted else writer.write(last)
+    assert [(part.image.read_bytes(), part.model.version) for part in parts(tmp_path)] == [(b"0", 1), (b"7", 2)]
+    assert sorted(path.read_bytes() for path in tmp_path.glob("unlisted/*")) == [b"%d" % n for n in range(1, 7)]
+    assert not any(path.exists() for path in exported)
+    assert "6 images have no row" in caplog.text
+
+
+def test_a_write_that_fails_leaves_no_image_behind(tmp_path):
+    with pytest.raises(sqlite3.Error):
+        store(tmp_path, [entry("NG", BRIGHT), replace(entry(), milliseconds=object())])
+    assert list(tmp_path.rglob("*.png")) == []
 
 
 @pytest.mark.parametrize(
@@ -175,9 +191,14 @@ def test_any_file_name_gets_a_row_and_an_image_within_the_record(tmp_path, name)
         ({"text": "A.PNG"}, [1, 2]),
         ({"text": "a"}, [1, 2]),
         ({"text": "left/a.png"}, [1]),
+        ({"text": "left\\a"}, [1]),
+        ({"text": "right/a.png"}, [2]),
+        ({"text": "ft/a.png"}, []),
+        ({"text": "ab"}, []),
+        ({"text": "ab.2"}, [3]),
         ({"text": "100%"}, [3]),
         ({"text": "sn*"}, [1, 2]),
-        ({"text": "*b.p*"}, [3]),
+        ({"text": "*b.2*"}, [3]),
         ({"text": "' OR 1 --"}, []),
         ({"since": 20, "until": 30}, [2]),
         ({"verdicts": ["NG", "ERROR"], "station": "one"}, [2]),
@@ -187,9 +208,9 @@ def test_any_file_name_gets_a_row_and_an_image_within_the_record(tmp_path, name)
 def test_a_search_finds_just_its_parts(tmp_path, monkeypatch, search, numbers):
     monkeypatch.setattr(reader, "_PAGE", 10)
     entries = [
-        entry("OK", file="left/a.png", part_id="SN_1", station="One", time=10),
+        entry("OK", file="in/left/a.png", part_id="SN_1", station="One", time=10),
         entry("NG", file="right\\a.png", part_id="SNx1", station="One", time=20),
-        entry("ERROR", file="ab.png", part_id="100%", time=30),
+        entry("ERROR", file="ab.2.png", part_id="100%", time=30),
     ]
     store(tmp_path, entries)
     with Record(tmp_path) as record:

@@ -48,6 +48,15 @@ def test_each_moment_is_in_one_shift(starts, moment):
     assert start <= moment < end <= start + 25 * 3600 and shifts.around(end)[0] == end
 
 
+@pytest.mark.parametrize("wrong", ["2027-01-04 13:59:58", "2031-05-05 10:00"])
+def test_a_clock_that_jumps_to_another_shift_and_back_loses_no_count(wrong):
+    counter = ShiftCounter(THREE, at("2027-01-04 13:00"))
+    for moment in ("2027-01-04 13:30", "2027-01-04 14:00:01", wrong, "2027-01-04 14:00:05"):
+        counter.at(at(moment)).counts["OK"] += 1
+    assert counter.at(at("2027-01-04 14:01")).total == {"OK": 2}
+    assert counter.earlier.since == at("2027-01-04 13:00")
+
+
 def test_counts_start_again_with_each_shift_and_the_last_busy_one_is_kept():
     counter = ShiftCounter(THREE, at("2027-01-04 13:00"))
     for moment in ("13:30", "12:59", "13:59:59"):  # the clock is set back once

@@ -50,7 +50,7 @@ def record(
     with Record(folder) as opened:
         most = last or (None if export or as_json else _SHOWN)
         count, pinned = opened.pin(search, most)
-        _warn_of_gaps(opened, search)
+        _warn_of_losses(opened, search)
         if part is not None and not count:
             raise InputError(f"No part that matches is named {part!r}. To find a piece of a name, give '*{part}*'.")
         parts = opened.parts(pinned)
@@ -80,7 +80,11 @@ def _show(parts: list["Part"], count: int, in_full: bool) -> None:
     say(_parts(count) + (f"; these are the newest {len(parts)}." if count > len(parts) else "."))
 
 
-def _warn_of_gaps(opened: "Record", search: "Search") -> None:
+def _warn_of_losses(opened: "Record", search: "Search") -> None:
+    from defectflow.recording.database import UNLISTED_FOLDER
+
+    if any((opened.folder / UNLISTED_FOLDER).glob("*")):
+        typer.echo(f"{opened.folder / UNLISTED_FOLDER} holds images whose rows may be lost.", err=True)
     for gap in opened.gaps():
         if (search.since is None or gap.end >= search.since) and (search.until is None or gap.start < search.until):
             span = f"from {_clock(gap.start)} to {_clock(gap.end)}"

@@ -21,7 +21,9 @@ RecordDir = Annotated[
 RecordLimit = Annotated[
     str | None,
     typer.Option(
-        "--record-limit", metavar="SIZE", help=f"The record's disk limit, such as 500MB.  [default: {LIMIT // 10**9}GB]"
+        "--record-limit",
+        metavar="SIZE",
+        help=f"The record's disk limit, such as 500MB, which it remembers.  [at first: {LIMIT // 10**9}GB]",
     ),
 ]
 RecordSample = Annotated[
@@ -55,7 +57,7 @@ def opened_recorder(
 
     if sample is not None and not 0 <= sample <= 1:
         raise InputError(f"--record-sample is a share from 0 to 1, such as {SAMPLE}, and not {sample:g}.")
-    settings = RecordSettings(folder, LIMIT if limit is None else _bytes(limit), SAMPLE if sample is None else sample)
+    settings = RecordSettings(folder, None if limit is None else _bytes(limit), SAMPLE if sample is None else sample)
     recorder = Recorder(settings, on_stored)
     try:
         yield recorder

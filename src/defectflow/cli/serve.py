@@ -47,7 +47,7 @@ def serve(
         watcher = ModelWatcher(source)
         watcher.keep_looking(poll)
         with opened_recorder(record, record_limit, record_sample) as recorder:
-            app = create_app(Line(watcher, plant_shifts, recorder), token)
+            app = create_app(Line(watcher, plant_shifts, recorder, port), token)
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
             say(f"Serving version {watcher.model.identity['version']} on {address}")
             say(f"Try: curl --data-binary @part.jpg {address}/predict")

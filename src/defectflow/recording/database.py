@@ -3,6 +3,7 @@
 It uses a rollback journal. A write-ahead log could not be read from another machine, or from a read-only copy.
 """
 
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from defectflow.errors import InputError
 FORMAT = 1
 DATABASE_FILE = "record.sqlite"
 IMAGES_FOLDER = "images"
+UNLISTED_FOLDER = "unlisted"
+"""For images whose rows were lost."""
 _APPLICATION_ID = int.from_bytes(b"DFrc")
 _TABLES = (
     """CREATE TABLE models (
@@ -82,6 +85,12 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
     connection.execute("BEGIN EXCLUSIVE")
     with connection:
         yield
+
+
+def split_path(file: str) -> tuple[str, str]:
+    """Split a path of any system into its folder, with the last separator, and its name."""
+    name = re.split(r"[/\\]", file)[-1]
+    return file.removesuffix(name), name
 
 
 def storable(text: str | None) -> str | None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from defectflow.errors import InputError, ServiceError
-from defectflow.recording.database import DATABASE_FILE, connect, has_tables, storable
+from defectflow.recording.database import DATABASE_FILE, connect, has_tables, split_path, storable
 from defectflow.recording.entries import Gap, stored_card
 from defectflow.recording.kept_images import image_path
 from defectflow.runtime import Card
@@ -97,6 +97,7 @@ class Search:
     """Not included."""
     verdicts: Sequence[Verdict] = ()
     station: str | None = None
+    key_prefix: str = ""
     first: int = 1
     last: int = _LAST_NUMBER
     """The range of the parts' numbers."""
@@ -233,7 +234,7 @@ def _condition(search: Search) -> tuple[str, list[object]]:
     """Return a search as SQL, without its range of numbers, and the values of the question marks in it."""
     terms: list[tuple[str, Sequence[object]]] = [("1", [])]
     if search.text is not None:
-        terms.append(_text_condition(storable(search.text) or ""))
+        terms.append(_text_condition(search.text))
     if search.since is not None:
         terms.append(("time >= ?", [search.since]))
     if search.until is not None:
@@ -241,7 +242,9 @@ def _condition(search: Search) -> tuple[str, list[object]]:
     if search.verdicts:
         terms.append((f"verdict IN ({', '.join('?' * len(search.verdicts))})", search.verdicts))
     if search.station is not None:
-        terms.append(("coalesce(station, '') = ? COLLATE NOCASE", [storable(search.station)]))
+        terms.append(("coalesce(station, '') = ? COLLATE NOCASE", [storable(search.station.strip())]))
+    if search.key_prefix:
+        terms.append(("instr(key, ?) = 1", [search.key_prefix]))
     if search.model is not None:
         terms.append(("model IN (SELECT id FROM models WHERE name = ?)", [storable(search.model)]))
     if search.has_image or search.is_sampled:
@@ -251,11 +254,14 @@ def _condition(search: Search) -> tuple[str, list[object]]:
 
 
 def _text_condition(text: str) -> tuple[str, Sequence[object]]:
+    """Match a part's id, or the end of its file's path, with either separator and with or without its suffix."""
+    like = "LIKE ? ESCAPE '!'"
     pattern = text.replace("!", "!!").replace("%", "!%").replace("_", "!_").replace("*", "%")
-    file = "folder || name" if "/" in text or "\\" in text else "name"
-    stem = f"{pattern}.%"
-    return f"(part_id LIKE ? ESCAPE '!' OR {file} LIKE ? ESCAPE '!' OR {file} LIKE ? ESCAPE '!')", [
-        pattern,
-        pattern,
-        stem,
-    ]
+    if split_path(text)[0]:
+        file = "'/' || replace(folder, '\\', '/') || name"
+        end = "%/" + pattern.replace("\\", "/").lstrip("/")
+    else:
+        file = "name"
+        end = pattern
+    condition = f"(part_id {like} OR {file} {like} OR ({file} {like} AND {file} NOT {like}))"
+    return condition, [storable(each) for each in (pattern, end, f"{end}.%", "" if "*" in text else f"{end}.%.%")]

@@ -3,13 +3,17 @@
 from typing import Annotated
 
 from fastapi import FastAPI, HTTPException, Query, Request
+from fastapi.exception_handlers import request_validation_exception_handler
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from defectflow import __version__
+from defectflow.recording.entries import Origin
 from defectflow.serving import access, description
 from defectflow.serving.line import Line
 from defectflow.serving.metrics import CONTENT_TYPE
 from defectflow.serving.page import add_page
+from defectflow.serving.uploads import named
 
 MinScore = Annotated[
     float | None, Query(ge=0, le=1, description="List detections from this score. The verdict stays the same.")
@@ -33,6 +37,12 @@ def create_app(line: Line, token: str | None) -> FastAPI:
         except HTTPException as refusal:
             line.metrics.count_refusal(refusal.status_code)
             raise
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_min_score(request: Request, error: RequestValidationError) -> JSONResponse:
+        admit(request)
+        line.refuse(named(Origin(), request.query_params), 422, "min_score is not a number from 0 to 1.")
+        return await request_validation_exception_handler(request, error)
 
     @app.post("/predict", responses=description.PREDICTIONS, openapi_extra=description.UPLOAD | description.GUARDED)
     async def predict(request: Request, min_score: MinScore = None) -> JSONResponse:

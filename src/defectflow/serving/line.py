@@ -1,6 +1,7 @@
 """The line as the server sees it: each part is judged, and then counted, shown and recorded."""
 
 import asyncio
+import secrets
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -36,7 +37,9 @@ class Judged(NamedTuple):
 class Line:
     """Takes the parts of all clients. Only the event loop's thread uses it."""
 
-    def __init__(self, watcher: ModelWatcher, shifts: Shifts, recorder: Recorder | None) -> None:
+    def __init__(self, watcher: ModelWatcher, shifts: Shifts, recorder: Recorder | None, port: int = 0) -> None:
+        """The `port` tells this server's rows from those of other programs that share the record."""
+        self._key_prefix = f"{port}:"
         self.watcher = watcher
         self.recorder = recorder
         self.board = Board()
@@ -45,7 +48,7 @@ class Line:
         self._pool = ThreadPoolExecutor(WORKERS)
         self.metrics = Metrics(watcher, self._load, recorder)
         if recorder:
-            threading.Thread(target=self.counter.recall, args=[recorder.folder], daemon=True).start()
+            threading.Thread(target=self.counter.recall, args=[recorder.folder, self._key_prefix], daemon=True).start()
 
     async def judge(self, request: Request, min_score: float | None = None, station: str | None = None) -> Judged:
         """Judge a request's image. If that fails, its part is an ERROR, so that no earlier OK stands for it."""
@@ -60,8 +63,7 @@ class Line:
                 job = self._pool.submit(inspect_within_memory, inspector, image, min_score, self.recorder is not None)
                 inspection = await asyncio.wrap_future(job)
         except HTTPException as refusal:
-            self.metrics.count_refusal(refusal.status_code)
-            self._note_unjudged(origin, f"the request was refused: {refusal.detail}")
+            self.refuse(origin, refusal.status_code, refusal.detail)
             raise
         except Exception as error:
             self._note_unjudged(origin, f"the server failed with {type(error).__name__}; its log says why")
@@ -69,13 +71,20 @@ class Line:
         part = self._note(origin, inspection, inspector.card, image, time.perf_counter() - start)
         return Judged(part, part.result if min_score is None else inspection.record(), model.identity)
 
+    def refuse(self, origin: Origin, status: int, cause: str) -> None:
+        """Count a request that is refused, and its part as an ERROR."""
+        self.metrics.count_refusal(status)
+        self._note_unjudged(origin, f"the request was refused: {cause}")
+
     def _note_unjudged(self, origin: Origin, cause: str) -> None:
         self._note(origin, Inspection("ERROR", Detections.none(), cause), self.watcher.model.alone.card, None, None)
 
     def _note(
         self, origin: Origin, inspection: Inspection, card: Card, image: bytes | None, seconds: float | None
     ) -> Part:
-        origin = replace(origin, time=time.time())
+        now = time.time()
+        key = f"{self._key_prefix}{now:.0f}:{secrets.token_hex(8)}"  # rising keys are cheap to index
+        origin = replace(origin, time=now, key=key)
         if self.recorder:
             entry = Entry.of(inspection, card, image, seconds or 0, origin)
             self.recorder.add_entry(entry)

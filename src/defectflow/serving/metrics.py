@@ -23,7 +23,7 @@ from defectflow.serving.watching import ModelWatcher
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
-_REFUSALS = (400, 401, 403, 408, 413, 429)
+_REFUSALS = (400, 401, 403, 408, 413, 422, 429)
 
 
 class Metrics:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Self, get_args
@@ -62,26 +62,30 @@ class ShiftCounter:
     def __init__(self, shifts: Shifts, now: float) -> None:
         self._shifts = shifts
         self._current = Tally(now, shifts.around(now)[1])
-        self.earlier: Tally | None = None
+        self._tallies = {self._current.until: self._current}
+
+    @property
+    def earlier(self) -> Tally | None:
         """The last finished shift that had any parts."""
+        ends = [end for end, tally in self._tallies.items() if end < self._current.until and tally.total]
+        return self._tallies[max(ends)] if ends else None
 
     def at(self, moment: float) -> Tally:
-        """Return the tally of the shift that runs at this moment."""
+        """Return the tally of the shift that runs at this moment. A clock that was wrong may come back to one."""
         if not self._current.since <= moment < self._current.until:
             start, end = self._shifts.around(moment)
-            if end != self._current.until:  # or else the clock was only set back a little
-                self.earlier = self._current if self._current.total else self.earlier
-                self._current = Tally(start, end)
+            self._current = self._tallies.setdefault(end, Tally(start, end))
         return self._current
 
-    def recall(self, folder: Path) -> None:
-        """Add the parts that a record holds of this shift from before the counting began. It may wait for a lock."""
+    def recall(self, folder: Path, key_prefix: str) -> None:
+        """Add this shift's parts with such a key from before the counting began. It may wait for a record's lock."""
         tally = self._current
         start = self._shifts.around(tally.since)[0]
         try:
             with Record(folder) as record:
-                searches = {each: Search(since=start, until=tally.since, verdicts=[each]) for each in get_args(Verdict)}
-                tally.recalled = Counter({verdict: record.count(search) for verdict, search in searches.items()})
+                before = Search(since=start, until=tally.since, key_prefix=key_prefix)
+                counts = {each: record.count(replace(before, verdicts=[each])) for each in get_args(Verdict)}
+                tally.recalled = Counter(counts)
         except (InputError, ServiceError) as error:
             log.warning("The shift is counted from now on. %s", error)
         else:

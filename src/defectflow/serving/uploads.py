@@ -54,9 +54,10 @@ class Load:
 
 def named(origin: Origin, values: Mapping[str, object]) -> Origin:
     """Return `origin` with the names that a query or a form gives. A blank one is not given."""
+    given = {_plain_key(key): value for key, value in values.items()}
 
     def name(key: str) -> str | None:
-        value = values.get(key)
+        value = given.get(_plain_key(key))
         return _within_limit(key, value.strip()) if isinstance(value, str) else None
 
     return Origin(name("file") or origin.file, name("part_id") or origin.part_id, name("station") or origin.station)
@@ -84,6 +85,11 @@ async def read_upload(request: Request, origin: Origin, hold: Callable[[int], No
     except (TimeoutError, ClientDisconnect) as error:
         raise HTTPException(408, f"The body did not arrive whole within {MAX_UPLOAD_SECONDS} s.") from error
     raise HTTPException(400, "The form holds no file.")
+
+
+def _plain_key(key: str) -> str:
+    """So that partId and Part-ID are part_id."""
+    return key.lower().replace("_", "").replace("-", "")
 
 
 def _busy(cause: str) -> HTTPException:
