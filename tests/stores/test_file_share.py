@@ -60,6 +60,13 @@ def test_a_cut_or_lost_file_leaves_the_line_its_model(folder, tmp_path, name, is
     assert contents(tmp_path / "line") == before
 
 
+def test_a_half_copied_share_does_not_give_another_model_of_the_champions_number(folder, tmp_path):
+    publish_by_hand(tmp_path / "anew", write_tiny_model(tmp_path / "two", threshold=0.7), 1)
+    shutil.copy(tmp_path / "anew" / "champion.json", folder)
+    with pytest.raises(ServiceError, match="still being copied"):
+        pull(Published(str(folder)), tmp_path / "line")
+
+
 def test_a_served_model_outlasts_its_share_and_is_followed_when_that_is_back(folder, tmp_path):
     watcher = ModelWatcher(Published(str(folder)))
     away = folder.rename(tmp_path / "away")

@@ -63,11 +63,9 @@ def opened_recorder(
         yield recorder
     finally:
         recorder.close()
-        lacks = f"The record in {folder} lacks {recorder.lost_parts:,} rows and {recorder.lost_images:,} images."
-        is_whole = not (recorder.lost_parts or recorder.lost_images)
-        if not is_whole:
-            typer.echo(lacks, err=True)
-    if not is_whole:
+        if recorder.losses:
+            typer.echo(recorder.losses, err=True)
+    if recorder.losses:
         raise ServiceError(recorder.fault or "Every part has its verdict, but the record is not whole.")
 
 

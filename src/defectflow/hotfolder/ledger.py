@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import astuple
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
@@ -20,6 +20,7 @@ from defectflow.hotfolder.snapshots import Judged, Signature
 from defectflow.recording.database import transaction
 from defectflow.recording.entries import Entry, Origin, StoredReadings, stored_card
 from defectflow.runtime import Card
+from defectflow.runtime.records import Verdict
 
 FORMAT = 1
 LEDGER_FILE = "ledger.sqlite"
@@ -72,10 +73,11 @@ class Ledger:
         return place_of(self._path) == self._place
 
     def files(self) -> dict[str, Judged]:
-        return {
-            os.fsdecode(name): Judged(Signature(size, int(modified), int(changed)), digest, sys.intern(verdict))
-            for name, size, modified, changed, digest, verdict in self._connection.execute("SELECT * FROM files")
-        }
+        files = {}
+        for name, size, modified, changed, digest, verdict in self._connection.execute("SELECT * FROM files"):
+            shared = cast(Verdict, sys.intern(verdict))
+            files[os.fsdecode(name)] = Judged(Signature(size, int(modified), int(changed)), digest, shared)
+        return files
 
     def owed(self) -> list[Owed]:
         """Return what is owed, oldest first. The entries have no images."""

@@ -153,9 +153,6 @@ class Record:
         """Return the models, in the order in which each judged its first part."""
         return [self._model(model) for (model,) in self._rows("SELECT id FROM models ORDER BY id")]
 
-    def stations(self) -> list[str]:
-        return [name for (name,) in self._rows("SELECT DISTINCT station FROM parts WHERE station NOTNULL ORDER BY 1")]
-
     def gaps(self) -> list[Gap]:
         """Return the times in which parts were judged, but got no row."""
         return [Gap(*row) for row in self._rows("SELECT start, end, parts FROM gaps ORDER BY start")]

@@ -19,6 +19,7 @@ from defectflow.runtime import Card, Inspection
 
 log = logging.getLogger("defectflow.recording")
 
+_NOTHING_LOST = "Nothing is lost so far."
 _BATCH = 500
 _PAUSE = 0.25  # seconds between writes, so that many parts share each wait for the disk
 _REMINDER_SECONDS = 60
@@ -40,7 +41,7 @@ class Recorder:
         self._settings = settings
         self._on_stored = on_stored
         self._backlog = Backlog()
-        self._sampler = Sampler(settings.sample, settings.seed)
+        self._sampler = Sampler(settings.sample)
         self._writer: Writer | None = None
         self._unkept_images = 0
         self._image_fault: str | None = None
@@ -76,6 +77,12 @@ class Recorder:
     def lost_images(self) -> int:
         """How many images should have been kept, and were not."""
         return self._backlog.dropped_images + self._unkept_images
+
+    @property
+    def losses(self) -> str | None:
+        """What was lost, in words, if anything was."""
+        is_whole = not (self.lost_parts or self.lost_images)
+        return None if is_whole else f"The record lacks {self.lost_parts:,} rows and {self.lost_images:,} images."
 
     def add(self, inspection: Inspection, card: Card, image: bytes | None, seconds: float, origin: Origin) -> None:
         """Record a part that the model with this card judged in so many seconds. `image` is the file as it came."""
@@ -141,13 +148,10 @@ class Recorder:
         fault = trouble and f"The record in {self.folder} {trouble.rstrip('.')}."
         if fault and (self.fault is None or time.monotonic() > self._warned + _REMINDER_SECONDS):
             self._warned = time.monotonic()
-            log.warning("%s Verdicts go on. %s", fault, self._tally())
+            log.warning("%s Verdicts go on. %s", fault, self.losses or _NOTHING_LOST)
         elif self.fault and not fault:
-            log.warning("The record in %s is being written again. %s", self.folder, self._tally())
+            log.warning("The record in %s is being written again. %s", self.folder, self.losses or _NOTHING_LOST)
         self.fault = fault
-
-    def _tally(self) -> str:
-        return f"Lost so far: {self.lost_parts:,} rows and {self.lost_images:,} images."
 
 
 def _require_folder(folder: Path) -> None:

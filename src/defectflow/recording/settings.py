@@ -17,4 +17,3 @@ class RecordSettings:
     """The bytes that the folder may take. Images give way, and rows never do. None keeps the record's own limit."""
     sample: float = SAMPLE
     """The share of all parts whose images are kept by chance."""
-    seed: int | None = None

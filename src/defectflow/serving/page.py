@@ -86,14 +86,10 @@ def _state(line: Line) -> Json:
 
 
 def _warnings(line: Line) -> list[str]:
-    warnings = []
-    if line.recorder and line.recorder.fault:
-        warnings.append(line.recorder.fault)
-    if line.recorder and (line.recorder.lost_parts or line.recorder.lost_images):
-        warnings.append(f"The record lacks {line.recorder.lost_parts:,} rows and {line.recorder.lost_images:,} images.")
+    warnings = [line.recorder.fault, line.recorder.losses] if line.recorder else []
     if line.watcher.fault:
         warnings.append(f"No new model can be loaded, so this one stays. {line.watcher.fault}")
-    return warnings
+    return list(filter(None, warnings))
 
 
 def _shown(part: Part) -> Json:

@@ -47,7 +47,11 @@ class Published:
         pointer = self.manifest(POINTER)
         if pointer is None:
             self._require_right_place()
-        return pointer.version if pointer else None
+            return None
+        if pointer.checksum != self.checksum(pointer.version):
+            other = manifest_name(pointer.version)
+            raise ServiceError(f"{POINTER} and {other} in {self.name} name two models. Is it still being copied?")
+        return pointer.version
 
     def checksum(self, version: int) -> str:
         return self._version(version).checksum

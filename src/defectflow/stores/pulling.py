@@ -36,7 +36,10 @@ def pull(source: Source, folder: Path, version: int | None = None) -> int:
     if version is None:
         version = source.champion()
     if version is None:
-        raise InputError(f"{source.name} has no champion yet. 'defectflow models' lists the registry's versions.")
+        raise InputError(
+            f"{source.name} has no champion yet. With --from, is the share connected, and is this the place that "
+            "model.publish names? In the project, 'defectflow models' lists the versions."
+        )
     if folder.is_file() or (_content(folder) and not (folder / CARD_FILE).is_file()):
         raise InputError(f"{folder} holds something other than a model. Pull into a new folder.")
     with staged(folder) as draft:
