@@ -21,6 +21,10 @@ def project_without(name: str, source: Path, work: Path, files: str, settings: S
     defectflow(work, "convert", source, work / "all.json", *overrides(*settings))
     dataset = Dataset.load(work / "all.json", source)
     used = [example for example in dataset.examples if example.split and example.path.match(files)]
+    unknown = [example for example in used if example.defect_classes(dataset.good_classes) == {name}]
+    if not unknown:
+        classes = sorted({each for example in used for each in example.defect_classes(dataset.good_classes)})
+        raise SystemExit(f"No image shows {name} as its only defect. The defect classes are {', '.join(classes)}.")
     groups = {example.group for example in used if name in example.classes}
     others = [example for example in used if example.group not in groups]
     for example in others:
@@ -28,7 +32,7 @@ def project_without(name: str, source: Path, work: Path, files: str, settings: S
         shutil.copyfile(example.path, work / "photos" / example.file)
     Dataset(others, dataset.good_classes, []).save(work / "photos/annotations.json")
     defectflow(work, "init", "project", "--data", "photos")
-    return [example for example in used if example.defect_classes(dataset.good_classes) == {name}]
+    return unknown
 
 
 def main() -> None:
