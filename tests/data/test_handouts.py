@@ -250,6 +250,30 @@ def test_answers_are_boxes_rows_of_a_table_or_a_place_in_a_folder(tmp_path):
         read_answers(out, DataParams())
 
 
+def test_a_sheet_from_an_excel_with_semicolons_and_a_round_that_is_all_ng_are_read(tmp_path):
+    out, names = hand_out(tmp_path, roles=["shadow"] * 2, prelabels=[()])
+    blank = (out / "verdicts.csv").read_text()
+    write(out / "verdicts.csv", "{};\r\n{};OK\r\n{};\r\n".format(*blank.splitlines()))
+    assert [each.example.is_defective(()) for each in read_answers(out, DataParams()).values()] == [False]
+    write(out / "verdicts.csv", blank)
+    (out / "NG").mkdir()
+    for name in names:
+        (out / "images" / name).rename(out / "NG" / name)
+    assert [each.example.is_defective(()) for each in read_answers(out, DataParams()).values()] == [True, True]
+
+
+def test_a_label_for_folders_named_images_reviews_no_handout(tmp_path):
+    out, _ = hand_out(tmp_path)
+    write(out.parent / "images/own.png", picture(1))
+    examples = validate(out.parent, load_params(None, ["data.folder_labels={images: good}"]), Ledger())[0].examples
+    assert [each.file for each in examples if each.split] == ["images/own.png"]
+
+
+def test_the_steps_name_the_classes_that_a_good_part_must_show(tmp_path):
+    write_handout(tmp_path / "out", [Item(write(tmp_path / "a.png", picture(1)), "hard")], [], "cvat", ["screw"])
+    assert "box round each screw" in (tmp_path / "out/README.md").read_text()
+
+
 @settings(max_examples=10)
 @given(
     st.text(max_size=300)

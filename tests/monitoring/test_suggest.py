@@ -138,6 +138,14 @@ def test_what_is_damaged_blank_or_learned_is_counted_and_not_picked(model, tmp_p
     ]
 
 
+def test_no_random_pick_comes_from_earlier_hard_ones_or_from_a_folder_of_rejects(model, tmp_path):
+    for seed in range(10):
+        write(tmp_path / f"batch/{seed}_df-hard-0123456789ab.png", scoring(0.6, seed))
+        write(tmp_path / f"line/NG/{seed}.png", scoring(0.6, seed))
+    for source in ("batch", "line"):
+        assert {pick.role for pick in suggested(model, tmp_path / source, 10).picks} == {"hard"}
+
+
 def test_a_records_random_share_comes_from_its_even_sample_and_not_from_its_rejects(model, tmp_path):
     inspector = Inspector.load(model)
     entries = []

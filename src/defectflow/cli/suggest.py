@@ -10,6 +10,7 @@ from typing import Annotated, TypeVar
 import typer
 
 from defectflow.cli.output import AsJson, print_json, say
+from defectflow.errors import InputError
 from defectflow.results.suggestions import Suggestions
 
 Each = TypeVar("Each")
@@ -41,7 +42,7 @@ def suggest(
     from defectflow.monitoring.selection import suggesting
     from defectflow.monitoring.selection.pool import read_pool
     from defectflow.report.suggestions import write_page
-    from defectflow.runtime import Card
+    from defectflow.runtime import Card, ModelError
 
     def shown(results: Iterator[Each]) -> Iterator[Each]:
         hidden = not sys.stderr.isatty()
@@ -49,21 +50,26 @@ def suggest(
             yield from bar
 
     require_unused(out)
-    pool = read_pool(source, max(most, count))
-    result = suggesting.suggest(model, pool, out, count, tool.value, shown)
-    result = replace(result, page=write_page(result, Card.load(model)))
+    try:
+        card = Card.load(model)
+        pool = read_pool(source, max(most, count), card.lineage.get("name"))
+        result = suggesting.suggest(model, pool, out, count, tool.value, shown)
+    except ModelError as error:
+        raise InputError(str(error)) from error
+    result = replace(result, page=write_page(result, card))
     if as_json:
         print_json(result)
     else:
-        _print(result, count)
+        _print(result, count, pool.unevenness)
 
 
-def _print(result: Suggestions, count: int) -> None:
+def _print(result: Suggestions, count: int, unevenness: str | None) -> None:
     for pick in result.picks:
         say(f"{Path(pick.file).name}  {' '.join(pick.reasons)}")
     at_random = sum(pick.role == "random" for pick in result.picks)
     say(f"\nPicked {len(result.picks)} of {result.images:,} images, {at_random} of them at random.", "green")
     notes = {
+        f"None is drawn at random for the test. {unevenness}": unevenness,
         f"Not looked at: {result.beyond_pool:,} more, which a larger --pool takes in.": result.beyond_pool,
         f"Passed over: {result.unusable:,} that are damaged or blank.": result.unusable,
         f"Passed over: {result.learned:,} that the model has learned from.": result.learned,

@@ -38,6 +38,12 @@ def origin_of(path: str) -> Origin | None:
     return Origin(cast(Role, found[1]), found[2]) if found else None
 
 
+def is_picked(path: str) -> bool:
+    """Tell whether an image was handed out because of what a model made of it."""
+    origin = origin_of(path)
+    return origin is not None and origin.role != "random"
+
+
 def unmarked(path: str) -> str:
     """Return a path with the name that the image had before it was handed out."""
     return _MARK.sub("", path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from defectflow.config.schema import Params
-from defectflow.data.origin import origin_of
+from defectflow.data.origin import is_picked
 from defectflow.data.renaming import Renaming
 from defectflow.data.splits.exposure import SeenImage
 from defectflow.data.splits.groups import part_key
@@ -130,8 +130,7 @@ class Lineup:
         parts = {image.part for image in images}
         if group_by := project.params.data.group_by:
             parts |= {part_key(image.file, re.compile(group_by)) for image in images}
-        origins = ((image.digest, origin_of(image.file)) for image in images)
-        picked = {key for key, origin in origins if origin and origin.role != "random"}
+        picked = {image.digest for image in images if is_picked(image.file)}
         return Exposure(Seen(digests, set(filter(None, parts)), list(thumbnails.values())), picked)
 
     def attempt(self) -> int:

@@ -11,6 +11,7 @@ from defectflow.config.loading import as_yaml
 from defectflow.data.checks.rules import Rule, apply_rules
 from defectflow.data.folders import FolderLabel, Sorting, is_folder, read_folders
 from defectflow.data.formats.entry import fold
+from defectflow.data.handout.items import IMAGES_FOLDER
 from defectflow.data.schemas import IMAGES, TAGS
 from defectflow.data.tables import Tables
 from defectflow.data.verdicts import defect_named, verdict_named
@@ -44,12 +45,13 @@ def label_by_folder(tables: Tables, params: DataParams) -> None:
     marked = [*tables.boxes.image, *tables.tags.image[tables.tags["name"].map(verdict_named).ne("OK")]]
     sorting = read_folders(
         Counter(folders),
-        set(folders[images.source.notna()]),
+        set(folders[images.source.notna() & ~images.awaits_review]),
         Counter(folders[images.index.isin(marked)]),
         params.folder_labels,
     )
     # To put an image into such a folder is to review it. To put a whole handout below one is not.
-    by_hand = images.awaits_review & folders.isin([key for key, own in sorting.labels.items() if own.folder == key])
+    direct = [key for key, own in sorting.labels.items() if own.folder == key]
+    by_hand = images.awaits_review & folders.isin([key for key in direct if posixpath.basename(key) != IMAGES_FOLDER])
     images.loc[by_hand, ["source", "fault", "awaits_review"]] = [None, None, False]
     sorted_images = images[folders.isin(sorting.labels) & images.fault.isna()]
     rows = [

@@ -76,7 +76,8 @@ def _as_text(rows: Iterable[tuple[object, ...]]) -> Iterator[list[str]]:
 
 
 def _below_header(rows: Rows, place: str) -> Sheet | None:
-    numbered = enumerate(([cell.strip() for cell in row[:MAX_COLUMNS]] for row in rows), 1)
+    # Where Excel parts cells by semicolons, it adds those to a file with commas whose second column was filled in.
+    numbered = enumerate(([cell.strip().strip(";") for cell in row[:MAX_COLUMNS]] for row in rows), 1)
     header = next((row for _, row in islice(numbered, MAX_TITLE_ROWS) if is_header(row)), None)
     if header is None:
         return None

@@ -15,6 +15,7 @@ from defectflow.results import to_json
 from defectflow.runtime.images import ImageError, is_image, read_bytes, read_image
 
 STEPS_FILE = "README.md"
+SHEET_FILE = "verdicts.csv"
 _LONGEST_STEM = 120  # bytes
 _SUFFIXES = {b"\x89P": ".png", b"II": ".tif", b"MM": ".tif", b"BM": ".bmp", b"RI": ".webp"}
 
@@ -40,10 +41,12 @@ def require_unused(out: Path) -> None:
         raise InputError("The handout cannot take the place of the current folder. Name a new folder in it.")
 
 
-def write_handout(out: Path, items: Sequence[Item], classes: Sequence[str], tool: Tool) -> list[str]:
+def write_handout(
+    out: Path, items: Sequence[Item], classes: Sequence[str], tool: Tool, required: Sequence[str] = ()
+) -> list[str]:
     """Write the folder `out`, and return each item's name in it. The tool offers `classes`, and those of pre-labels.
 
-    Its files list the images by name, so the order of `items` tells the labeller nothing.
+    A good part must show the `required` classes. The files list the images by name, so their order tells nothing.
     """
     require_unused(out)
     writer = _WRITERS[tool]
@@ -52,7 +55,10 @@ def write_handout(out: Path, items: Sequence[Item], classes: Sequence[str], tool
         images = [_copied(item, draft / IMAGES_FOLDER) for item in items]
         offered = dict.fromkeys([*classes, *(prelabel.name for item in items for prelabel in item.prelabels)])
         manifest = Manifest(list(offered), sorted(set(images), key=lambda image: image.name))
-        files = {MANIFEST_FILE: to_json(manifest), STEPS_FILE: _steps(writer), **writer.files(manifest)}
+        # A shadow test needs only verdicts.
+        sheet = {SHEET_FILE: _sheet(manifest)} if any(item.role == "shadow" for item in items) else {}
+        steps = _steps(writer, required, has_sheet=bool(sheet))
+        files = {MANIFEST_FILE: to_json(manifest), STEPS_FILE: steps, **sheet, **writer.files(manifest)}
         for path, content in files.items():
             text = content if isinstance(content, str) else json.dumps(content, indent=1)
             (draft / path).write_bytes(text.encode())
@@ -82,11 +88,17 @@ def _portable(stem: str) -> str:
     return plain.encode()[:_LONGEST_STEM].decode(errors="ignore") or "image"
 
 
-def _steps(writer: _Writer) -> str:
+def _sheet(manifest: Manifest) -> str:
+    return "file,verdict\n" + "".join(f"{IMAGES_FOLDER}/{image.name},\n" for image in manifest.images)
+
+
+def _steps(writer: _Writer, required: Sequence[str], has_sheet: bool) -> str:
     steps = [*writer.steps, "Hand the whole folder back. Keep the images' names."]
     listed = "".join(f"{number}. {step}\n" for number, step in enumerate(steps, 1))
+    shortcut = f"It is enough to write OK or NG beside each image in `{SHEET_FILE}`. To draw boxes instead:\n\n"
+    rule = f"\nOn a good part too, draw a box round each {', '.join(required)}. A part without one is defective.\n"
     return (
-        f"# Labelling these images in {writer.title}\n\n{listed}\n"
+        f"# Labelling these images in {writer.title}\n\n{shortcut if has_sheet else ''}{listed}\n"
         "Mark every defect. Any boxes that are there already are a model's guesses, which may be wrong or miss some. "
-        "An image that you leave as it is will not be used.\n"
+        f"An image that you leave as it is will not be used.\n{rule if required else ''}"
     )

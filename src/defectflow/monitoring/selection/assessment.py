@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from defectflow.data.handout.items import is_heat
 from defectflow.data.splits.likeness import Thumbnail, digest_of, thumbnail
 from defectflow.monitoring.selection.pool import Photo
 from defectflow.runtime import Card, Detections, ImageError, Inspection, Inspector
@@ -72,11 +73,6 @@ def assess(inspector: Inspector, photo: Photo) -> Assessment | None:
     )
 
 
-def has_heat(card: Card) -> bool:
-    """Tell whether a model's class `ANOMALY` is a patch network's."""
-    return not card.finds_classes or card.anomaly_size is not None
-
-
 def _look(surveyed: Survey) -> NDArray[np.float32]:
     layout = surveyed.textures[:, :2].ravel()
     return np.concatenate([surveyed.textures.mean(0), layout, surveyed.grain, surveyed.colours], dtype=np.float32)
@@ -88,7 +84,7 @@ def _doubts(found: Detections, card: Card) -> list[Lesson]:
     for name, score in zip(found.classes.tolist(), found.scores.tolist(), strict=True):
         scores[name].append(score)
     return [
-        _anomaly(own[0], card.threshold_of(name)) if has_heat(card) and name == ANOMALY else _doubt(name, own, card)
+        _anomaly(own[0], card.threshold_of(name)) if is_heat(name, card) else _doubt(name, own, card)
         for name, own in scores.items()
     ]
 

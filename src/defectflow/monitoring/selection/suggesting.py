@@ -6,18 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from defectflow.data.examples import ONE_CLASS
 from defectflow.data.handout.folder import write_handout
-from defectflow.data.handout.items import IMAGES_FOLDER, Item, Tool
+from defectflow.data.handout.items import IMAGES_FOLDER, Item, Tool, label_of
 from defectflow.data.learned import Learned
 from defectflow.errors import InputError
-from defectflow.monitoring.selection.assessment import Assessment, assess, has_heat
+from defectflow.monitoring.selection.assessment import Assessment, assess
 from defectflow.monitoring.selection.choice import Pick, choose
 from defectflow.monitoring.selection.pool import Pool
 from defectflow.results.suggestions import Prelabel, Suggestion, Suggestions
-from defectflow.runtime import Card, Detections, Inspector, ModelError
+from defectflow.runtime import Card, Detections, Inspector
 from defectflow.runtime.batch import inspect_each
-from defectflow.runtime.card import ANOMALY
 
 Progress = Callable[[Iterator[Assessment | None]], Iterable[Assessment | None]]
 """Passes on what each photo gave, and may show how far it has come."""
@@ -25,10 +23,7 @@ Progress = Callable[[Iterator[Assessment | None]], Iterable[Assessment | None]]
 
 def suggest(model: Path, pool: Pool, out: Path, count: int, tool: Tool, progress: Progress = iter) -> Suggestions:
     """Pick up to `count` of a pool's images, and write them to `out` with the model's boxes as pre-labels."""
-    try:
-        inspector = Inspector.load(model, threads=1)
-    except ModelError as error:
-        raise InputError(str(error)) from error
+    inspector = Inspector.load(model, threads=1)
     card = inspector.card
     learned = Learned.load(model) or Learned([])
     usable = [each for each in progress(inspect_each(partial(assess, inspector), pool.photos)) if each]
@@ -40,9 +35,9 @@ def suggest(model: Path, pool: Pool, out: Path, count: int, tool: Tool, progress
             f"and {len(pool.photos) - len(usable):,} are damaged or blank."
         )
     picks = choose(fresh, count, card.sha256)
-    classes = [_label_of(name, card) for name in card.classes]
+    classes = [label_of(name, card) for name in card.classes]
     items = [_item(pick, card) for pick in picks]
-    names = write_handout(out, items, classes, tool)
+    names = write_handout(out, items, classes, tool, card.rules.required)
     return Suggestions(
         folder=out,
         format=tool,
@@ -66,9 +61,4 @@ def _prelabels(found: Detections, card: Card) -> Iterator[Prelabel]:
     corners = np.round(found.boxes).astype(int).tolist()
     for name, (x0, y0, x1, y1), score in zip(found.classes.tolist(), corners, found.scores.tolist(), strict=True):
         if x0 < x1 and y0 < y1:
-            yield Prelabel(_label_of(name, card), (x0, y0, x1, y1), round(score, 2))
-
-
-def _label_of(name: str, card: Card) -> str:
-    """A patch network's class is no name for a label: a detector that learned it could not ship beside one."""
-    return ONE_CLASS if name == ANOMALY and has_heat(card) else name
+            yield Prelabel(label_of(name, card), (x0, y0, x1, y1), round(score, 2))

@@ -8,7 +8,7 @@ from pathlib import Path
 from defectflow.config.data import DataParams
 from defectflow.data.handout.answers import Answer, read_answers
 from defectflow.data.handout.folder import write_handout
-from defectflow.data.handout.items import IMAGES_FOLDER, Item, Tool
+from defectflow.data.handout.items import Item, Tool, label_of
 from defectflow.data.origin import origin_of
 from defectflow.evaluation.specification import is_rejectable
 from defectflow.files import write_atomically
@@ -16,8 +16,6 @@ from defectflow.monitoring.shadow.parts import Label
 from defectflow.monitoring.shadow.pool import Specimen
 from defectflow.runtime import Card
 from defectflow.runtime.survey import survey
-
-SHEET_FILE = "verdicts.csv"
 
 
 @dataclass(frozen=True)
@@ -56,12 +54,11 @@ class Desk:
         wanted = [each.path for each in ordered if each.key not in present and each.is_there]
         if not wanted:
             return
-        out = self._next_round()
         if not self.folder.exists():
             write_atomically(self.folder / ".gitignore", "*\n")
-        classes = self.card.classes if self.card.finds_classes else ()
-        names = write_handout(out, [Item(path, "shadow", name="part") for path in wanted], classes, tool)
-        write_atomically(out / SHEET_FILE, "file,verdict\n" + "".join(f"{IMAGES_FOLDER}/{name},\n" for name in names))
+        classes = [label_of(name, self.card) for name in self.card.classes]
+        items = [Item(path, "shadow", name="part") for path in wanted]
+        write_handout(self._next_round(), items, classes, tool, self.card.rules.required)
 
     def _next_round(self) -> Path:
         """A name that is free in the data too, where a copy would otherwise replace an earlier round's labels."""
