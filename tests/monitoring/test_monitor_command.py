@@ -4,15 +4,17 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from defectflow.cli.main import app
-from defectflow.errors import InputError, OutageError
+from defectflow.errors import InputError, OutageError, ServiceError
 from defectflow.steps import notify
 from defectflow.steps.alert import alert
 from defectflow.steps.monitor import monitor
@@ -134,6 +136,21 @@ def test_an_episode_that_came_and_went_is_told_also_at_a_station_that_is_new(lin
         line.run(300, "dim", station=station)
         line.run(400, station=station)
         assert sent() == [station]
+
+
+def test_a_webhook_that_has_moved_has_not_taken_the_message(monkeypatch):
+    class Moved(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(301)
+            self.send_header("Location", "/new")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Moved) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv(notify.VARIABLE, f"http://127.0.0.1:{server.server_port}/old")
+        with pytest.raises(ServiceError, match="has moved"):
+            notify.notify(notify.failure_message("plates", "a cause"))
 
 
 def test_the_page_in_a_browser(line, page):

@@ -88,13 +88,21 @@ def notify(message: Message) -> None:
     _post(url, message)
 
 
+class _Redirects(urllib.request.HTTPRedirectHandler):
+    """urllib follows "moved permanently" with a GET that has no body, and would report a lost message as sent."""
+
+    def http_error_301(self, *_: object, **__: object) -> None:
+        return None
+
+
 def _post(url: str, message: Message) -> None:
     request = urllib.request.Request(url, json.dumps(to_json(message)).encode(), {"Content-Type": "application/json"})
     try:
-        urllib.request.urlopen(request, timeout=_TIMEOUT).close()
+        urllib.request.build_opener(_Redirects).open(request, timeout=_TIMEOUT).close()
     except urllib.error.HTTPError as error:
         kind = OutageError if error.code >= 500 or error.code == 429 else ServiceError
-        raise kind(f"The webhook answered {error.code}.") from None
+        advice = f" It has moved, so put its new address into {VARIABLE}." if error.code < 400 else ""
+        raise kind(f"The webhook answered {error.code}.{advice}") from None
     except Exception as error:
         raise OutageError(f"The webhook cannot be reached ({type(error).__name__}).") from None
 
