@@ -8,7 +8,7 @@ from defectflow.results import to_json
 from defectflow.results.gate import SHADOW_ADVICE
 from defectflow.results.run import Remedy, RunResult
 
-_COLOURS = {"promoted": "green", "rejected": "red", "inconclusive": "yellow"}
+OUTCOME_COLOURS = {"promoted": "green", "rejected": "red", "inconclusive": "yellow"}
 _FILES_SHOWN = 5
 
 
@@ -28,7 +28,7 @@ def print_result(result: RunResult) -> None:
         say(result.training.message)
     say(f"A part is NG from a score of {result.threshold:.3f}. {result.threshold_note}\n")
     title, advice = _title_and_advice(result, outcome, is_champions_twin)
-    say(f"{'unchanged' if is_champions_twin else outcome}: {title}.", _COLOURS[outcome])
+    say(f"{'unchanged' if is_champions_twin else outcome}: {title}.", OUTCOME_COLOURS[outcome])
     for reason in result.reasons:
         say(f"  {reason}")
     _print_remedies(result.remedies)

@@ -10,13 +10,13 @@ from typing import Annotated
 import typer
 
 from defectflow.cli.output import AsJson, Overrides, plain, print_json, print_table, say
+from defectflow.cli.result import OUTCOME_COLOURS
 from defectflow.cli.sources import opened_registry
 from defectflow.cli.suggest import Format
 from defectflow.results.shadow import ShadowResult
 
 _NOT_PROMOTED = 3
 _QUIET_SECONDS = 10
-_COLOURS = {"promoted": "green", "rejected": "red", "inconclusive": "yellow"}
 
 
 def shadow(
@@ -69,7 +69,7 @@ def _print(result: ShadowResult) -> None:
     row = [counts.parts, counts.disputed, counts.asked, counts.labelled, counts.defective]
     print_table(["Parts", "Disputed", "Labels asked for", "Labelled", "Of those defective"], [row])
     title, advice = _title_and_advice(result)
-    say(f"{result.outcome}: {title}.", _COLOURS[result.outcome])
+    say(f"{result.outcome}: {title}.", OUTCOME_COLOURS[result.outcome])
     for reason in result.reasons:
         say(f"  {reason}")
     say(f"Next: {advice}")

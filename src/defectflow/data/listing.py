@@ -12,13 +12,18 @@ MAX_DEPTH = 32
 MAX_FILES = 2_000_000
 
 
+def require_folder(path: Path) -> None:
+    """Refuse a path that is no folder."""
+    if not path.is_dir():
+        raise InputError(f"{path} is not a folder." if path.exists() else f"{path} does not exist.")
+
+
 def list_files(root: Path) -> list[str]:
     """List a dataset's files, sorted and relative to `root`, with forward slashes.
 
     Hidden and system files are left out. A folder without images is refused.
     """
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder." if root.exists() else f"{root} does not exist.")
+    require_folder(root)
     files = []
     for file in _walk(root, "", {root.resolve()}):
         files.append(file)

@@ -5,14 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from defectflow.data.verdicts import verdict_named
-from defectflow.errors import InputError
 from defectflow.recording.reader import Record, Search, is_record
-
-
-def require_folder(source: Path) -> None:
-    """Refuse a source that is no folder."""
-    if not source.is_dir():
-        raise InputError(f"{source} is not a folder." if source.exists() else f"{source} does not exist.")
 
 
 def kept_for(record: Record, model: str | None) -> Search:

@@ -11,6 +11,7 @@ from pathlib import Path
 from defectflow.recording.database import IMAGES_FOLDER, UNLISTED_FOLDER, split_path
 from defectflow.recording.entries import Entry
 from defectflow.recording.settings import LIMIT
+from defectflow.runtime.formats import SUFFIX_BY_START
 from defectflow.runtime.images import is_image
 
 log = logging.getLogger("defectflow.recording")
@@ -20,7 +21,6 @@ _BLOCK = 4096  # a file takes whole blocks of the disk
 _OK_SHARE = 0.1  # of the room for images, that those of OK parts need not give up to the others
 _HEADROOM = 256 * 2**20
 _HEADROOM_SHARE = 0.05
-_SUFFIXES = {b"\xff\xd8": ".jpg", b"\x89P": ".png", b"BM": ".bmp", b"II": ".tif", b"MM": ".tif", b"RI": ".webp"}
 
 
 class KeptImages:
@@ -136,7 +136,7 @@ def _number_of(image: Path) -> int:
 
 def _safe_name(file: str | None, image: bytes) -> str:
     name = _plain(split_path(file or "part")[1])[-50:]
-    return name if is_image(name) else name + _SUFFIXES.get(image[:2], ".bin")
+    return name if is_image(name) else name + SUFFIX_BY_START.get(image[:2], ".bin")
 
 
 def _plain(name: str) -> str:

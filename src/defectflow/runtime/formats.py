@@ -14,6 +14,8 @@ from .encoded import ImageError, Size, damaged, decode_with_opencv, no_decoder, 
 
 SIGNATURE_BYTES = 64
 """How much of a file tells its format."""
+SUFFIX_BY_START = {b"\xff\xd8": ".jpg", b"\x89P": ".png", b"BM": ".bmp", b"II": ".tif", b"MM": ".tif", b"RI": ".webp"}
+"""For naming a file of a common format that came without a suffix, by its first two bytes."""
 _MOST_MARKS = 8  # places that are tried as the start of a second file
 
 

@@ -29,14 +29,13 @@ class _Told:
     is_drifting: bool
 
 
-def alert(folder: Path, result: DriftResult) -> int:
-    """Send a message for each episode that is news, and return how many.
+def alert(folder: Path, result: DriftResult) -> None:
+    """Send a message for each episode that is news.
 
     An episode counts as told once the webhook has taken it, so the next check sends what an outage kept back.
     """
     path = folder / FOLDER / _TOLD_FILE
     path.parent.mkdir(exist_ok=True)
-    sent = 0
     with FileLock(path.with_suffix(".lock")):
         known = _read(path)
         told = dict(known or {})
@@ -45,13 +44,11 @@ def alert(folder: Path, result: DriftResult) -> int:
             for stream in streams:
                 for episode in _news(stream, before):
                     notify.notify(notify.drift_message(stream, episode, folder, result.report))
-                    sent += 1
                     told[key] = _Told(episode.noticed, episode.until is None)
                     write_atomically(path, json.dumps(to_json(told)))
             last_part = max((each.last_part for each in streams), key=datetime.fromisoformat)
             told[key] = _Told(last_part, any(each.drift for each in streams))
         write_atomically(path, json.dumps(to_json(told)))
-    return sent
 
 
 def _by_title(stations: Sequence[StationDrift]) -> dict[str, list[StationDrift]]:

@@ -12,12 +12,12 @@ from defectflow.data.origin import Origin, key_of, unmarked
 from defectflow.errors import InputError
 from defectflow.files import staged
 from defectflow.results import to_json
+from defectflow.runtime.formats import SUFFIX_BY_START
 from defectflow.runtime.images import ImageError, is_image, read_bytes, read_image
 
 STEPS_FILE = "README.md"
 SHEET_FILE = "verdicts.csv"
 _LONGEST_STEM = 120  # bytes
-_SUFFIXES = {b"\x89P": ".png", b"II": ".tif", b"MM": ".tif", b"BM": ".bmp", b"RI": ".webp"}
 
 
 class _Writer(NamedTuple):
@@ -76,7 +76,7 @@ def _copied(item: Item, folder: Path) -> HandedImage:
     origin = Origin(item.role, key_of(content + proposed.encode()))
     known_as = PureWindowsPath(unmarked(item.name or item.path.name))  # which parts a name at either slash
     suffixes = (path.suffix for path in (item.path, known_as) if is_image(path.name))
-    suffix = next(suffixes, _SUFFIXES.get(content[:2], ".jpg"))
+    suffix = next(suffixes, SUFFIX_BY_START.get(content[:2], ".jpg"))
     name = _portable(known_as.stem if is_image(known_as.name) else known_as.name) + origin.mark + suffix
     (folder / name).write_bytes(content)
     return HandedImage(name, width, height, item.prelabels)

@@ -5,9 +5,10 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+from defectflow.data.listing import require_folder
 from defectflow.data.origin import is_picked
 from defectflow.errors import InputError
-from defectflow.monitoring.sources import kept_for, require_folder, unevenness
+from defectflow.monitoring.sources import kept_for, unevenness
 from defectflow.recording.reader import Record, is_record
 from defectflow.runtime.survey import survey
 

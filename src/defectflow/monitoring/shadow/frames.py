@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from defectflow.data.listing import require_folder
 from defectflow.data.origin import origin_of
 from defectflow.data.probe import Probe, probe_images
 from defectflow.errors import InputError
-from defectflow.monitoring.sources import kept_for, require_folder, unevenness
+from defectflow.monitoring.sources import kept_for, unevenness
 from defectflow.recording.reader import Record, is_record
 from defectflow.runtime.survey import survey
 
