@@ -254,11 +254,11 @@ def _text_condition(text: str) -> tuple[str, Sequence[object]]:
     """Match a part's id, or the end of its file's path, with either separator and with or without its suffix."""
     like = "LIKE ? ESCAPE '!'"
     pattern = text.replace("!", "!!").replace("%", "!%").replace("_", "!_").replace("*", "%")
-    if split_path(text)[0]:
-        file = "'/' || replace(folder, '\\', '/') || name"
-        end = "%/" + pattern.replace("\\", "/").lstrip("/")
-    else:
-        file = "name"
-        end = pattern
-    condition = f"(part_id {like} OR {file} {like} OR ({file} {like} AND {file} NOT {like}))"
-    return condition, [storable(each) for each in (pattern, end, f"{end}.%", "" if "*" in text else f"{end}.%.%")]
+    folder, name = split_path(pattern)
+    is_named = f"(name {like} OR (name {like} AND name NOT {like}))"
+    values = [pattern, name, f"{name}.%", "" if "*" in text else f"{name}.%.%"]
+    if folder:
+        is_named += f" AND '/' || replace(folder, '\\', '/') {like}"
+        inner = "%" if name.startswith("%") else ""  # a leading star stands for sub-folders too
+        values.append("%/" + folder.replace("\\", "/").lstrip("/") + inner)
+    return f"(part_id {like} OR {is_named})", [storable(value) for value in values]
