@@ -52,7 +52,7 @@ def analyse(record: Record, stream: Stream) -> Analysis:
     predecessors = [Predecessor(Baseline.of_training(known), judged) for known, judged in earlier if known]
     model_start = _first(blocks.counts[:, NAMES.index("ng")] > 0)
     dataset_start = min(_first(np.isin(blocks.models, same_data)), model_start)
-    training = reference and Baseline.of_training(reference)
+    training = Baseline.of_training(reference) if reference else None
     history = find_spells(blocks, training, dataset_start, model_start, predecessors)
     changes = {signal: _change(record, stream, blocks, spell) for signal, spell in history.lasting().items()}
     return Analysis(stream, blocks, reference, history, changes)

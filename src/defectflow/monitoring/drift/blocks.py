@@ -43,7 +43,7 @@ class Rows(NamedTuple):
 class Windows(NamedTuple):
     """What is known of each indicator in some stretches of parts, as [stretches, indicators]."""
 
-    count: Table
+    frames: Table
     mean: Table
     variance: Table
     local_variance: Table
@@ -59,7 +59,7 @@ class Windows(NamedTuple):
 
     def worth(self, variety: Table) -> Table:
         """Return how many independent parts the frames are worth, if only that share of them is new."""
-        return np.maximum(self.count * variety / (2 - variety), 1)
+        return np.maximum(self.frames * variety / (2 - variety), 1)
 
     def own_worth(self) -> Table:
         """Return the same for each indicator by itself, since light may wander while the parts keep changing."""
@@ -98,7 +98,7 @@ class Blocks:
         known = np.where(is_known, values, 0).astype(np.float64)
         steps = np.diff(known, axis=1) * (is_known[:, 1:] & is_known[:, :-1])
         step_squares = np.einsum("bpi,bpi->bi", steps, steps)
-        is_still = (step_squares[:, _ALWAYS_VARYING].max(1) < BLOCK * _STILL**2) & is_known.all(1)[:, _SCORE]
+        is_still = (step_squares[:, _ALWAYS_VARYING].max(1) < BLOCK * _STILL**2) & is_known[..., _SCORE].all(1)
         weights = np.where(is_still, 1 / BLOCK, 1)[:, None]
         models = rows.models.reshape(-1, BLOCK)
         return cls(
@@ -135,13 +135,13 @@ class Blocks:
     def windows(self, length: int) -> Windows:
         """Describe, for each block, the `length` blocks that end with it. Those with too few values are NaN."""
 
-        def running(table: Table) -> Table:
+        def running(table: NDArray[np.bool_] | Table) -> Table:
             totals = table.cumsum(0, np.float64)
             totals[length:] -= totals[:-length].copy()
             totals[: length - 1] = np.nan
             return totals
 
-        return _described(length, *map(running, (self.counts > 0, *self._totals)))
+        return _described(length, running(self.counts > 0), *map(running, self._totals))
 
     @property
     def _totals(self) -> tuple[Table, ...]:

@@ -115,7 +115,7 @@ def _limits_of_shares(
     large = np.maximum(least[:, _SHARES], np.minimum(before, now).clip(max=_DOUBLED_UP_TO))
     worth = windows.worth(variety)
     is_unseen = np.isnan(windows.mean[:, NAMES.index("score")])  # a dead camera's frames are all alike, and all count
-    worth[is_unseen] = windows.count[is_unseen]
+    worth[is_unseen] = windows.frames[is_unseen]
     between = (before + now) / 2
     variance = between * (1 - between) * (1 / worth[:, _SHARES] + 1 / baseline.worth[_SHARES])
     return large, _SURE * np.maximum(np.sqrt(variance), own_error[:, _SHARES])
