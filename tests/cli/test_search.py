@@ -27,7 +27,7 @@ SHORT = ("train.epochs=3", "train.input_size=96", "search.share=0.5", "search.pr
 
 def test_a_run_searches_first_and_its_runs_can_be_compared(project, first_run, page):
     space = "search.space={learning_rate: {low: 0.003, high: 0.01}, nms_iou: [0.3, 0.6]}"
-    longer = ("train.epochs=10", "train.input_size=128", "gate.min_map50=1")
+    longer = ("train.epochs=10", "train.input_size=128", "gate.max_latency_ms=0.001")
     result = defectflow(project, "run", "--json", *sets(*SHORT, *longer, space, "search.trials=3"), code=3).json
     found, client = result["search"], mlflow_of(project)
     assert [(trial["origin"], trial["state"]) for trial in found["trials"]] == [
