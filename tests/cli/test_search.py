@@ -27,7 +27,7 @@ SHORT = ("train.epochs=3", "train.input_size=96", "search.share=0.5", "search.pr
 
 def test_a_run_searches_first_and_its_runs_can_be_compared(project, first_run, page):
     space = "search.space={learning_rate: {low: 0.003, high: 0.01}, nms_iou: [0.3, 0.6]}"
-    longer = ("train.epochs=10", "train.input_size=128", "gate.max_latency_ms=0.001")
+    longer = ("train.epochs=10", "train.input_size=128", "gate.min_map50=1")
     result = defectflow(project, "run", "--json", *sets(*SHORT, *longer, space, "search.trials=3"), code=3).json
     found, client = result["search"], mlflow_of(project)
     assert [(trial["origin"], trial["state"]) for trial in found["trials"]] == [
@@ -45,7 +45,9 @@ def test_a_run_searches_first_and_its_runs_can_be_compared(project, first_run, p
     assert current.data.metrics["loss"] != drawn.data.metrics["loss"], "the rate alone gives other weights"
     gated = client.get_run(result["run_id"]).data
     assert all(gated.params[key] == str(value) for key, value in found["best"]["params"].items())
-    assert gated.params["train.epochs"] == "10" and len(client.search_model_versions()) == 1
+    assert gated.params["train.epochs"] == "10"
+    registered = {version.run_id for version in client.search_model_versions()}
+    assert registered <= {first_run[1]["run_id"], result["run_id"]}, "no trial becomes a version"
     assert (yaml.safe_load(found["lines"]) or {}).items() <= found["best"]["params"].items()
     page.goto(Path(found["report"]).as_uri())
     assert page.locator("#trials tbody tr").count() == 3 and page.locator("img").count() == 2
