@@ -25,7 +25,7 @@ class Case:
 
 # On welds and tile, the peer's usual 640 px would leave it only a few epochs, and a lower mAP.
 CASES = {
-    "neu-det": Case((0.75, 10), 224, {"epochs": 30}),
+    "neu-det": Case((0.32, 10), 224, {"epochs": 30}),
     "deeppcb": Case((15,), 640, {"time": 0.25}),
     "weld-seams": Case((5,), 320, {"time": 0.25}, ("data.good_classes=good",)),
     "magnetic-tile": Case((5,), 320, {"time": 0.25}, ("data.unlabelled=good",)),

@@ -131,6 +131,7 @@ class Peer:
         question.write_text(json.dumps(arguments))
         script = Path(__file__).with_name("peer_job.py")
         variables = os.environ | _OFFLINE | {"YOLO_CONFIG_DIR": str(settings), "OMP_NUM_THREADS": str(os.cpu_count())}
+        variables.pop("OPENCV_FOR_THREADS_NUM", None)  # which importing Defectflow has set
         with (self._folder / "log.txt").open("a") as log:
             command = [self.environment / "bin/python", "-P", script, function, question, answer]
             subprocess.run(list(map(str, command)), cwd=self._folder, env=variables, stdout=log, stderr=log, check=True)

@@ -22,7 +22,11 @@ NO_TELEMETRY = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
-_OPENCV = {"OPENCV_IO_MAX_IMAGE_PIXELS": str(2**28), "OPENCV_LOG_LEVEL": "OFF"}  # as in runtime.limits
+_OPENCV = {  # as in runtime.limits
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "OPENCV_IO_MAX_IMAGE_PIXELS": str(2**28),
+    "OPENCV_LOG_LEVEL": "OFF",
+}
 for _name, _value in (NO_TELEMETRY | _OPENCV).items():
     os.environ.setdefault(_name, _value)
 
