@@ -115,6 +115,7 @@ def test_folders_are_searched_for_images(tmp_path):
 
 def test_the_package_gives_opencv_the_runtimes_limit():
     assert os.environ["OPENCV_IO_MAX_IMAGE_PIXELS"] == str(limits.MAX_PIXELS)
+    assert os.environ["OPENCV_FOR_THREADS_NUM"] == "1"
 
 
 @pytest.mark.parametrize(("kind", "factor"), [("linear", 1 - 2 / 3), ("gaussian", np.exp(-((2 / 3) ** 2) / 0.5))])
