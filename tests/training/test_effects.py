@@ -110,6 +110,7 @@ def one_step(parts, settings):
         trainer.network.backbone.freeze(curve.start_epoch(step / 9000))
         curve.end_epoch(step, 1.0)
         rates.append(curve.rate(step, step / 9000))
+    trainer.step(*first_batch(parts, plan), 0.01)  # the backbone may have been frozen in the first
     weights = [(weight.shape, weight.requires_grad, weight.sum().item()) for weight in trainer.network.parameters()]
     return weights, losses, rates
 
