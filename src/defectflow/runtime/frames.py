@@ -127,9 +127,9 @@ class FrameCheck:
         widespread = self.mixtures["region"].widespread_distance(descriptions["region"])
         return bool(gross & _NEVER_THE_PART) or widespread > limit
 
-    def picture_fault(self, measures: Measures, descriptions: Mapping[str, Description]) -> str | None:
-        """Check a picture's measures, and its distances from the training pictures."""
-        return self._first_fault(measures._asdict() | distances(self.mixtures, descriptions))
+    def picture_fault(self, measures: Measures, unlikeness: dict[str, float]) -> str | None:
+        """Check a picture's measures, and its `distances` from the training pictures."""
+        return self._first_fault(measures._asdict() | unlikeness)
 
     def _first_fault(self, values: dict[str, float]) -> str | None:
         for name, causes in CAUSES.items():

@@ -12,7 +12,7 @@ import numpy as np
 
 from .card import ANOMALY_FILE, NETWORK_FILE, Card, ModelError
 from .detections import MIN_SCORE, Candidates, Detections, lowest_candidate, suppress
-from .frames import FrameCheck
+from .frames import FrameCheck, distances
 from .heat import Heat, HeatNetwork, anomalies
 from .images import ChannelOrder, ImageError, ImageSource, Pixels, read_image
 from .likeness import Description, describe
@@ -203,10 +203,10 @@ class Inspector:
         height, width = image.shape[:2]
         found = self._find(image, small, floor)
         descriptions = describe(surveyed, found.features, regions_touched(self._defect_boxes(found), width, height))
-        novelty = self._check.mixtures["features"].distance(descriptions["features"])
-        readings = Readings(surveyed, found.top_score, novelty)
+        unlikeness = distances(self._check.mixtures, descriptions)
+        readings = Readings(surveyed, found.top_score, unlikeness["features"])
         wrong_size = self._check.size_fault(width, height)
-        fault = wrong_size or self._check.picture_fault(surveyed.measures, descriptions)
+        fault = wrong_size or self._check.picture_fault(surveyed.measures, unlikeness)
         if fault and self.heat and (wrong_size or self._check.is_camera_failure(surveyed.measures, descriptions)):
             # Any such frame is unlike the good parts, which says nothing of the part.
             return found.detected, fault, readings
