@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from defectflow.cli.output import AsJson, print_json, print_table, say, telling_figures
+from defectflow.cli.output import AsJson, ModelFolder, print_json, print_table, say, telling_figures
 from defectflow.cli.sources import project_holding
 from defectflow.errors import InputError
 from defectflow.results import to_json
@@ -28,7 +28,7 @@ class Split(StrEnum):
 
 
 def evaluate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="A folder made by 'defectflow pull'.")],
+    model: ModelFolder,
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder of labelled images.")],
     against: Annotated[
         Path | None, typer.Option(metavar="OTHER", help="Another model folder, or a tool's detections as COCO results.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from defectflow.cli.installs import require_full
-from defectflow.cli.output import AsJson, print_json, print_table, say
+from defectflow.cli.output import AsJson, RecordFolder, print_json, print_table, say
 from defectflow.cli.record import parse_time
 from defectflow.errors import InputError
 from defectflow.results.drift import TITLES, DriftResult, clock
@@ -15,7 +15,7 @@ _DRIFTED = 3
 
 
 def monitor(
-    folder: Annotated[Path, typer.Argument(metavar="RECORD_DIR", help="A folder that --record has written.")],
+    folder: RecordFolder,
     page: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Where to write the page, if not in RECORD_DIR/monitor.")
     ] = None,

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,6 +18,8 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override a setting of params.yaml. The value is YAML."),
 ]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="A folder made by 'defectflow pull'.")]
+RecordFolder = Annotated[Path, typer.Argument(metavar="RECORD_DIR", help="A folder that --record has written.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON only.")]
 _USUAL_FIGURES = ("map50", "map50_95", "accuracy", "escape_rate", "overkill_rate")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from defectflow.cli.output import AsJson, print_json, say
+from defectflow.cli.output import AsJson, ModelFolder, print_json, say
 from defectflow.cli.recording import RecordDir, RecordLimit, RecordSample, Station, opened_recorder, require_record
 from defectflow.errors import InputError
 
@@ -29,7 +29,7 @@ class _Judged(NamedTuple):
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="A folder made by 'defectflow pull'.")],
+    model: ModelFolder,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of images.")],
     min_score: MinScore = None,
     draw: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the images with their boxes here.")] = None,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from defectflow.cli.output import AsJson, print_json, say
+from defectflow.cli.output import AsJson, RecordFolder, print_json, say
 from defectflow.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ _SHOWN = 20
 
 
 def record(
-    folder: Annotated[Path, typer.Argument(metavar="RECORD_DIR", help="A folder that --record has written.")],
+    folder: RecordFolder,
     part: Annotated[
         str | None, typer.Argument(metavar="[PART]", help="A part's id or file name. * stands for any text.")
     ] = None,

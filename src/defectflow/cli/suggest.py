@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from defectflow.cli.output import AsJson, print_json, say
+from defectflow.cli.output import AsJson, ModelFolder, print_json, say
 from defectflow.errors import InputError
 from defectflow.results.suggestions import Suggestions
 
@@ -25,7 +25,7 @@ class Format(StrEnum):
 
 
 def suggest(
-    model: Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="A folder made by 'defectflow pull'.")],
+    model: ModelFolder,
     source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A record, or any folder of photos.")],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new folder for the images and their pre-labels.")],
     count: Annotated[int, typer.Option(min=1, max=5000, help="How many images to pick.")] = 50,
